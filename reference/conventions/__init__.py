@@ -1,0 +1,1 @@
+"""The steps of arithmetic on which implementations differ, each with its standard form and conventions."""

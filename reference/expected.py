@@ -1,0 +1,25 @@
+"""An output of the reference, with everything needed to judge another implementation's against it."""
+
+from dataclasses import dataclass
+
+from qconform.reference.floats import Array
+
+
+@dataclass(frozen=True)
+class Expected:
+    """With `value` alone, every element must be equal. The other arrays broadcast to its shape."""
+
+    value: Array
+    #: The largest absolute error that float arithmetic can leave in a correct result.
+    bound: Array | float | None = None
+    #: Where `bound` or `other` comes from, in words.
+    basis: str = ""
+    #: The size of one code, for a float output that lies on a grid. No tolerance ever covers half of it.
+    step: Array | float | None = None
+    #: The second right answer where float noise precedes a rounding near a tie; elsewhere equal to `value`.
+    other: Array | None = None
+    #: Elements that have no defined value. What a target gives there is reported, not judged.
+    unjudged: Array | None = None
+
+
+Outputs = dict[str, Expected]

@@ -1,0 +1,1 @@
+"""The definition of each op, one module a topic."""

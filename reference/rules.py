@@ -1,0 +1,90 @@
+"""Steps, conventions and rules: how one definition of an op yields every known way to compute it.
+
+An op is written in terms of *steps*. Each step has a standard form and any number of *conventions*, named
+departures from it. *Rules* choose at most one convention a step.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
+
+Form = TypeVar("Form", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False)
+class Convention:
+    """One named departure from the standard form of a step."""
+
+    name: str
+    step: Step[Any]
+    form: Callable[..., Any]
+    description: str
+    fault: bool
+    advice: str
+    #: Conventions that are never tried with this one, because the pair only restates another pair.
+    excludes: tuple[str, ...]
+
+
+CONVENTIONS: dict[str, Convention] = {}
+
+
+class Step(Generic[Form]):
+    """A piece of arithmetic on which implementations differ. Decorates its standard form."""
+
+    def __init__(self, standard: Form) -> None:
+        self.name = standard.__name__
+        self.standard = standard
+        self.conventions: list[Convention] = []
+
+    def convention(
+        self,
+        name: str,
+        *,
+        fault: bool = False,
+        advice: str = "",
+        description: str = "",
+        excludes: tuple[str, ...] = (),
+    ) -> Callable[[Form], Form]:
+        """Register the decorated function as another form of this step. Its docstring describes it."""
+
+        def register(form: Form) -> Form:
+            if name in CONVENTIONS:
+                raise ValueError(f"two conventions are named {name}")
+            text = " ".join((description or inspect.getdoc(form) or "").split())
+            CONVENTIONS[name] = Convention(name, self, form, text, fault, advice, excludes)
+            self.conventions.append(CONVENTIONS[name])
+            return form
+
+        return register
+
+
+class Rules:
+    """A choice of conventions. `rules[step]` is the form of that step to call."""
+
+    def __init__(self, conventions: Iterable[Convention] = ()) -> None:
+        self._forms = {convention.step: convention.form for convention in conventions}
+
+    @classmethod
+    def named(cls, *names: str) -> Rules:
+        return cls(CONVENTIONS[name] for name in names)
+
+    def __getitem__(self, step: Step[Form]) -> Form:
+        return cast(Form, self._forms.get(step, step.standard))
+
+
+class RecordingRules(Rules):
+    """Rules that note which steps an op consults, so that no op has to list its conventions."""
+
+    def __init__(self, conventions: Iterable[Convention] = ()) -> None:
+        super().__init__(conventions)
+        self.consulted: set[Step[Any]] = set()
+
+    def __getitem__(self, step: Step[Form]) -> Form:
+        self.consulted.add(step)
+        return super().__getitem__(step)
+
+
+STANDARD = Rules()

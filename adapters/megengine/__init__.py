@@ -1,0 +1,46 @@
+"""MegEngine."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import megengine
+from megengine.core.tensor.dtype import QuantDtypeMeta, _builtin_quant_dtypes
+
+from qconform.adapters.api import Array, Call, Unavailable
+
+_DEVICES = {"cpu": "cpu0", "cuda": "gpu0"}
+
+
+def start(device: str) -> dict[str, Any]:
+    megengine.config.async_level = 0  # or an error surfaces in a later case, and can crash the process
+    facts = {"version": megengine.__version__, "threads": 1}
+    if device == "cuda":
+        if not megengine.is_cuda_available():
+            raise Unavailable(f"megengine {megengine.__version__} finds no CUDA device")
+        facts["gpu"] = megengine.device.get_cuda_device_property(0).name
+    megengine.set_default_device(_DEVICES[device])
+    return facts
+
+
+@functools.cache
+def code_type(dtype: str, qmin: int, qmax: int) -> QuantDtypeMeta:
+    """MegEngine's own type for this range, or one declared in the way that it declares `qint8_narrow`."""
+    for known in _builtin_quant_dtypes.values():
+        if (known.np_dtype_str, known.qmin, known.qmax) == (dtype, qmin, qmax):
+            return known
+    storage = _builtin_quant_dtypes[f"q{dtype}"]
+    return QuantDtypeMeta(f"q{dtype}_{qmin}_{qmax}", storage.cname, dtype, qmin, qmax, dtype == "int8")
+
+
+def put(call: Call, array: Array) -> megengine.Tensor:
+    return megengine.Tensor(array, device=_DEVICES[call.device], no_cache=True)
+
+
+def get(call: Call, tensor: megengine.Tensor) -> Array:
+    """Copy a result out, after checking that it was computed on the device that was asked for."""
+    if not tensor.device.physical_name.startswith(_DEVICES[call.device]):
+        raise RuntimeError(f"the result is on {tensor.device}, not on {call.device}")
+    array: Array = tensor.numpy().copy()
+    return array

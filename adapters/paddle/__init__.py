@@ -1,0 +1,45 @@
+"""PaddlePaddle. What it calls a scale is the clipping threshold: the step times the largest code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import paddle
+
+from qconform.adapters.api import Array, Call, Unavailable, supported_if
+
+
+def start(device: str) -> dict[str, Any]:
+    facts = {"version": paddle.__version__}
+    if device == "cuda":
+        if not paddle.is_compiled_with_cuda() or paddle.device.cuda.device_count() == 0:
+            raise Unavailable(f"paddle {paddle.__version__} finds no CUDA device")
+        # By default, an op that has no GPU kernel runs on the CPU and copies its result back.
+        paddle.set_flags({"FLAGS_enable_api_kernel_fallback": False})
+        facts["gpu"] = paddle.device.cuda.get_device_name()
+    paddle.set_device("gpu:0" if device == "cuda" else "cpu")
+    return facts
+
+
+def bit_length(qmin: int, qmax: int, *, narrow: bool) -> int:
+    """The width of a signed range, which Paddle takes in place of its ends."""
+    bits = qmax.bit_length() + 1
+    fits = qmax == 2 ** (bits - 1) - 1 and qmin == (-qmax if narrow else -qmax - 1)
+    supported_if(fits, f"this API has signed ranges like {-127 if narrow else -128}..127 only")
+    return bits
+
+
+def threshold(scale: Array, qmax: int) -> Array:
+    return np.asarray(scale * np.float32(qmax), np.float32)
+
+
+def put(call: Call, array: Array) -> paddle.Tensor:
+    return paddle.to_tensor(array)
+
+
+def get(call: Call, tensor: paddle.Tensor) -> Array:
+    """Copy a result out, after checking that it was computed on the device that was asked for."""
+    if tensor.place.is_gpu_place() != (call.device == "cuda"):
+        raise RuntimeError(f"the result is on {tensor.place}, not on {call.device}")
+    return np.array(tensor.numpy())

@@ -1,0 +1,52 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` stays quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from qconform.cli import environments, listing, report, run
+from qconform.errors import UserError
+
+app = typer.Typer(
+    help="Check how frameworks compute quantization, and see why they differ.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(run.run)
+app.command()(report.report)
+app.add_typer(listing.app, name="list")
+app.command()(environments.clean)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        import importlib.metadata
+
+        print(importlib.metadata.version("qconform"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="qconform")
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:  # Python would exit 1, which here means that a framework deviates
+        import traceback
+
+        traceback.print_exc()
+        print("error: this is a bug in qconform; please report it with the lines above", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,52 @@
+"""What commands print while they work and when they end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from qconform import outcome
+from qconform.errors import UserError
+from qconform.report.terminal import print_summary
+from qconform.results import Results
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Prints text as it is. A log has no width, so it gets a generous one."""
+    screen = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not screen.is_terminal:
+        screen.width = max(screen.width, 120)
+    return screen
+
+
+def say(text: str) -> None:
+    console().print(text, soft_wrap=True)
+
+
+@contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[str], None]]:
+    """Yields the function that counts one more step, and says what it was."""
+    screen = console(stderr=True)
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as progress:
+        task = progress.add_task("starting", total=total)
+        yield lambda description: progress.update(task, advance=1, description=description)
+
+
+def conclude(results: Results, out: Path, problem: str) -> NoReturn:
+    """Write the files, print the summary, and exit with the run's status."""
+    outcome.save(results, out)
+    print_summary(results, console())
+    say(f"Report: {out / 'report.html'}")
+    if problem:
+        raise UserError(problem)
+    raise typer.Exit(int(any(result.is_new for result in results.results)))

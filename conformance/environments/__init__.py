@@ -1,0 +1,1 @@
+"""Finding, building and removing the Python environments that hold the frameworks."""

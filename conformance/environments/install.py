@@ -1,0 +1,123 @@
+"""Building an environment with uv."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from qconform.environments.pip_settings import uv_environment, uv_options
+from qconform.environments.recipe import READY, Recipe, cache_root, lock_for, package_name
+from qconform.files import make_folder, read_toml
+
+
+class InstallError(Exception):
+    """uv could not resolve or install an environment."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A resolved environment, not yet downloaded."""
+
+    recipe: Recipe
+    python: str
+    options: list[str]
+    packages: list[dict[str, Any]]
+
+    @property
+    def download_bytes(self) -> int:
+        """The size of every file that comes from the network, whether or not uv has it cached."""
+        return sum(_file(package).get("size", 0) for package in self.packages if _is_remote(package))
+
+    @property
+    def unsized(self) -> list[str]:
+        """Packages whose index does not give their size."""
+        return [p["name"] for p in self.packages if _is_remote(p) and "size" not in _file(p)]
+
+
+def _file(package: dict[str, Any]) -> dict[str, Any]:
+    file: dict[str, Any] = (package.get("wheels") or [package.get("sdist") or package.get("archive", {})])[0]
+    return file
+
+
+def _is_remote(package: dict[str, Any]) -> bool:
+    return str(_file(package).get("url", "")).startswith("http")
+
+
+def _uv(*arguments: str | Path, stdin: str = "") -> str:
+    command = [find_uv_bin(), "--quiet", "--color=never", *arguments]
+    # From the cache folder, so that the settings of whatever project the user is in do not apply.
+    done = subprocess.run(
+        command,
+        input=stdin,
+        capture_output=True,
+        text=True,
+        env=uv_environment(),
+        cwd=cache_root(),
+        check=False,
+    )
+    if done.returncode:
+        raise InstallError(" ".join(done.stderr.split())[-600:])
+    return done.stdout
+
+
+def find_python(versions: list[str]) -> str:
+    """An interpreter of one of these versions; failing that a version, for uv to find or download."""
+    if not versions or "{}.{}".format(*sys.version_info) in versions:
+        return sys.executable
+    # uv stops at a pyenv shim that is not selected, so look among pyenv's installations first.
+    root = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    for version in versions:
+        for python in sorted(root.glob(f"versions/{version}.*/bin/python"), reverse=True):
+            return str(python)
+    return versions[0]
+
+
+def plan(recipe: Recipe) -> Plan:
+    make_folder(cache_root())
+    python, options = find_python(recipe.framework.manifest.python), uv_options()
+    if recipe.build.index:
+        options += ["--index", recipe.build.index]
+    found = _resolve(recipe, python, options)
+    own = [p for p in found.packages if canonicalize_name(p["name"]) == package_name(recipe.requirements[0])]
+    if recipe.build.smaller_with and all(map(_is_remote, own)) and "--index-url" not in options:
+        try:
+            return _resolve(recipe, python, [*options, *recipe.build.smaller_with])
+        except InstallError:
+            pass  # that index is out of reach, and the larger build works as well
+    return found
+
+
+def _resolve(recipe: Recipe, python: str, options: list[str]) -> Plan:
+    with tempfile.TemporaryDirectory() as folder:
+        lock = Path(folder, "pylock.toml")
+        _uv(
+            "pip",
+            "compile",
+            "-",
+            "--python",
+            python,
+            "-o",
+            lock,
+            *options,
+            stdin="\n".join(recipe.requirements),
+        )
+        return Plan(recipe, python, options, read_toml(lock).get("packages", []))
+
+
+def build(planned: Plan) -> None:
+    """Safe to interrupt, and to run twice at once."""
+    recipe = planned.recipe
+    with lock_for(recipe.folder):
+        if recipe.is_built:
+            return
+        shutil.rmtree(recipe.folder, ignore_errors=True)
+        _uv("venv", "--no-project", "--python", planned.python, recipe.folder)
+        _uv("pip", "install", "--python", recipe.python, *planned.options, *recipe.requirements)
+        (recipe.folder / READY).write_text("\n".join(recipe.requirements) + "\n")

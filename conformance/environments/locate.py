@@ -1,0 +1,123 @@
+"""Deciding which interpreter serves each framework."""
+
+import importlib.metadata
+import importlib.util
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from packaging.requirements import Requirement
+
+from qconform import host
+from qconform.environments.recipe import Recipe, recipe_for
+from qconform.errors import UserError
+from qconform.targets import Framework
+
+
+class Location(Struct, frozen=True):
+    """An interpreter, or why there is none."""
+
+    python: str | None = None
+    note: str = ""
+    #: It was to be installed and could not be.
+    failed: bool = False
+
+
+def find(framework: Framework, device: str, pins: Sequence[str] = ()) -> tuple[Location, Recipe | None]:
+    """What is there now, and the recipe that `--install` would build if that is not everything."""
+    manifest = framework.manifest
+    if device not in manifest.builds:
+        return Location(note=f"{framework.name} has no {device} build"), None
+    recipe = recipe_for(framework, device, pins)
+    here = Location(sys.executable, "this environment")
+    importable = importlib.util.find_spec(manifest.module) is not None and _is_installed(recipe.requirements[0], False)
+    if importable and all(_is_installed(item, recipe.pinned) for item in recipe.requirements):
+        return here, None
+    if recipe.is_built:
+        return Location(str(recipe.python), "cached environment"), None
+    buildable = not manifest.platforms or host.platform_name() in manifest.platforms
+    if importable and not recipe.pinned:
+        return here, recipe if buildable else None
+    if not buildable:
+        return Location(note=f"{framework.name} has no build for {host.platform_name()}"), None
+    advice = "add --install, or name its environment with --python"
+    return Location(note=f"{framework.name} {recipe.version} is not installed; {advice}"), recipe
+
+
+def _is_installed(requirement: str, at_that_version: bool) -> bool:
+    wanted = Requirement(requirement)
+    try:
+        version = importlib.metadata.version(wanted.name)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return not at_that_version or wanted.specifier.contains(version, prereleases=True)
+
+
+def locate(
+    frameworks: Sequence[Framework],
+    device: str,
+    pins: Sequence[str],
+    python: str | None,
+    install: bool,
+    say: Callable[[str], None],
+) -> dict[str, Location]:
+    if device == "cuda" and not host.gpu_count():
+        raise UserError("--device cuda: no CUDA GPU was found; check the driver, or use --device cpu")
+    if python is not None:
+        if install or pins:
+            raise UserError("--python tests an environment as it is; leave out --install and --pin")
+        own = Location(_own_interpreter(python), "--python")
+        return {framework.name: own for framework in frameworks}
+    found = {framework.name: find(framework, device, pins) for framework in frameworks}
+    locations = {name: location for name, (location, _) in found.items()}
+    recipes = [recipe for _, recipe in found.values() if recipe]
+    return locations | _install(recipes, say) if install and recipes else locations
+
+
+def _own_interpreter(python: str) -> str:
+    """Accepts a command, a path, or the folder of a virtual environment. Links stay: they select the environment."""
+    path = shutil.which(python) or shutil.which("python", path=str(Path(python, "bin")))
+    if path is None:
+        raise UserError(f"--python: {python} is not a program; give the path of a Python interpreter")
+    try:
+        works = subprocess.run([path, "-c", "print(6 * 7)"], capture_output=True, timeout=60, check=False).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        works = b""
+    if not works.strip().endswith(b"42"):
+        raise UserError(f"--python: {python} does not run Python code; give the path of a working interpreter")
+    return str(Path(path).absolute())
+
+
+def _install(recipes: Sequence[Recipe], say: Callable[[str], None]) -> dict[str, Location]:
+    from qconform.environments import install
+
+    locations: dict[str, Location] = {}
+
+    def fail(recipe: Recipe, error: Exception) -> None:
+        note = f"{recipe.framework.name} {recipe.version} could not be installed: {error}"
+        advice = "Check the network and the version, or install it yourself and use --python."
+        locations[recipe.framework.name] = Location(note=f"{note} {advice}", failed=True)
+
+    plans = []
+    for recipe in recipes:
+        try:
+            plans.append(install.plan(recipe))
+        except install.InstallError as error:
+            fail(recipe, error)
+    if plans:
+        total = sum(plan.download_bytes for plan in plans)
+        say(f"Will download up to {total / 1e6:,.0f} MB, into {plans[0].recipe.folder.parent}:")
+    for plan in plans:
+        extra = f", plus {', '.join(plan.unsized)} of unknown size" if plan.unsized else ""
+        say(f"  {plan.recipe.framework.name} {plan.recipe.version}: {plan.download_bytes / 1e6:,.0f} MB{extra}")
+    for plan in plans:
+        say(f"Installing {plan.recipe.framework.name} {plan.recipe.version}")
+        try:
+            install.build(plan)
+            locations[plan.recipe.framework.name] = Location(str(plan.recipe.python), "cached environment")
+        except install.InstallError as error:
+            fail(plan.recipe, error)
+    return locations

@@ -1,0 +1,110 @@
+"""What one framework's environment must contain, and where it is cached."""
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from qconform.errors import UserError, unknown
+from qconform.targets import Build, Framework, frameworks
+
+#: Written last, so an environment without it was interrupted.
+READY = "qconform-ready.txt"
+
+
+def cache_root() -> Path:
+    home = os.environ.get("QCONFORM_CACHE") or platformdirs.user_cache_dir("qconform")
+    return Path(home).absolute() / "environments"
+
+
+def package_name(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    framework: Framework
+    device: str
+    version: str
+    #: The framework's own package comes first.
+    requirements: tuple[str, ...]
+    #: The user asked for these versions, so no other installation will do.
+    pinned: bool
+
+    @property
+    def build(self) -> Build:
+        return self.framework.manifest.builds[self.device]
+
+    @property
+    def folder(self) -> Path:
+        digest = hashlib.sha256(" ".join(self.requirements).encode()).hexdigest()[:8]
+        return cache_root() / f"{self.framework.name}-{self.version}-{self.device}-{digest}"
+
+    @property
+    def python(self) -> Path:
+        return self.folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+    @property
+    def is_built(self) -> bool:
+        return (self.folder / READY).exists() and self.python.exists()
+
+
+def recipe_for(framework: Framework, device: str, pins: Sequence[str]) -> Recipe:
+    """The tested versions, changed by pins such as `torch==2.12.0` or `torchao==0.17.0`."""
+    wanted = dict(_parse_pin(pin) for pin in pins)
+    packages = [_package(template) for template in framework.manifest.builds[device].requirements]
+    version = wanted.get(framework.name) or wanted.get(packages[0]) or framework.manifest.version
+    series = ".".join(version.split(".")[:2])
+    requirements = [
+        f"{package}=={wanted[package]}"
+        if package in wanted and package != packages[0]
+        else template.format(version=version, series=series)
+        for package, template in zip(packages, framework.manifest.builds[device].requirements, strict=True)
+    ]
+    pinned = not wanted.keys().isdisjoint([framework.name, *packages])
+    return Recipe(framework, device, version, tuple(requirements), pinned)
+
+
+def _package(template: str) -> str:
+    return package_name(template.format(version="1.0", series="1.0"))
+
+
+def _parse_pin(pin: str) -> tuple[str, str]:
+    match = re.fullmatch(r"\s*([\w.-]+)\s*==?\s*(\d[\w.+!]*)\s*", pin)
+    try:
+        name = package_name(f"{match[1]}=={match[2]}" if match else "")
+    except InvalidRequirement:
+        raise UserError(f"--pin: {pin!r} is not a name and a version; write it like torch==2.12.0") from None
+    builds = [build for framework in frameworks().values() for build in framework.manifest.builds.values()]
+    choices = dict.fromkeys([*frameworks(), *(_package(item) for build in builds for item in build.requirements)])
+    if match is None or name not in choices:
+        raise UserError(f"--pin: {unknown('package', name, choices)}")
+    return name, match[2]
+
+
+def lock_for(folder: Path) -> FileLock:
+    return FileLock(folder.with_name(f"{folder.name}.lock"))
+
+
+def cached_folders(names: Sequence[str] = ()) -> list[Path]:
+    """The cached environments of these frameworks, or of all. Only folders named as `Recipe.folder` names them."""
+    for name in names:
+        if name not in frameworks():
+            raise UserError(unknown("framework", name, frameworks()))
+    pattern = re.compile(rf"({'|'.join(map(re.escape, names)) or '.+'})-\d.*-(cpu|cuda)-[0-9a-f]{{8}}")
+    return sorted(path for path in cache_root().glob("*") if path.is_dir() and pattern.fullmatch(path.name))
+
+
+def remove(folder: Path) -> None:
+    with lock_for(folder):
+        (folder / READY).unlink(missing_ok=True)
+        shutil.rmtree(folder)

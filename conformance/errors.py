@@ -1,0 +1,22 @@
+"""The one exception that users see as a message rather than a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Bad input or a missing prerequisite. The message says where, what, and the next step. Exit status 2."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
+    """Say that a name is not known, and offer the nearest that is.
+
+    >>> unknown("op", "quantise", ["quantize", "lsq"])
+    "unknown op 'quantise'; did you mean 'quantize'?"
+    """
+    names = list(choices)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
+    if nearest:
+        return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
+    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return f"unknown {kind} {name!r}; " + (f"choose from {listed}" if names else "remove it")

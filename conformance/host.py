@@ -1,0 +1,50 @@
+"""What this machine is, as far as it decides which kernels a framework picks."""
+
+import contextlib
+import ctypes
+import functools
+import platform
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+_INSTRUCTION_SETS = re.compile(r"(sse4|ssse3|avx|amx|fma$|f16c|asimd|i8mm|bf16|sve|neon)")
+_VARIABLES = re.compile(
+    r"(ATEN_|FBGEMM_|ONEDNN_|DNNL_|MKL_|OMP_|OPENBLAS_|XLA_|TF_|FLAGS_|MGE_|MGB_|ORT_|CUBLAS_|CUDA_VISIBLE|NVIDIA_TF32)"
+)
+_SECRET = re.compile(r"TOKEN|SECRET|PASSWORD|CREDENTIAL|KEY|TF_VAR_")
+
+
+def platform_name() -> str:
+    return f"{sys.platform}-{platform.machine().lower()}"
+
+
+@functools.cache
+def cpu() -> tuple[str, list[str]]:
+    """The CPU's model and its vector instruction sets."""
+    fields: dict[str, str] = {}
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines():
+            key, _, value = line.partition(":")
+            fields[key.strip()] = value.strip()
+    flags = (fields.get("flags") or fields.get("Features", "")).split()
+    model = fields.get("model name") or platform.processor() or platform.machine()
+    return model, sorted(filter(_INSTRUCTION_SETS.match, flags))
+
+
+def relevant_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that steer kernels. Results get attached to bug reports, so nothing like a secret."""
+    return {k: v for k, v in sorted(environment.items()) if _VARIABLES.match(k) and not _SECRET.search(k)}
+
+
+@functools.cache
+def gpu_count() -> int:
+    """Ask the driver, so that no framework has to be installed to learn that there is no GPU."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value

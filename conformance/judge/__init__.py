@@ -1,0 +1,1 @@
+"""From the outputs of a target to a verdict and its cause."""

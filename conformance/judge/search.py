@@ -1,0 +1,96 @@
+"""Searching for the conventions that reproduce what a target computed."""
+
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from qconform.judge.compare import count_misses
+from qconform.reference.floats import Array
+from qconform.reference.rules import Convention, RecordingRules, Step
+from qconform.spec.case import Prepared
+
+Choice = frozenset[Convention]
+NONE: Choice = frozenset()
+
+#: A search of large tensors gets fewer trials. Counts, not seconds, so that every machine finds the same.
+_FEWEST_TRIALS = 150
+_ELEMENT_BUDGET = 20_000_000
+
+
+def names(choice: Iterable[Convention]) -> list[str]:
+    return sorted(convention.name for convention in choice)
+
+
+def is_faulty(choice: Iterable[Convention]) -> bool:
+    return any(convention.fault for convention in choice)
+
+
+class Observation:
+    """What a target computed for one case."""
+
+    def __init__(self, prepared: Prepared, actual: Mapping[str, Array]) -> None:
+        self.prepared = prepared
+        self.actual = actual
+        self.size = sum(values.size for values in (*actual.values(), *prepared.inputs.values()))
+        op = prepared.case.op
+        shaped_alike = all(values.shape == prepared.truth[name].value.shape for name, values in actual.items())
+        self._observed = actual if op.observes and shaped_alike else None
+        self.truth = op.expect(prepared.arguments, observed=actual) if self._observed else prepared.truth
+        self._trials: dict[Choice, tuple[int, set[Step[Any]]]] = {}
+
+    def trial(self, choice: Choice) -> tuple[int, set[Step[Any]]]:
+        """How many elements these conventions fail to reproduce, and which steps the op consulted."""
+        if choice not in self._trials:
+            case, rules = self.prepared.case, RecordingRules(choice)
+            candidate = case.op.expect(self.prepared.arguments, rules, self._observed)
+            missed = count_misses(candidate, self.truth, self.actual, case.tolerance)
+            self._trials[choice] = missed, rules.consulted
+        return self._trials[choice]
+
+
+def missed(evidence: Sequence[Observation], choice: Choice) -> int:
+    return sum(observation.trial(choice)[0] for observation in evidence)
+
+
+def neighbours(evidence: Sequence[Observation], choice: Choice) -> Iterator[Choice]:
+    """Every choice that differs in the form of one step."""
+    steps = set[Step[Any]]().union(*(observation.trial(choice)[1] for observation in evidence))
+    for step in sorted(steps, key=lambda step: (step.name, names(step.conventions))):
+        rest = frozenset(convention for convention in choice if convention.step is not step)
+        options = (rest, *(rest | {convention} for convention in step.conventions))
+        yield from (option for option in options if option != choice and _compatible(option))
+
+
+def _compatible(choice: Choice) -> bool:
+    excluded = {name for convention in choice for name in convention.excludes}
+    return not any(convention.name in excluded for convention in choice)
+
+
+def best_choices(evidence: Sequence[Observation], starts: Sequence[Choice], trials: int) -> list[Choice]:
+    """Search outward from `starts`, always from the choice that misses least, and return the best found.
+
+    It ends as soon as some choices miss nothing, or when its trials run out.
+    """
+    size = sum(observation.size for observation in evidence)
+    budget = max(_FEWEST_TRIALS, min(trials, _ELEMENT_BUDGET // max(size, 1)))
+    scores = {start: missed(evidence, start) for start in starts}
+    order = itertools.count()
+    frontier = [(0, 0, next(order), start) for start in (*starts, NONE)]
+    while frontier and min(scores.values()) > 0 and len(scores) < budget:
+        _, depth, _, choice = heapq.heappop(frontier)
+        for neighbour in neighbours(evidence, choice):
+            if neighbour not in scores:
+                scores[neighbour] = missed(evidence, neighbour)
+                heapq.heappush(frontier, (scores[neighbour], depth + 1, next(order), neighbour))
+    best = min(scores.values())
+    return [choice for choice, score in scores.items() if score == best]
+
+
+def smallest_part(evidence: Sequence[Observation], choice: Choice) -> Choice:
+    """The fewest of these conventions that do as well as all of them; of equals, one without a fault."""
+    goal = missed(evidence, choice)
+    needed = frozenset(member for member in choice if missed(evidence, choice - {member}) > goal)
+    optional = sorted(choice - needed, key=lambda convention: (convention.fault, convention.name))
+    extras = (extra for size in range(len(optional) + 1) for extra in itertools.combinations(optional, size))
+    return next(needed.union(extra) for extra in extras if missed(evidence, needed.union(extra)) <= goal)

@@ -1,0 +1,103 @@
+"""The verdict on outputs that came back, and the figures that go with it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from qconform.judge.compare import allowance, distance, misses
+from qconform.judge.explain import Dialect
+from qconform.judge.search import Observation, is_faulty, names
+from qconform.reference.expected import Expected
+from qconform.reference.floats import Array
+from qconform.results import Number, Result, Worst
+
+_EXAMPLES = 8
+
+
+def judge(blank: Result, observation: Observation, dialect: Callable[[], Dialect]) -> Result:
+    """Fill in a result. `dialect` is only called if there is something to explain."""
+    result = _measure(blank, observation)
+    if result.verdict != "deviates":
+        return result
+    explanation = dialect().explain(observation)
+    if explanation is None:
+        return result
+    return replace(
+        result,
+        verdict="deviates" if is_faulty(explanation.conventions) else "convention",
+        explanation=names(explanation.conventions),
+        alternatives=[names(choice) for choice in explanation.alternatives],
+        contradicted=explanation.contradicted,
+    )
+
+
+def number(value: Any) -> Number:
+    """A NumPy scalar as strict JSON holds it: a float32 in its shortest form, NaN and infinities as text."""
+    if np.asarray(value).dtype.kind in "biu":
+        return int(value)
+    return float(str(value)) if math.isfinite(value) else str(float(value))
+
+
+def _measure(result: Result, observation: Observation) -> Result:
+    """`exact`, `close` or `deviates`, with the worst element: the worst that fails, if any does."""
+    tolerance = observation.prepared.case.tolerance
+    pairs = {name: (observation.truth[name], actual) for name, actual in observation.actual.items()}
+    for name, (expected, actual) in pairs.items():
+        if actual.shape != expected.value.shape:
+            message = f"{name} has shape {list(actual.shape)}, not {list(expected.value.shape)}"
+            return replace(result, verdict="deviates", message=message)
+
+    skipped = {name: _unjudged(expected) for name, (expected, _) in pairs.items()}
+    wrong = {name: misses(*pair, tolerance, skipped[name]) for name, pair in pairs.items()}
+    mismatches = sum(int(marks.sum()) for marks in wrong.values())
+    errors = {
+        name: np.where(wrong[name] if mismatches else ~skipped[name], distance(expected.value, actual), 0.0)
+        for name, (expected, actual) in pairs.items()
+    }
+    result = replace(
+        result,
+        elements=sum(int((~marks).sum()) for marks in skipped.values()),
+        mismatches=mismatches,
+        unjudged={
+            name: [number(value) for value in np.unique(pairs[name][1][marks])[:_EXAMPLES]]
+            for name, marks in skipped.items()
+            if marks.any()
+        },
+    )
+    name = max(errors, key=lambda name: errors[name].max(initial=0.0))
+    if not errors[name].any():
+        return replace(result, verdict="exact", max_abs_error=0.0)
+    verdict = replace(result, verdict="deviates" if mismatches else "close")
+    return _with_worst(verdict, observation, name, errors[name])
+
+
+def _unjudged(expected: Expected) -> Array:
+    return np.broadcast_to(False if expected.unjudged is None else expected.unjudged, expected.value.shape)
+
+
+def _with_worst(result: Result, observation: Observation, name: str, errors: Array) -> Result:
+    expected, tolerance = observation.truth[name], observation.prepared.case.tolerance
+    index = np.unravel_index(errors.argmax(), errors.shape)
+    error = float(errors[index])
+
+    def at(values: Any) -> Any:
+        return np.broadcast_to(values, errors.shape)[index]
+
+    bases = [expected.basis, f"set by the spec: {tolerance.reason}" if tolerance else ""]
+    step = 1.0 if expected.value.dtype.kind in "iu" else expected.step
+    return replace(
+        result,
+        max_abs_error=error if math.isfinite(error) else None,
+        steps=round(error / float(at(step))) if step is not None and math.isfinite(error) else None,
+        worst=Worst(name, [int(i) for i in index], number(at(expected.value)), number(at(observation.actual[name]))),
+        worst_inputs={
+            key: number(at(values))
+            for key, values in observation.prepared.inputs.items()
+            if values.shape == errors.shape and observation.prepared.case.op.elementwise
+        },
+        bound=float(at(allowance(expected, tolerance))),
+        basis="; ".join(filter(None, bases)),
+    )

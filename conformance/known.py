@@ -1,0 +1,160 @@
+"""Known deviations: what a target is already known to do, accepted by cause."""
+
+import fnmatch
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from qconform.errors import UserError, unknown
+from qconform.files import check_format, convert, read_toml
+from qconform.reference.registry import OPS
+from qconform.reference.rules import CONVENTIONS
+from qconform.results import BROKE, Result, TargetInfo
+from qconform.spec.loader import BUILT_IN
+from qconform.targets import covers
+
+FORMAT = 1
+UNEXPLAINED = "unexplained"
+
+
+class Entry(Struct, forbid_unknown_fields=True):
+    target: str | list[str]
+    versions: str
+    op: str | list[str]
+    #: Conventions; or one of `unexplained`, `error`, `crash` and `timeout`, which need `cases`.
+    cause: str | list[str]
+    reason: str
+    device: Literal["cpu", "cuda"] | None = None
+    cases: list[str] = []
+    max_abs_error: float | None = None
+    #: Text that the result's message must contain.
+    message: str = ""
+
+
+class KnownFile(Struct, forbid_unknown_fields=True):
+    format: int
+    known: list[Entry] = []
+
+
+@dataclass(frozen=True, eq=False)
+class Deviation:
+    """One target, op and cause of an entry."""
+
+    target: str
+    op: str
+    cause: str
+    entry: Entry
+    path: Path
+
+    def concerns(self, target: str, info: TargetInfo) -> bool:
+        if not covers(self.target, target) or self.entry.device not in (None, info.device):
+            return False
+        if self.entry.versions.strip() == "*":
+            return True
+        try:
+            return SpecifierSet(self.entry.versions).contains(Version(info.version), prereleases=True)
+        except InvalidVersion:
+            return False
+
+    def accepts(self, result: Result) -> bool:
+        """Whether the result stays within the cases, the size and the message that the entry states."""
+        entry = self.entry
+        if entry.cases and not any(fnmatch.fnmatchcase(result.case, pattern) for pattern in entry.cases):
+            return False
+        size = float("inf") if result.max_abs_error is None else result.max_abs_error
+        return entry.message in result.message and (entry.max_abs_error is None or size <= entry.max_abs_error)
+
+
+def causes_of(result: Result) -> list[str]:
+    return [result.verdict] if result.verdict in BROKE else result.explanation or [UNEXPLAINED]
+
+
+class Known:
+    def __init__(self, paths: Sequence[Path] = ()) -> None:
+        """The built-in entries, and those in these files."""
+        self._by_cause: dict[tuple[str, str], list[Deviation]] = {}
+        for path in (*sorted((BUILT_IN / "known").glob("*.toml")), *paths):
+            for deviation in _read(path):
+                self._by_cause.setdefault((deviation.op, deviation.cause), []).append(deviation)
+
+    def _matches(self, result: Result, info: TargetInfo, cause: str) -> list[Deviation]:
+        candidates = self._by_cause.get((result.op, cause), [])
+        return [item for item in candidates if item.concerns(result.target, info) and item.accepts(result)]
+
+    def mark(self, result: Result, info: TargetInfo) -> Result:
+        """A finding is known if every cause in its explanation is, or in one that fits equally well."""
+        if result.is_finding:
+            for causes in (causes_of(result), *result.alternatives):
+                matches = [self._matches(result, info, cause) for cause in causes]
+                if all(matches):
+                    reasons = dict.fromkeys(found[0].entry.reason for found in matches)
+                    return replace(result, known=True, known_reasons=list(reasons))
+        return result
+
+    def stale(
+        self,
+        results: Sequence[Result],
+        targets: Mapping[str, TargetInfo],
+        covered: Collection[tuple[str, str]],
+    ) -> list[str]:
+        """Describe the entries that nothing matched. `covered` names the targets and ops that ran in full."""
+        seen = {
+            deviation
+            for result in results
+            if result.is_finding
+            for cause in {*causes_of(result), *(name for names in result.alternatives for name in names)}
+            for deviation in self._matches(result, targets[result.target], cause)
+        }
+        return sorted(
+            f"{item.path.name}: {item.cause} in {item.op} on {item.target}"
+            for items in self._by_cause.values()
+            for item in items
+            if item not in seen
+            and (item.target, item.op) in covered
+            and any(item.concerns(name, info) for name, info in targets.items())
+        )
+
+
+def _listed(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value
+
+
+def _read(path: Path) -> Iterator[Deviation]:
+    document = read_toml(path)
+    check_format(path, document, FORMAT)
+    for number, entry in enumerate(convert(path, document, KnownFile).known):
+        if problem := _problem(entry):
+            raise UserError(f"{path}: known[{number}].{problem}")
+        for target in _listed(entry.target):
+            for op in _listed(entry.op):
+                yield from (Deviation(target, op, cause, entry, path) for cause in _listed(entry.cause))
+
+
+def _problem(entry: Entry) -> str | None:
+    causes = _listed(entry.cause)
+    for field, names, choices in (
+        ("op", _listed(entry.op), OPS),
+        ("cause", causes, [*CONVENTIONS, UNEXPLAINED, *BROKE]),
+    ):
+        for name in names:
+            if name not in choices:
+                return f"{field}: {unknown(field, name, choices)}"
+    try:
+        SpecifierSet("" if entry.versions.strip() == "*" else entry.versions)
+    except InvalidSpecifier:
+        return f'versions: {entry.versions!r} is not a range; write it like "==2.13.*", ">=2.12" or "*"'
+    if not entry.reason.strip():
+        return "reason: is empty; say why this is accepted"
+    if not entry.cases and any(cause not in CONVENTIONS for cause in causes):
+        return "cases: is missing; without a convention to accept by, an entry must name its cases"
+    if UNEXPLAINED in causes and entry.max_abs_error is None:
+        return "max_abs_error: is missing; state how large the unexplained difference may be"
+    if "error" in causes and not entry.message:
+        return "message: is missing; quote a part of the error, so that another error still fails"
+    return None

@@ -1,0 +1,1 @@
+"""Showing results. Reads nothing but a results file."""

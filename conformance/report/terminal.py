@@ -1,0 +1,100 @@
+"""The summary that ends a run."""
+
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from qconform.report import wording
+from qconform.report.findings import Finding, findings, matrix, tally
+from qconform.results import BROKE, PASSED, Result, Results
+
+_STYLES = {"fault": "red", "unexplained": "red", "failure": "magenta", "convention": "yellow"}
+_MARKS = (
+    (PASSED, "ok", "green"),
+    (("convention",), "c", "yellow"),
+    (("deviates",), "D", "red"),
+    (BROKE, "E", "magenta"),
+)
+_LEGEND = "ok: exact or close   c: convention   D: deviates   E: error, crash or timeout   *: not native"
+
+
+def print_summary(results: Results, console: Console) -> None:
+    present = [name for name, info in results.targets.items() if not info.missing or _ran(results, name)]
+    if present:
+        for table in _tables(results, present, console.width):
+            console.print(table)
+        console.print(_LEGEND, style="dim")
+    for finding in findings(results):
+        console.print()
+        _print_finding(finding, console)
+    console.print()
+    for reason in dict.fromkeys(result.message for result in results.results if result.verdict == "not_run"):
+        console.print(Text(f"Not run: {reason}"))
+    for entry in results.stale:
+        console.print(Text(f"Known deviation that did not occur: {entry}"))
+    console.print(Text(closing_line(results), style="bold"))
+
+
+def closing_line(results: Results) -> str:
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in tally(results.results).items())
+    new = sum(result.is_new for result in results.results)
+    known = sum(result.known for result in results.results)
+    return f"{'' if results.complete else 'INCOMPLETE. '}{counts or 'No results'}. {new:,} new, {known:,} known."
+
+
+def _ran(results: Results, target: str) -> bool:
+    return any(result.environment_key == target and result.verdict != "not_run" for result in results.results)
+
+
+def _cell(results: list[Result]) -> Text:
+    counts = tally(results)
+    parts = [
+        Text(f"{total}{mark}", style)
+        for verdicts, mark, style in _MARKS
+        if (total := sum(count for verdict, count in counts.items() if verdict in verdicts))
+    ]
+    if not parts:
+        return Text("unsupported" if set(counts) == {"unsupported"} else "not run", "dim")
+    return Text(" ").join(parts) + ("" if all(result.native for result in results) else "*")
+
+
+def _tables(results: Results, targets: list[str], width: int) -> Iterable[Table]:
+    """Targets down and ops across, in as many tables as the terminal's width needs."""
+    columns = {op: [_cell(row.get(target, [])) for target in targets] for op, row in matrix(results).items()}
+    groups: list[list[str]] = []
+    room = 0
+    for op, cells in columns.items():
+        needed = max(len(op), *map(len, cells)) + 3
+        if needed > room:
+            groups.append([])
+            room = width - max(map(len, targets))
+        groups[-1].append(op)
+        room -= needed
+    for ops in groups:
+        table = Table("", *ops, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for row, target in enumerate(targets):
+            table.add_row(Text(target), *(columns[op][row] for op in ops))
+        yield table
+
+
+def _print_finding(finding: Finding, console: Console) -> None:
+    count = len(finding.results)
+    status = f"{finding.new} NEW" if finding.new else "known"
+    kind = f"{finding.kind}, " if finding.kind in ("fault", "convention") else ""
+    title = Text(finding.name, f"bold {_STYLES[finding.kind]}")
+    console.print(Text.assemble(title, f" ({kind}{count:,} result{'s' * (count > 1)}, {status})"))
+    example = finding.example
+    lines = [
+        f"{finding.description} {finding.advice}".strip() if finding.kind != "failure" else "",
+        f"on {', '.join(finding.targets)}",
+        f"{example.case} on {example.environment_key}: {wording.difference(example)}",
+    ]
+    if example.alternatives or example.contradicted or not example.native:
+        lines += wording.caveats(example)
+    console.print(Padding(Text("\n".join(filter(None, lines))), (0, 0, 0, 2), expand=False))
+    if finding.new:
+        console.print(Text(f"  reproduce: {wording.command(example)}"), soft_wrap=True)

@@ -1,0 +1,79 @@
+"""One result in words, the same in the terminal, in pytest and in the report."""
+
+import shlex
+
+from qconform.results import Result, Results, TargetInfo
+
+_NOTABLE_SETS = ("amx_int8", "avx512_vnni", "avx_vnni", "avx512f", "avx2", "i8mm", "asimddp")
+
+
+def setting(info: TargetInfo) -> str:
+    """The version, and the hardware that decides which kernels run."""
+    hardware = info.gpu or next((name.upper() for name in _NOTABLE_SETS if name in info.instruction_sets), "")
+    return ", ".join(filter(None, [f"{info.framework} {info.version}".strip(), hardware]))
+
+
+def extent(result: Result) -> str:
+    if not result.mismatches:
+        return ""
+    size = ""
+    if result.steps:
+        size = f", by up to {result.steps} step{'s' * (result.steps > 1)}"
+    elif result.max_abs_error:
+        size = f", by up to {result.max_abs_error:.3g}"
+    return f"{result.mismatches:,} of {result.elements:,} outputs{size}"
+
+
+def difference(result: Result) -> str:
+    """The worst element, or else the first line of the message."""
+    worst = result.worst
+    if worst is None:
+        return result.message.partition("\n")[0]
+    given = ", ".join(f"{name} = {value}" for name, value in result.worst_inputs.items())
+    text = f"{worst.output}{worst.index or ''}: expected {worst.expected}, got {worst.actual}"
+    return f"{text} ({given})" if given else text
+
+
+def caveats(result: Result) -> list[str]:
+    """What a reader must know before relying on the verdict."""
+    notes = [f"ambiguous: {' + '.join(names)} fits as well" for names in result.alternatives]
+    if result.contradicted:
+        notes.append("uncertain: this reproduces the case, but the same API computes otherwise on other cases")
+    if not result.native:
+        notes.append("not native: the framework has no such op, so it was built from primitives")
+    notes += [f"{name} was not checked: {reason}" for name, reason in result.unchecked.items()]
+    for name, values in result.unjudged.items():
+        notes.append(f"where {name} has no defined value, it gave {', '.join(map(str, values))}")
+    return notes
+
+
+def command(result: Result) -> str:
+    """The command that runs this one result again."""
+    words = [
+        "qconform",
+        "run",
+        *filter(None, [result.spec]),
+        "--case",
+        result.case,
+        "--target",
+        result.target,
+    ]
+    if result.device != "cpu":
+        words += ["--device", result.device]
+    if result.seed:
+        words += ["--seed", str(result.seed)]
+    return shlex.join(words)
+
+
+def describe(result: Result, results: Results) -> str:
+    """What differs, why, and how to see it again."""
+    info = results.targets.get(result.environment_key, TargetInfo())
+    verdict = ", ".join(filter(None, [result.verdict, extent(result)]))
+    lines = [f"{result.case} on {result.target} ({setting(info)}): {verdict}", difference(result)]
+    for name in result.explanation:
+        cause = results.causes.get(name)
+        lines.append(f"cause: {name}. {cause.description} {cause.advice}".strip() if cause else f"cause: {name}")
+    if result.verdict == "deviates" and not result.explanation:
+        lines.append("cause: unexplained")
+    lines += [*caveats(result), f"api: {result.api}" * bool(result.api), f"reproduce: {command(result)}"]
+    return "\n  ".join(filter(None, lines))

@@ -1,0 +1,169 @@
+"""The results file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from qconform.errors import UserError
+from qconform.files import check_format, convert, read_text, write_whole
+
+FORMAT = 1
+
+Verdict = Literal["exact", "close", "convention", "deviates", "unsupported", "error", "crash", "timeout", "not_run"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+PASSED = ("exact", "close")
+DIFFERED = ("convention", "deviates")
+BROKE = ("error", "crash", "timeout")
+SKIPPED = ("unsupported", "not_run")
+
+#: Strict JSON has no NaN or infinity, so they are the strings "nan", "inf" and "-inf".
+Number = int | float | str
+
+
+class Worst(Struct, frozen=True):
+    output: str
+    index: list[int]
+    expected: Number
+    actual: Number
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """One case on one target. docs/results.md describes the fields."""
+
+    case: str
+    op: str
+    target: str
+    device: str
+    verdict: Verdict
+    explanation: list[str] = []
+    known: bool = False
+    api: str = ""
+    native: bool = True
+    seconds: float = 0.0
+    max_abs_error: float | None = None
+    worst: Worst | None = None
+    environment: str = ""
+    spec: str | None = None
+    seed: int = 0
+    params: dict[str, Any] = {}
+    elements: int = 0
+    mismatches: int = 0
+    steps: int | None = None
+    worst_inputs: dict[str, Number] = {}
+    bound: float | None = None
+    basis: str = ""
+    alternatives: list[list[str]] = []
+    contradicted: bool = False
+    unjudged: dict[str, list[Number]] = {}
+    unchecked: dict[str, str] = {}
+    known_reasons: list[str] = []
+    message: str = ""
+    stderr: str = ""
+
+    @property
+    def is_finding(self) -> bool:
+        return self.verdict in DIFFERED or self.verdict in BROKE
+
+    @property
+    def is_new(self) -> bool:
+        return self.is_finding and not self.known
+
+    @property
+    def environment_key(self) -> str:
+        """Its entry under `targets`."""
+        return self.environment or self.target
+
+
+class TargetInfo(Struct, frozen=True, kw_only=True):
+    """Where a target ran."""
+
+    framework: str = ""
+    device: str = "cpu"
+    version: str = ""
+    python: str = ""
+    numpy: str = ""
+    system: str = ""
+    cpu: str = ""
+    instruction_sets: list[str] = []
+    gpu: str = ""
+    threads: int | None = None
+    #: Whatever else the adapter tells of its framework.
+    details: dict[str, str] = {}
+    environment_variables: dict[str, str] = {}
+    #: Why it could not run, and how to change that.
+    missing: str = ""
+
+
+class Cause(Struct, frozen=True):
+    description: str
+    fault: bool
+    advice: str = ""
+
+
+class Results(Struct, kw_only=True):
+    format: int = FORMAT
+    complete: bool
+    qconform: str = ""
+    targets: dict[str, TargetInfo] = {}
+    #: Every convention that the results name, so that the file can be read on its own.
+    causes: dict[str, Cause] = {}
+    #: Known deviations that this run should have met and did not.
+    stale: list[str] = []
+    results: list[Result]
+
+
+def write_results(results: Results, path: Path) -> None:
+    """Write one result a line: a large file stays easy to search and to compare."""
+    head = msgspec.json.format(msgspec.json.encode(replace(results, results=[])))
+    lines = b",\n".join(b"    " + msgspec.json.encode(result) for result in results.results)
+    write_whole(path, head.removesuffix(b"]\n}") + b"\n" + lines + b"\n  ]\n}\n")
+
+
+def read_results(path: Path) -> Results:
+    """Read a results file, or the one in a folder."""
+    if path.is_dir():
+        path /= "results.json"
+    try:
+        document = msgspec.json.decode(read_text(path))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UserError(f"{path}: not a whole results file ({error}); run again to write it anew") from None
+    check_format(path, document, FORMAT)
+    return convert(path, document, Results)
+
+
+def merge(runs: Sequence[Results]) -> Results:
+    """Join runs. One target on other versions, devices or hardware stays apart; a repeated case keeps the last."""
+    merged = Results(complete=all(run.complete for run in runs), qconform=runs[-1].qconform, results=[])
+    latest: dict[tuple[str, str, int], Result] = {}
+    for run in runs:
+        merged.causes |= run.causes
+        merged.stale += [entry for entry in run.stale if entry not in merged.stale]
+        keys: dict[str, str] = {}
+        for result in run.results:
+            if result.environment_key not in keys:
+                info = run.targets.get(result.environment_key, TargetInfo(device=result.device))
+                keys[result.environment_key] = _place(merged.targets, result.target, info)
+            key = keys[result.environment_key]
+            identity = key, result.case, result.seed
+            if result.verdict != "not_run" or identity not in latest:
+                latest[identity] = replace(result, environment=key)
+    merged.results = list(latest.values())
+    return merged
+
+
+def _place(targets: dict[str, TargetInfo], name: str, info: TargetInfo) -> str:
+    """Find or make the key for a target's environment: its name, with what sets it apart if that is taken."""
+    first = targets.setdefault(name, info)
+    if first == info:
+        return name
+    marks = [getattr(info, key) for key in ("version", "device", "cpu") if getattr(info, key) != getattr(first, key)]
+    base = f"{name} ({', '.join(filter(None, marks)) or 'other setup'})"
+    key, copy = base, 1
+    while targets.setdefault(key, info) != info:
+        copy += 1
+        key = f"{base} {copy}"
+    return key

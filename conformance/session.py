@@ -1,0 +1,168 @@
+"""Running one case on one target. The command line and pytest are both fronts over `Session.run`."""
+
+import platform
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from qconform import defaults, host
+from qconform.environments.locate import Location
+from qconform.judge.explain import Dialect
+from qconform.judge.search import Observation
+from qconform.judge.verdict import judge
+from qconform.known import Known
+from qconform.process import Reply, Worker, worker_environment
+from qconform.results import Result, TargetInfo
+from qconform.spec.case import Prepared
+from qconform.spec.loader import built_in_cases
+from qconform.targets import Framework, Target
+
+
+class Settings(Struct, frozen=True):
+    """What every session of a run shares."""
+
+    locations: dict[str, Location]
+    device: str = "cpu"
+    seed: int = 0
+    timeout: float = defaults.TIMEOUT
+
+
+class Session:
+    """Keeps a worker for each framework, and what it has learned of each target. For one thread."""
+
+    def __init__(self, settings: Settings, known: Known) -> None:
+        self.settings = settings
+        self._known = known
+        self._workers: dict[Framework, Worker] = {}
+        self._greetings: dict[Framework, Reply] = {}
+        self._infos: dict[Framework, TargetInfo] = {}
+        self._probes: dict[tuple[Target, str], dict[str, list[Observation]]] = {}
+        self._dialects: dict[tuple[Target, str, str], Dialect] = {}
+
+    def run(self, prepared: Prepared, target: Target) -> Result:
+        case = prepared.case
+        reply = self.execute(prepared, target)
+        result = Result(
+            case=case.name,
+            op=case.op.name,
+            target=target.name,
+            device=self.settings.device,
+            verdict="exact" if reply.status == "ok" else reply.status,
+            api=reply.api,
+            native=reply.native,
+            seconds=round(reply.seconds, 6),
+            environment=target.name,
+            spec=None if case.built_in else str(case.path),
+            seed=self.settings.seed,
+            params=prepared.params,
+            unchecked=reply.omitted,
+            message=reply.message,
+            stderr=reply.stderr,
+        )
+        if reply.status == "ok":
+            observation = Observation(prepared, reply.outputs)
+            result = judge(result, observation, lambda: self.dialect(target, case.op.name, reply.api))
+        return self._known.mark(result, self.info(target.framework))
+
+    def execute(self, prepared: Prepared, target: Target) -> Reply:
+        """Get the target's outputs. A reply that is `ok` has each output that the adapter did not omit."""
+        op = prepared.case.op
+        greeting = self._greet(target.framework)
+        if greeting.status == "not_run":
+            return greeting
+        if reason := target.lacks(op):
+            return Reply("unsupported", reason)
+        if greeting.status != "ok":
+            return greeting
+        if not self._is_alive(target.framework) and (again := self._start(target.framework)).status != "ok":
+            return again
+        worker = self._workers[target.framework]
+        params = {name: value for name, value in prepared.arguments.items() if name not in prepared.inputs}
+        request = {"variant": target.variant, "topic": op.topic, "op": op.name, "params": params}
+        reply = worker.call(request, prepared.inputs, self.settings.timeout)
+        if reply.status == "error" and self.settings.device == "cuda":
+            worker.close()  # a CUDA error sticks to the process
+        return _with_known_outputs(reply, prepared)
+
+    def dialect(self, target: Target, op: str, api: str) -> Dialect:
+        """How this API computes the op, learned from the built-in probes on first use."""
+        if (target, op) not in self._probes:
+            by_api = self._probes[target, op] = {}
+            for case in built_in_cases():
+                if case.probe and case.op.name == op:
+                    prepared = case.prepare()
+                    reply = self.execute(prepared, target)
+                    if reply.status == "ok":
+                        by_api.setdefault(reply.api, []).append(Observation(prepared, reply.outputs))
+        if (target, op, api) not in self._dialects:
+            self._dialects[target, op, api] = Dialect(self._probes[target, op].get(api, []))
+        return self._dialects[target, op, api]
+
+    def info(self, framework: Framework) -> TargetInfo:
+        if framework not in self._infos:
+            self._infos[framework] = _describe(framework, self._greet(framework), self.settings.device)
+        return self._infos[framework]
+
+    def _is_alive(self, framework: Framework) -> bool:
+        return framework in self._workers and self._workers[framework].alive
+
+    def _greet(self, framework: Framework) -> Reply:
+        """The outcome of the first start. A framework that cannot be imported is not tried again."""
+        if framework not in self._greetings:
+            self._greetings[framework] = self._start(framework)
+        return self._greetings[framework]
+
+    def _start(self, framework: Framework) -> Reply:
+        location = self.settings.locations[framework.name]
+        if location.python is None:
+            return Reply("not_run", location.note)
+        worker = self._workers[framework] = Worker(framework, Path(location.python), self.settings.device)
+        greeting = worker.greet()
+        if greeting.status != "ok":
+            worker.close()
+            greeting.message = f"{framework.name} did not start in {location.python}: {greeting.message}"
+        return greeting
+
+    def interrupt(self) -> None:
+        """Kill the workers, from any thread."""
+        for worker in list(self._workers.values()):
+            worker.kill()
+
+    def close(self) -> None:
+        """End the workers and drop the tensors of the probes. The session can still be used."""
+        while self._workers:
+            self._workers.popitem()[1].close()
+        self._probes.clear()
+        self._dialects.clear()
+
+
+def _with_known_outputs(reply: Reply, prepared: Prepared) -> Reply:
+    """Put the outputs in the reference's order. One that is silently missing must not pass."""
+    if reply.status == "ok":
+        reply.outputs = {name: reply.outputs[name] for name in prepared.truth if name in reply.outputs}
+        absent = [name for name in prepared.truth if name not in reply.outputs and name not in reply.omitted]
+        if absent or not reply.outputs:
+            reply.status, reply.message = (
+                "error",
+                f"the adapter returned no {', '.join(absent or prepared.truth)}",
+            )
+    return reply
+
+
+def _describe(framework: Framework, greeting: Reply, device: str) -> TargetInfo:
+    model, instruction_sets = host.cpu()
+    environment = worker_environment(framework)
+    facts = dict(greeting.facts)
+    info = TargetInfo(
+        framework=framework.name,
+        device=device,
+        system=f"{platform.system()} {platform.machine()}",
+        cpu=model,
+        instruction_sets=instruction_sets,
+        threads=facts.pop("threads", None),
+        environment_variables=host.relevant_variables(environment),
+        missing=greeting.message,
+    )
+    named = {key: str(facts.pop(key)) for key in ("version", "python", "numpy", "gpu") if key in facts}
+    return replace(info, **named, details={key: str(value) for key, value in facts.items()})

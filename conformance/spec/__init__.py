@@ -1,0 +1,1 @@
+"""Spec files: reading them, and making the inputs of their cases."""

@@ -1,0 +1,110 @@
+"""One case: an op, its params, and the recipe for its inputs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qconform.errors import UserError, unknown
+from qconform.judge.compare import Tolerance, misses
+from qconform.reference.arguments import InvalidArgument, as_tensor, require_shape
+from qconform.reference.expected import Expected, Outputs
+from qconform.reference.registry import Arguments, Op
+from qconform.spec.generators import Source
+from qconform.spec.inputs import make_tensor
+from qconform.spec.schema import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Holds no tensors, so that any number of cases can wait their turn."""
+
+    path: Path
+    id: str
+    op: Op
+    params: Table
+    inputs: Table
+    expect: Table
+    tolerance: Tolerance
+    #: Built to tell conventions apart. A target's dialect is learned from its answers to these.
+    probe: bool
+    built_in: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.path.stem}/{self.id}"
+
+    def prepare(self, seed: int = 0) -> "Prepared":
+        """Make the inputs, compute the ground truth, and hold it against the spec's `expect`."""
+        with self._blamed():
+            given = dict(self.params)
+            for name in self.op.inputs:
+                if name in self.inputs:
+                    source = Source(f"{self.id}/{name}/{seed}", given)
+                    given[name] = make_tensor(f"inputs.{name}", self.inputs[name], self.path.parent, source)
+            arguments = self.op.bind(**given)
+            truth = self.op.expect(arguments)
+            self._check_tolerance(truth)
+            for name, description in self.expect.items():
+                self._check_expectation(name, description, truth)
+        return Prepared(self, arguments, truth)
+
+    def _check_tolerance(self, truth: Outputs) -> None:
+        if self.tolerance and all(output.value.dtype.kind != "f" for output in truth.values()):
+            raise UserError(f"atol, rtol: {self.op.name} yields integers, which compare exactly; remove them")
+
+    def _check_expectation(self, name: str, description: Any, truth: Outputs) -> None:
+        field = f"expect.{name}"
+        if name not in truth:
+            raise UserError(f"expect: {unknown('output', name, truth)}")
+        written = as_tensor(field, make_tensor(field, description, self.path.parent, Source("", {})), "float64")
+        expected = truth[name]
+        if written.size == 1 == expected.value.size:
+            written = written.reshape(expected.value.shape)
+        require_shape(field, written, expected.value.shape)
+        if expected.value.dtype.kind == "f":  # decimals stand for the nearest float of the output's type
+            written = as_tensor(field, written, expected.value.dtype.name)
+        _require_agreement(field, written, expected, self.tolerance)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        where = f"{self.path}: case {self.id!r}"
+        try:
+            yield
+        except InvalidArgument as error:
+            table = "inputs." if error.field in self.op.inputs else "params." * (error.field in self.op.params)
+            raise UserError(f"{where}: {table}{error}") from None
+        except UserError as error:
+            raise UserError(f"{where}: {error}") from None
+
+
+def _require_agreement(field: str, written: Any, expected: Expected, tolerance: Tolerance) -> None:
+    wrong = np.argwhere(misses(expected, written, tolerance, expected.unjudged))
+    if len(wrong):
+        index = tuple(wrong[0])
+        raise UserError(
+            f"{field}{wrong[0].tolist()}: the spec says {written[index]!s} but the reference gives "
+            f"{expected.value[index]!s}; correct the spec, or report the reference's value as a bug"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A case with its tensors."""
+
+    case: Case
+    arguments: Arguments
+    truth: Outputs
+
+    @property
+    def params(self) -> Table:
+        """Every param, with defaults filled in."""
+        return {name: self.arguments[name] for name in self.case.op.params}
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The inputs that are present."""
+        return {name: self.arguments[name] for name in self.case.op.inputs if self.arguments[name] is not None}

@@ -1,0 +1,142 @@
+"""Reading spec files into cases, and choosing among them."""
+
+import fnmatch
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import qconform.specs
+from qconform.errors import UserError, unknown
+from qconform.files import check_format, convert, read_toml
+from qconform.judge.compare import Tolerance
+from qconform.reference.registry import OPS, Op
+from qconform.spec.case import Case
+from qconform.spec.inputs import typed_keywords
+from qconform.spec.matrix import expand, substitute
+from qconform.spec.schema import FORMAT, CaseEntry, SpecFile, Table
+
+BUILT_IN = Path(qconform.specs.__file__).parent
+_ID = re.compile(r"\w[\w.+ -]{0,199}(?<![. ])")
+
+
+def load_file(path: Path) -> list[Case]:
+    """Read one spec file. A user's cases are also tried on the reference, so that bad input stops a run early."""
+    if is_built_in(path):
+        return [case for case in built_in_cases() if case.path.name == path.name]
+    cases = _read(path, built_in=False)
+    for case in cases:
+        case.prepare()
+    return cases
+
+
+def is_built_in(path: Path) -> bool:
+    """Whether this is a built-in spec file, or an unchanged copy, as in a checkout beside an installation."""
+    shipped = BUILT_IN / path.name
+    return path.is_file() and shipped.is_file() and path.read_bytes() == shipped.read_bytes()
+
+
+@functools.cache
+def built_in_cases() -> tuple[Case, ...]:
+    return tuple(case for path in sorted(BUILT_IN.glob("*.toml")) for case in _read(path, built_in=True))
+
+
+def load(paths: Sequence[Path]) -> list[Case]:
+    """The cases in these files and folders. With none, the built-in cases."""
+    if not paths:
+        return list(built_in_cases())
+    files: dict[Path, Path] = {}
+    for path in paths:
+        found = sorted(path.glob("*.toml")) if path.is_dir() else [path]
+        if not found:
+            raise UserError(f"{path}: has no .toml files; name a spec file or the folder that holds it")
+        files.update({file.resolve(): file for file in found})
+    cases = [case for file in files.values() for case in load_file(file)]
+    require_distinct(cases)
+    return cases
+
+
+def select(cases: Sequence[Case], ops: Sequence[str], patterns: Sequence[str]) -> list[Case]:
+    """Keep the cases of these ops whose name or id matches one of these patterns. Empty means all."""
+    for name in ops:
+        if name not in OPS:
+            raise UserError(f"--op: {unknown('op', name, OPS)}")
+    for pattern in patterns:
+        if not any(_matches(case, pattern) for case in cases):
+            raise UserError(f"--case: {unknown('case', pattern, (case.name for case in cases))}")
+    chosen = [
+        case
+        for case in cases
+        if (not ops or case.op.name in ops) and (not patterns or any(_matches(case, p) for p in patterns))
+    ]
+    if not chosen:
+        raise UserError("no case is left to run; see `qconform list cases` and widen --op or --case")
+    return chosen
+
+
+def _matches(case: Case, pattern: str) -> bool:
+    return pattern == case.name or fnmatch.fnmatchcase(case.name, pattern) or fnmatch.fnmatchcase(case.id, pattern)
+
+
+def require_distinct(cases: Sequence[Case]) -> None:
+    first: dict[str, Case] = {}
+    for case in cases:
+        earlier = first.setdefault(case.name, case)
+        if earlier is not case:
+            advice = "give one another id" if earlier.path == case.path else f"rename this file or {earlier.path}"
+            raise UserError(f"{case.path}: case {case.id!r}: id: {case.name} is a duplicate; {advice}")
+
+
+def _read(path: Path, built_in: bool) -> list[Case]:
+    document = read_toml(path)
+    check_format(path, document, FORMAT)
+    spec = convert(path, document, SpecFile)
+    if not spec.case:
+        raise UserError(f"{path}: case: there are none; add a [[case]]")
+    cases: list[Case] = []
+    for number, table in enumerate(spec.case, 1):
+        where = f"{path}: case {table.get('id', number)!r}"
+        entry = convert(where, table, CaseEntry)
+        try:
+            cases.extend(_cases(path, spec, entry, built_in))
+        except UserError as error:
+            raise UserError(f"{where}: {error}") from None
+    require_distinct(cases)
+    return cases
+
+
+def _cases(path: Path, spec: SpecFile, entry: CaseEntry, built_in: bool) -> Iterator[Case]:
+    op = _op(entry.op or spec.op)
+    tolerance = Tolerance(entry.atol, entry.rtol, entry.reason)
+    if tolerance and not entry.reason.strip():
+        raise UserError("reason: is missing; say why this case needs its own atol or rtol")
+    declared = {name: op.signature.parameters[name] for name in op.params}
+    for suffix, variables in expand(entry.matrix, spec.settings):
+        if not _ID.fullmatch(entry.id + suffix):
+            raise UserError(f"id: {entry.id + suffix!r} cannot name a folder; use letters, digits and . _ + -")
+        used: set[str] = set()
+        params, inputs, expect = substitute([entry.params, entry.inputs, entry.expect], variables, used)
+        for name in variables.keys() - used - declared.keys():
+            raise UserError(f"matrix: {unknown('param', name, declared)}")
+        params |= {name: value for name, value in variables.items() if name in declared}
+        _check_inputs(op, inputs)
+        params = typed_keywords("params", params, declared)
+        yield Case(path, entry.id + suffix, op, params, inputs, expect, tolerance, entry.probe, built_in)
+
+
+def _op(name: str | None) -> Op:
+    if name is None:
+        raise UserError('op: is missing; add op = "..." to the case or to the top of the file')
+    if name.strip().lower() not in OPS:
+        raise UserError(f"op: {unknown('op', name, OPS)}")
+    return OPS[name.strip().lower()]
+
+
+def _check_inputs(op: Op, inputs: Table) -> None:
+    for name in inputs:
+        if name not in op.inputs:
+            raise UserError(f"inputs: {unknown('input', name, op.inputs)}")
+    for name in op.inputs:
+        parameter = op.signature.parameters[name]
+        if name not in inputs and parameter.default is parameter.empty:
+            raise UserError(f"inputs.{name}: is missing; add it")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qconform.reference.floats import Array, f32, f64, gamma
-from qconform.reference.rules import Step
+from qconform.reference.rules import STANDARD, Rules, Step
 
 
 class Range(NamedTuple):
@@ -51,31 +51,43 @@ def _skip_later_nan(batches: Array) -> Range:
 
 
 @Step
-def statistic(extremes: Range, qmin: int, qmax: int) -> Range:
+def statistic(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) -> Range:
     """What is tracked of each batch."""
     return extremes
 
 
 @statistic.convention("batch-range-holds-zero")
-def _holding_zero(extremes: Range, qmin: int, qmax: int) -> Range:
+def _holding_zero(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) -> Range:
     """Each batch's range is widened to hold zero before it is tracked, not afterwards."""
     return extremes.holding_zero()
 
 
 @statistic.convention("tracks-magnitude")
-def _magnitude(extremes: Range, qmin: int, qmax: int) -> Range:
+def _magnitude(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) -> Range:
     """Only each batch's largest magnitude is tracked, not its minimum and maximum."""
     magnitude = np.maximum(-extremes.low, extremes.high)
     return Range(-magnitude, magnitude)
 
 
+@Step
+def ratio_division(high: Array, ratio: Array) -> Array:
+    return f32(high / ratio)
+
+
+@ratio_division.convention("range-balanced-by-reciprocal")
+def _by_reciprocal(high: Array, ratio: Array) -> Array:
+    """The minimum that balances a maximum is found with the rounded reciprocal of the grid's ratio, not by
+    division, so it can be one float32 away."""
+    return f32(high * f32(f32(1) / ratio))
+
+
 @statistic.convention("batch-range-balanced-to-grid", excludes=("symmetric-scale-fits-each-side",))
-def _balanced(extremes: Range, qmin: int, qmax: int) -> Range:
+def _balanced(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) -> Range:
     """Each batch's range is widened to the proportions of the grid, such as -128 : 127, before it is tracked."""
     steps = qmax - qmin
     ratio = f32(-(steps // 2) / (steps - steps // 2))
     low, high = f32(extremes.low), f32(extremes.high)
-    return Range(f64(np.minimum(low, high / ratio)), f64(np.maximum(high, low * ratio)))
+    return Range(f64(np.minimum(low, rules[ratio_division](high, ratio))), f64(np.maximum(high, low * ratio)))
 
 
 @Step

@@ -84,7 +84,7 @@ def _batch_statistics(x: Array, axis: int | None, scheme: Scheme, rules: Rules) 
         values = np.moveaxis(values, 1 + as_axis(axis, x.ndim - 1), 1)
     kept = values.shape[: 1 if axis is None else 2]
     flat = values.reshape(*kept, int(np.prod(values.shape[len(kept) :])))
-    return rules[statistic](rules[batch_extremes](flat), scheme.qmin, scheme.qmax)
+    return rules[statistic](rules[batch_extremes](flat), scheme.qmin, scheme.qmax, rules)
 
 
 def _outputs(x: Array, state: Range, error: Range | None, scheme: Scheme, rules: Rules) -> Outputs:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import faulthandler
 import importlib
 import importlib.util
 import platform
-import signal
 import sys
 import time
 import traceback
@@ -21,22 +19,18 @@ import numpy as np
 from qconform.adapters import protocol
 from qconform.adapters.api import Call, Outputs, Unavailable, Unsupported, needs
 
-_PR_SET_PDEATHSIG = 1
 
-
-def serve(requests: IO[bytes], replies: IO[bytes], folder: str, module: str, device: str) -> None:
-    """Serve the adapter in `folder`, for the framework whose import name is `module`, until input ends."""
+def serve(requests: IO[bytes], replies: IO[bytes], path: str, module: str, device: str) -> None:
+    """Serve the adapter at `path`, for the framework whose import name is `module`, until input ends."""
     faulthandler.enable()
-    if sys.platform == "linux":  # end with the controller, even in the middle of a hang
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
     def announce(api: str, native: bool) -> None:
         protocol.send(replies, protocol.encode({"status": "running", "api": api, "native": native}, {}))
 
     try:
         needs(module)
-        adapter = _load(Path(folder))
-        facts = {"python": platform.python_version(), "numpy": np.__version__, **adapter.start(device)}
+        adapter = _load(Path(path))
+        facts = {"python": platform.python_version(), "numpy": np.__version__, **_start(adapter, device)}
     except Exception as error:
         protocol.send(replies, protocol.encode(_failure(error), {}))
         return
@@ -51,23 +45,32 @@ def serve(requests: IO[bytes], replies: IO[bytes], folder: str, module: str, dev
         protocol.send(replies, _answer(adapter, call, request, inputs))
 
 
-def _load(folder: Path) -> ModuleType:
-    name = f"qconform.adapters.{folder.name}"
-    spec = importlib.util.spec_from_file_location(name, folder / "__init__.py")
+def _load(path: Path) -> ModuleType:
+    """Import a package or a file by its path, since this environment need not have it installed."""
+    built_in = path.parent == Path(__file__).parent
+    name = f"qconform.adapters.{path.stem}" if built_in else f"qconform_adapter_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path / "__init__.py" if path.is_dir() else path)
     if spec is None or spec.loader is None:
-        raise ImportError(f"{folder} is not an adapter")
+        raise ImportError(f"{path} is not an adapter")
     adapter = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(adapter)
     return adapter
 
 
+def _start(adapter: ModuleType, device: str) -> dict[str, Any]:
+    if hasattr(adapter, "start"):
+        return dict(adapter.start(device))
+    if device != "cpu":
+        raise Unavailable("an adapter without start(device) runs on the CPU only")
+    return {}
+
+
 def _function(adapter: ModuleType, topic: str, op: str) -> Callable[..., Outputs]:
-    """Find an op in the adapter's module for its topic, which is imported on first use."""
+    """Find an op in the adapter's module for its topic, which is imported on first use, or in the adapter itself."""
     name = f"{adapter.__name__}.{topic}"
-    function: Callable[..., Outputs] | None = None
-    if name in sys.modules or importlib.util.find_spec(name):
-        function = getattr(importlib.import_module(name), op, None)
-    if function is None:
+    has_topic = name in sys.modules or (hasattr(adapter, "__path__") and importlib.util.find_spec(name))
+    function: Callable[..., Outputs] | None = getattr(importlib.import_module(name) if has_topic else adapter, op, None)
+    if not callable(function):
         raise Unavailable(f"the adapter has no {op}")
     return function
 

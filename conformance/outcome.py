@@ -17,7 +17,7 @@ from qconform.spec.loader import built_in_cases
 from qconform.targets import covers, frameworks
 
 
-def assemble(results: Sequence[Result], targets: Mapping[str, TargetInfo], known: Known, complete: bool) -> Results:
+def assemble(results: Sequence[Result], targets: Mapping[str, TargetInfo], complete: bool) -> Results:
     """The same results give the same file, in whatever order they arrived."""
     ordered = settle(sorted(results, key=lambda result: (result.case, result.target)))
     return Results(
@@ -25,7 +25,6 @@ def assemble(results: Sequence[Result], targets: Mapping[str, TargetInfo], known
         qconform=importlib.metadata.version("qconform"),
         targets=dict(sorted(targets.items())),
         causes=causes(ordered),
-        stale=known.stale(ordered, targets, _covered(ordered)),
         results=ordered,
     )
 
@@ -41,16 +40,21 @@ def settle(results: Sequence[Result]) -> list[Result]:
     established: dict[tuple[str, str], set[str]] = defaultdict(set)
     for result in results:
         if not result.alternatives and not result.contradicted:
-            established[result.target, result.op].update(result.explanation)
+            established[result.environment_key, result.op].update(result.explanation)
 
     def settled(result: Result) -> Result:
-        sure = established[result.target, result.op]
+        sure = established[result.environment_key, result.op]
         candidates = [result.explanation, *result.alternatives]
         fewest = min(len(set(names) - sure) for names in candidates)
         best, *others = (names for names in candidates if len(set(names) - sure) == fewest)
         return replace(result, explanation=best, alternatives=others)
 
     return [settled(result) if result.alternatives else result for result in results]
+
+
+def stale(results: Results, known: Known) -> list[str]:
+    """The known deviations that this run should have met and did not."""
+    return known.stale(results.results, results.targets, _covered(results.results))
 
 
 def _covered(results: Sequence[Result]) -> set[tuple[str, str]]:

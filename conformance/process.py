@@ -74,14 +74,19 @@ class Worker:
     """One framework in a process of its own. Nothing that happens there raises here: it becomes a `Reply`."""
 
     def __init__(self, framework: Framework, python: Path, device: str) -> None:
+        # The worker's guard ends its process group when this pipe closes.
+        watched, self._lifeline = os.pipe()
+        passed = [] if sys.platform == "win32" else [watched]
         self._process = subprocess.Popen(
-            [python, ADAPTERS / "boot.py", framework.folder, framework.manifest.module, device],
+            [python, ADAPTERS / "boot.py", framework.path, framework.manifest.module, device],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=worker_environment(framework),
+            env=worker_environment(framework) | {"QCONFORM_LIFELINE": "".join(map(str, passed))},
+            pass_fds=passed,
             start_new_session=True,
         )
+        os.close(watched)
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
         self._log = _Log(cast(BufferedReader, self._process.stderr))
@@ -141,8 +146,11 @@ class Worker:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
+        if not self.alive:
+            return
         self.kill()
         self.alive = False
+        os.close(self._lifeline)
         self._process.wait()
         for stream in (self._requests, self._replies):
             with contextlib.suppress(OSError):

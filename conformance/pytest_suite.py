@@ -12,6 +12,7 @@ from qconform import outcome
 from qconform.environments.locate import locate
 from qconform.errors import UserError
 from qconform.known import Known, causes_of
+from qconform.recorder import Recorder
 from qconform.reference.registry import OPS
 from qconform.report import wording
 from qconform.report.terminal import closing_line
@@ -37,8 +38,8 @@ class Suite:
         self._config = config
         self._is_worker = hasattr(config, "workerinput")
         self._out = config.invocation_params.dir / config.option.qconform_out
-        self._results: list[Result] = []
-        self._infos: dict[str, TargetInfo] = {}
+        self._recorder: Recorder | None = None
+        self._bad_input = False
         self._expected = 0
         self._summary: list[str] = []
         for name in OPS:
@@ -52,7 +53,7 @@ class Suite:
         install = option.qconform_install and not option.collectonly
         with _exit_on_bad_input():
             self.targets = select_targets(option.qconform_target or [])
-            self._known = Known([Path(path) for path in option.qconform_known or []])
+            known = Known([Path(path) for path in option.qconform_known or []])
             locations = locate(
                 list(dict.fromkeys(target.framework for target in self.targets)),
                 option.qconform_device,
@@ -61,8 +62,10 @@ class Suite:
                 install,
                 lambda text: None if self._is_worker else terminal().line(text),
             )
+            if not self._is_worker and not option.collectonly:
+                self._recorder = Recorder(self._out, known)
         settings = Settings(locations, option.qconform_device, option.qconform_seed, option.qconform_timeout)
-        self.session = Session(settings, self._known)
+        self.session = Session(settings, known)
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         """A TOML file that was named, or one in a folder that has cases."""
@@ -93,26 +96,30 @@ class Suite:
             report.__dict__["qconform"] = msgspec.json.encode([item.result, info]).decode()
         return report
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._bad_input |= report.failed
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not self._is_worker and (encoded := getattr(report, "qconform", None)):
-            result, info = msgspec.json.decode(encoded, type=tuple[Result, TargetInfo])
-            self._results.append(result)
-            self._infos[result.target] = info
+        if self._recorder is not None and (encoded := getattr(report, "qconform", None)):
+            self._recorder.record(*msgspec.json.decode(encoded, type=tuple[Result, TargetInfo]))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self.session.close()
-        if self._is_worker or self._config.option.collectonly:
+        if self._recorder is None:
             return
+        results = self._recorder.finish(self._expected)
         problem = "nothing ran; name a spec file or a folder of them, and check -k and -m"
-        if self._results:
-            complete = len(self._results) >= self._expected
-            results = outcome.assemble(self._results, self._infos, self._known, complete)
+        if results.results:
             with _exit_on_bad_input():
                 outcome.save(results, self._out)
             self._summary += [f"Known deviation that did not occur: {entry}" for entry in results.stale]
             self._summary += [closing_line(results), f"Report: {self._out / 'report.html'}"]
             named = self._config.option.qconform_target or []
             problem = outcome.shortfall(results, named, self.session.settings.locations)
+            if not results.complete and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
+                problem = ""  # stopped by -x or --maxfail, at something new
+        if self._bad_input:
+            problem = "a file could not be read; see above"
         if problem:
             self._summary.append(f"error: {problem}")
             session.exitstatus = 2

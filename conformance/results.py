@@ -1,6 +1,5 @@
 """The results file."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -31,6 +30,14 @@ class Worst(Struct, frozen=True):
     actual: Number
 
 
+class Example(Struct, frozen=True):
+    """One mismatch of an exhaustive sweep."""
+
+    inputs: dict[str, Number]
+    expected: Number
+    actual: Number
+
+
 class Result(Struct, frozen=True, kw_only=True):
     """One case on one target. docs/results.md describes the fields."""
 
@@ -49,6 +56,7 @@ class Result(Struct, frozen=True, kw_only=True):
     environment: str = ""
     spec: str | None = None
     seed: int = 0
+    fingerprint: str = ""
     params: dict[str, Any] = {}
     elements: int = 0
     mismatches: int = 0
@@ -61,6 +69,8 @@ class Result(Struct, frozen=True, kw_only=True):
     unjudged: dict[str, list[Number]] = {}
     unchecked: dict[str, str] = {}
     known_reasons: list[str] = []
+    exhaustive: bool = False
+    examples: list[Example] = []
     message: str = ""
     stderr: str = ""
 
@@ -91,6 +101,8 @@ class TargetInfo(Struct, frozen=True, kw_only=True):
     instruction_sets: list[str] = []
     gpu: str = ""
     threads: int | None = None
+    #: The adapter's file, if it was named in place of a target.
+    adapter: str = ""
     #: Whatever else the adapter tells of its framework.
     details: dict[str, str] = {}
     environment_variables: dict[str, str] = {}
@@ -113,7 +125,12 @@ class Results(Struct, kw_only=True):
     causes: dict[str, Cause] = {}
     #: Known deviations that this run should have met and did not.
     stale: list[str] = []
+    #: The parts of a split run that this file holds, such as "2/4".
+    shards: list[str] = []
     results: list[Result]
+
+    def info(self, result: Result) -> TargetInfo:
+        return self.targets.get(result.environment_key) or TargetInfo(device=result.device)
 
 
 def write_results(results: Results, path: Path) -> None:
@@ -135,35 +152,10 @@ def read_results(path: Path) -> Results:
     return convert(path, document, Results)
 
 
-def merge(runs: Sequence[Results]) -> Results:
-    """Join runs. One target on other versions, devices or hardware stays apart; a repeated case keeps the last."""
-    merged = Results(complete=all(run.complete for run in runs), qconform=runs[-1].qconform, results=[])
-    latest: dict[tuple[str, str, int], Result] = {}
-    for run in runs:
-        merged.causes |= run.causes
-        merged.stale += [entry for entry in run.stale if entry not in merged.stale]
-        keys: dict[str, str] = {}
-        for result in run.results:
-            if result.environment_key not in keys:
-                info = run.targets.get(result.environment_key, TargetInfo(device=result.device))
-                keys[result.environment_key] = _place(merged.targets, result.target, info)
-            key = keys[result.environment_key]
-            identity = key, result.case, result.seed
-            if result.verdict != "not_run" or identity not in latest:
-                latest[identity] = replace(result, environment=key)
-    merged.results = list(latest.values())
-    return merged
-
-
-def _place(targets: dict[str, TargetInfo], name: str, info: TargetInfo) -> str:
-    """Find or make the key for a target's environment: its name, with what sets it apart if that is taken."""
-    first = targets.setdefault(name, info)
-    if first == info:
-        return name
-    marks = [getattr(info, key) for key in ("version", "device", "cpu") if getattr(info, key) != getattr(first, key)]
-    base = f"{name} ({', '.join(filter(None, marks)) or 'other setup'})"
-    key, copy = base, 1
-    while targets.setdefault(key, info) != info:
-        copy += 1
-        key = f"{base} {copy}"
-    return key
+def find_results(path: Path) -> list[Path]:
+    """A results file; or a folder's own; or failing that, all that lie below the folder."""
+    if not path.is_dir() or (path / "results.json").exists():
+        return [path]
+    if found := sorted(path.rglob("results.json")):
+        return found
+    raise UserError(f"{path}: holds no results.json; name the folder that a run's --out received")

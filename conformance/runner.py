@@ -2,12 +2,11 @@
 
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-from qconform.known import Known
-from qconform.results import Result, TargetInfo
-from qconform.session import Session, Settings
+from qconform.results import Result, Results, TargetInfo
+from qconform.session import Session
 from qconform.spec.case import Case
 from qconform.targets import Framework, Target
 
@@ -38,18 +37,33 @@ class _Queue:
             return framework, self._left[framework].popleft()
 
 
+#: Yields the results of one case on some targets of one framework.
+Task = Callable[[Session, Case, Sequence[Target]], Iterator[Result]]
+
+
+def sampling(earlier: Results | None = None) -> Task:
+    """Run a case's own inputs, unless `earlier` already has the answer."""
+    finished = {(r.case, r.target): (r, earlier.info(r)) for r in earlier.results} if earlier else {}
+
+    def task(session: Session, case: Case, targets: Sequence[Target]) -> Iterator[Result]:
+        prepared = case.prepare(session.settings.seed)
+        for target in targets:
+            before = finished.get((case.name, target.name))
+            yield (session.reuse(*before, prepared, target) if before else None) or session.run(prepared, target)
+
+    return task
+
+
 def run_cases(
     cases: Sequence[Case],
     targets: Sequence[Target],
-    settings: Settings,
-    known: Known,
-    jobs: int,
+    sessions: Sequence[Session],
+    task: Task,
     record: Callable[[Result, TargetInfo], None],
 ) -> None:
-    """Run every case on every target. `record` is called from the jobs' threads, one at a time."""
+    """Run every case on every target, with one thread a session. `record` is called from those threads."""
     queue = _Queue(cases, list(dict.fromkeys(target.framework for target in targets)))
-    sessions = [Session(settings, known) for _ in range(jobs)]
-    stopping, recording = threading.Event(), threading.Lock()
+    stopping = threading.Event()
 
     def work(session: Session) -> None:
         framework = None
@@ -58,18 +72,15 @@ def run_cases(
                 if taken[0] is not framework:
                     session.close()
                 framework, batch = taken
-                for case in batch:
-                    prepared = case.prepare(settings.seed)
-                    for target in (target for target in targets if target.framework is framework):
-                        result = session.run(prepared, target)
-                        if stopping.is_set():  # the worker was killed, so this is not its result
-                            return
-                        with recording:
-                            record(result, session.info(framework))
+                variants = [target for target in targets if target.framework is framework]
+                for result in (result for case in batch for result in task(session, case, variants)):
+                    if stopping.is_set():  # the worker was killed, so this is not its result
+                        return
+                    record(result, session.info(framework))
         finally:
             session.close()
 
-    with ThreadPoolExecutor(jobs) as pool:
+    with ThreadPoolExecutor(len(sessions)) as pool:
         futures = [pool.submit(work, session) for session in sessions]
         try:
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:

@@ -10,13 +10,13 @@ from qconform import defaults, host
 from qconform.environments.locate import Location
 from qconform.judge.explain import Dialect
 from qconform.judge.search import Observation
-from qconform.judge.verdict import judge
+from qconform.judge.verdict import explained, measure
 from qconform.known import Known
 from qconform.process import Reply, Worker, worker_environment
 from qconform.results import Result, TargetInfo
 from qconform.spec.case import Prepared
 from qconform.spec.loader import built_in_cases
-from qconform.targets import Framework, Target
+from qconform.targets import Framework, Target, frameworks
 
 
 class Settings(Struct, frozen=True):
@@ -41,8 +41,20 @@ class Session:
         self._dialects: dict[tuple[Target, str, str], Dialect] = {}
 
     def run(self, prepared: Prepared, target: Target) -> Result:
+        result = self.assess(prepared, target, self.execute(prepared, target))
+        return replace(result, fingerprint=prepared.fingerprint)
+
+    def reuse(self, earlier: Result, info: TargetInfo, prepared: Prepared, target: Target) -> Result | None:
+        """An earlier run's result, if the case and the target are still the same."""
+        if earlier.verdict == "not_run" or earlier.fingerprint != prepared.fingerprint:
+            return None
+        if info != self.info(target.framework):
+            return None
+        return self._known.mark(replace(earlier, known=False, known_reasons=[]), info)
+
+    def assess(self, prepared: Prepared, target: Target, reply: Reply, *, explain: bool = True) -> Result:
+        """Judge a reply, name the cause of any difference, and say whether it is known."""
         case = prepared.case
-        reply = self.execute(prepared, target)
         result = Result(
             case=case.name,
             op=case.op.name,
@@ -62,7 +74,9 @@ class Session:
         )
         if reply.status == "ok":
             observation = Observation(prepared, reply.outputs)
-            result = judge(result, observation, lambda: self.dialect(target, case.op.name, reply.api))
+            result = measure(result, observation)
+            if explain and result.verdict == "deviates":
+                result = explained(result, self.dialect(target, case.op.name, reply.api).explain(observation))
         return self._known.mark(result, self.info(target.framework))
 
     def execute(self, prepared: Prepared, target: Target) -> Reply:
@@ -162,6 +176,7 @@ def _describe(framework: Framework, greeting: Reply, device: str) -> TargetInfo:
         instruction_sets=instruction_sets,
         threads=facts.pop("threads", None),
         environment_variables=host.relevant_variables(environment),
+        adapter="" if framework.name in frameworks() else str(framework.path),
         missing=greeting.message,
     )
     named = {key: str(facts.pop(key)) for key in ("version", "python", "numpy", "gpu") if key in facts}

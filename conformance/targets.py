@@ -1,6 +1,8 @@
 """The frameworks and their variants, as each adapter's `adapter.toml` declares them."""
 
 import functools
+import importlib.metadata
+import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,10 +35,12 @@ class Variant(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
-    module: str
+    #: The framework's import name. Where it is missing, the framework is not run.
+    module: str = "numpy"
     #: The tested version.
-    version: str
-    builds: dict[str, Build]
+    version: str = ""
+    #: By device. With none, the adapter runs in qconform's own environment.
+    builds: dict[str, Build] = {}
     #: The platforms and Python versions that have a build. Empty: all.
     platforms: list[str] = []
     python: list[str] = []
@@ -49,13 +53,14 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
 @dataclass(frozen=True, eq=False)
 class Framework:
     name: str
-    folder: Path
+    #: The adapter: a package's folder, or one file.
+    path: Path
     manifest: Manifest
 
     @classmethod
-    def read(cls, folder: Path) -> "Framework":
-        path = folder / "adapter.toml"
-        return cls(folder.name, folder, convert(path, read_toml(path), Manifest))
+    def read(cls, name: str, path: Path) -> "Framework":
+        declared = path / "adapter.toml"
+        return cls(name, path, convert(declared, read_toml(declared), Manifest) if declared.is_file() else Manifest())
 
     @property
     def targets(self) -> list["Target"]:
@@ -85,12 +90,31 @@ class Target:
 
 @functools.cache
 def frameworks() -> dict[str, Framework]:
-    found = (Framework.read(path.parent) for path in sorted(ADAPTERS.glob("*/adapter.toml")))
-    return {framework.name: framework for framework in found}
+    """The built-in adapters, and those that installed packages offer. None of them is imported here."""
+    paths = {manifest.parent.name: manifest.parent for manifest in sorted(ADAPTERS.glob("*/adapter.toml"))}
+    for entry in importlib.metadata.entry_points(group="qconform.adapters"):
+        spec = importlib.util.find_spec(entry.module)
+        if spec is None or spec.origin is None or entry.name in paths:
+            problem = "its name is taken" if entry.name in paths else f"there is no module {entry.module}"
+            raise UserError(f"the qconform.adapters entry point {entry.name}: {problem}; mend or remove its package")
+        origin = Path(spec.origin)
+        paths[entry.name] = origin.parent if origin.name == "__init__.py" else origin
+    return {name: Framework.read(name, path) for name, path in paths.items()}
+
+
+@functools.cache
+def _from_file(path: Path) -> Framework:
+    if not path.is_file():
+        raise UserError(f"--target: there is no file {path}; check the path")
+    if path.stem in frameworks():
+        raise UserError(f"--target: {path} has the name of a framework; rename the file")
+    return Framework(path.stem, path, Manifest())
 
 
 def covers(selector: str, target: str) -> bool:
-    """Whether a name stands for this target: its own name, or its framework's."""
+    """Whether a name stands for this target: its own name, its framework's, or its adapter's file."""
+    if selector.endswith(".py"):
+        return Path(selector).stem == target
     return selector in (target, target.partition("/")[0])
 
 
@@ -99,9 +123,14 @@ def select_targets(names: Sequence[str]) -> list[Target]:
     everything = [target for framework in frameworks().values() for target in framework.targets]
     chosen: dict[Target, None] = {}
     for name in names:
-        matches = [target for target in everything if covers(name, target.name)]
+        if name.endswith(".py"):
+            matches = _from_file(Path(name).resolve()).targets
+        else:
+            matches = [target for target in everything if covers(name, target.name)]
         if not matches:
             choices = dict.fromkeys([*frameworks(), *(target.name for target in everything)])
             raise UserError(f"--target: {unknown('target', name, choices)}")
         chosen.update(dict.fromkeys(matches))
+    if len({target.name for target in chosen}) < len(chosen):
+        raise UserError("--target: two adapter files have the same name; rename one")
     return list(chosen) or everything

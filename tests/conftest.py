@@ -1,2 +1,8 @@
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("seeded")
+
+
 def pytest_addoption(parser):
     parser.addoption("--results", metavar="DIR", help="check this earlier `qconform run` in place of a new one")

@@ -1,5 +1,6 @@
 """What commands print while they work and when they end."""
 
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,8 +29,20 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def progress_bar(total: int) -> Iterator[Callable[[str], None]]:
-    """Yields the function that counts one more step, and says what it was."""
+def interruptible() -> Iterator[None]:
+    """Ctrl-C, or the SIGTERM with which a CI job is cancelled, ends the block and lets the command finish."""
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("Interrupted. Add --resume to go on from here.")
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+@contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[float, str], None]]:
+    """Yields the function that counts so many more steps, and says what they were."""
     screen = console(stderr=True)
     columns = (
         BarColumn(),
@@ -39,7 +52,7 @@ def progress_bar(total: int) -> Iterator[Callable[[str], None]]:
     )
     with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as progress:
         task = progress.add_task("starting", total=total)
-        yield lambda description: progress.update(task, advance=1, description=description)
+        yield lambda steps, description: progress.update(task, advance=steps, description=description)
 
 
 def conclude(results: Results, out: Path, problem: str) -> NoReturn:

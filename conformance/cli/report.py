@@ -15,8 +15,9 @@ def report(
 ) -> None:
     """Merge results files into one, with one report. Exits as `run` does."""
     from qconform.cli.display import conclude
+    from qconform.merge import merge
     from qconform.outcome import shortfall
-    from qconform.results import merge, read_results
+    from qconform.results import find_results, read_results
 
-    merged = merge([read_results(path) for path in results])
+    merged = merge([read_results(file) for path in results for file in find_results(path)])
     conclude(merged, out, shortfall(merged))

@@ -1,6 +1,5 @@
 """`qconform run`."""
 
-import contextlib
 import os
 from typing import Annotated
 
@@ -26,6 +25,16 @@ def run(
     ] = None,
     seed: options.Seed = 0,
     timeout: options.Timeout = defaults.TIMEOUT,
+    exhaustive: Annotated[
+        bool,
+        typer.Option(
+            "--exhaustive",
+            help="Send every float32 through quantize, and every operand pair through qadd and qmul, "
+            "with the params of the chosen cases.",
+        ),
+    ] = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N; `report` joins them.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Keep what an earlier run into --out finished.")] = False,
     out: options.Out = defaults.OUT,
 ) -> None:
     """Run specs on frameworks and explain every difference.
@@ -33,36 +42,40 @@ def run(
     Exits 0 if nothing is outside the known deviations, 1 if something is new, and 2 on bad input, if nothing
     ran, or if a target or device that was named is missing.
     """
-    from qconform import outcome
-    from qconform.cli.display import conclude, progress_bar, say
+    from qconform import exhaustive as sweeping
+    from qconform import outcome, runner
+    from qconform.cli.display import conclude, interruptible, progress_bar, say
     from qconform.environments.locate import locate
-    from qconform.files import make_folder
     from qconform.known import Known
-    from qconform.results import Result, TargetInfo
-    from qconform.runner import run_cases
-    from qconform.session import Settings
+    from qconform.recorder import Recorder
+    from qconform.results import Result, TargetInfo, read_results
+    from qconform.session import Session, Settings
     from qconform.spec import loader
     from qconform.targets import select_targets
 
     targets = select_targets(target or [])
+    if exhaustive and not specs and not case:
+        specs = [loader.BUILT_IN / "exhaustive"]
     cases = loader.select(loader.load(specs or []), op or [], case or [])
+    cases = loader.shard(sweeping.sweeps(cases) if exhaustive else cases, shard)
     accepted = Known(known or [])
+    earlier = read_results(out) if resume and (out / "results.json").exists() else None
     frameworks = list(dict.fromkeys(chosen.framework for chosen in targets))
     locations = locate(frameworks, device.value, pin or [], python, install, say)
-    make_folder(out)
+    settings = Settings(locations, device.value, seed, timeout)
+    sessions = [Session(settings, accepted) for _ in range(jobs or min(os.cpu_count() or 1, 4))]
 
-    results: list[Result] = []
-    infos: dict[str, TargetInfo] = {}
+    recorder = Recorder(out, accepted)
     total = len(cases) * len(targets)
-    with contextlib.suppress(KeyboardInterrupt), progress_bar(total) as advance:
+    with interruptible(), progress_bar(total) as advance:
 
         def record(result: Result, info: TargetInfo) -> None:
-            results.append(result)
-            infos[result.target] = info
-            advance(f"{info.framework} {result.op}")
+            recorder.record(result, info)
+            advance(0 if exhaustive else 1, f"{info.framework} {result.op}")
 
-        settings = Settings(locations, device.value, seed, timeout)
-        run_cases(cases, targets, settings, accepted, jobs or min(os.cpu_count() or 1, 4), record)
+        task = sweeping.task(advance) if exhaustive else runner.sampling(earlier)
+        runner.run_cases(cases, targets, sessions, task, record)
 
-    whole = outcome.assemble(results, infos, accepted, complete=len(results) == total)
-    conclude(whole, out, outcome.shortfall(whole, target or [], locations))
+    results = recorder.finish(total)
+    results.shards = [shard] if shard else []
+    conclude(results, out, outcome.shortfall(results, target or [], locations))

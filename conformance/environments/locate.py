@@ -29,10 +29,12 @@ class Location(Struct, frozen=True):
 def find(framework: Framework, device: str, pins: Sequence[str] = ()) -> tuple[Location, Recipe | None]:
     """What is there now, and the recipe that `--install` would build if that is not everything."""
     manifest = framework.manifest
+    here = Location(sys.executable, "this environment")
+    if not manifest.builds:
+        return here, None
     if device not in manifest.builds:
         return Location(note=f"{framework.name} has no {device} build"), None
     recipe = recipe_for(framework, device, pins)
-    here = Location(sys.executable, "this environment")
     importable = importlib.util.find_spec(manifest.module) is not None and _is_installed(recipe.requirements[0], False)
     if importable and all(_is_installed(item, recipe.pinned) for item in recipe.requirements):
         return here, None

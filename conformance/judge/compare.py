@@ -45,10 +45,13 @@ def allowance(expected: Expected, tolerance: Tolerance) -> Array:
 
 def misses(expected: Expected, actual: Array, tolerance: Tolerance, unjudged: Array | None) -> Array:
     """Mark the elements that are neither right nor within their bound. The shapes must be equal."""
-    gap = distance(expected.value, actual)
-    if expected.other is not None:
-        gap = np.minimum(gap, distance(expected.other, actual))
-    wrong = gap > allowance(expected, tolerance)
+    if expected.value.dtype.kind in "iu" and expected.other is None and expected.bound is None:
+        wrong = expected.value != actual
+    else:
+        gap = distance(expected.value, actual)
+        if expected.other is not None:
+            gap = np.minimum(gap, distance(expected.other, actual))
+        wrong = gap > allowance(expected, tolerance)
     return np.asarray(wrong if unjudged is None else wrong & ~unjudged)
 
 

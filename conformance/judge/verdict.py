@@ -1,14 +1,13 @@
 """The verdict on outputs that came back, and the figures that go with it."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from qconform.judge.compare import allowance, distance, misses
-from qconform.judge.explain import Dialect
+from qconform.judge.explain import Explanation
 from qconform.judge.search import Observation, is_faulty, names
 from qconform.reference.expected import Expected
 from qconform.reference.floats import Array
@@ -17,12 +16,8 @@ from qconform.results import Number, Result, Worst
 _EXAMPLES = 8
 
 
-def judge(blank: Result, observation: Observation, dialect: Callable[[], Dialect]) -> Result:
-    """Fill in a result. `dialect` is only called if there is something to explain."""
-    result = _measure(blank, observation)
-    if result.verdict != "deviates":
-        return result
-    explanation = dialect().explain(observation)
+def explained(result: Result, explanation: Explanation | None) -> Result:
+    """A difference stays `deviates` unless legitimate conventions alone reproduce it."""
     if explanation is None:
         return result
     return replace(
@@ -41,7 +36,7 @@ def number(value: Any) -> Number:
     return float(str(value)) if math.isfinite(value) else str(float(value))
 
 
-def _measure(result: Result, observation: Observation) -> Result:
+def measure(result: Result, observation: Observation) -> Result:
     """`exact`, `close` or `deviates`, with the worst element: the worst that fails, if any does."""
     tolerance = observation.prepared.case.tolerance
     pairs = {name: (observation.truth[name], actual) for name, actual in observation.actual.items()}
@@ -51,26 +46,27 @@ def _measure(result: Result, observation: Observation) -> Result:
             return replace(result, verdict="deviates", message=message)
 
     skipped = {name: _unjudged(expected) for name, (expected, _) in pairs.items()}
-    wrong = {name: misses(*pair, tolerance, skipped[name]) for name, pair in pairs.items()}
-    mismatches = sum(int(marks.sum()) for marks in wrong.values())
-    errors = {
-        name: np.where(wrong[name] if mismatches else ~skipped[name], distance(expected.value, actual), 0.0)
-        for name, (expected, actual) in pairs.items()
-    }
     result = replace(
         result,
-        elements=sum(int((~marks).sum()) for marks in skipped.values()),
-        mismatches=mismatches,
+        elements=sum(marks.size - int(np.count_nonzero(marks)) for marks in skipped.values()),
         unjudged={
             name: [number(value) for value in np.unique(pairs[name][1][marks])[:_EXAMPLES]]
             for name, marks in skipped.items()
             if marks.any()
         },
     )
+    if all(np.array_equal(expected.value, actual) for expected, actual in pairs.values()):
+        return replace(result, verdict="exact", max_abs_error=0.0)
+    wrong = {name: misses(*pair, tolerance, skipped[name]) for name, pair in pairs.items()}
+    mismatches = sum(int(marks.sum()) for marks in wrong.values())
+    errors = {
+        name: np.where(wrong[name] if mismatches else ~skipped[name], distance(expected.value, actual), 0.0)
+        for name, (expected, actual) in pairs.items()
+    }
     name = max(errors, key=lambda name: errors[name].max(initial=0.0))
     if not errors[name].any():
         return replace(result, verdict="exact", max_abs_error=0.0)
-    verdict = replace(result, verdict="deviates" if mismatches else "close")
+    verdict = replace(result, verdict="deviates" if mismatches else "close", mismatches=mismatches)
     return _with_worst(verdict, observation, name, errors[name])
 
 

@@ -1,10 +1,10 @@
 """The summary that ends a run."""
 
+import textwrap
 from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -30,8 +30,11 @@ def print_summary(results: Results, console: Console) -> None:
         console.print(_LEGEND, style="dim")
     for finding in findings(results):
         console.print()
-        _print_finding(finding, console)
+        _print_finding(finding, results, console)
     console.print()
+    for result in results.results:
+        if result.exhaustive and result.elements:
+            console.print(Text(wording.sweep(result)), soft_wrap=True)
     for reason in dict.fromkeys(result.message for result in results.results if result.verdict == "not_run"):
         console.print(Text(f"Not run: {reason}"))
     for entry in results.stale:
@@ -81,7 +84,7 @@ def _tables(results: Results, targets: list[str], width: int) -> Iterable[Table]
         yield table
 
 
-def _print_finding(finding: Finding, console: Console) -> None:
+def _print_finding(finding: Finding, results: Results, console: Console) -> None:
     count = len(finding.results)
     status = f"{finding.new} NEW" if finding.new else "known"
     kind = f"{finding.kind}, " if finding.kind in ("fault", "convention") else ""
@@ -95,6 +98,7 @@ def _print_finding(finding: Finding, console: Console) -> None:
     ]
     if example.alternatives or example.contradicted or not example.native:
         lines += wording.caveats(example)
-    console.print(Padding(Text("\n".join(filter(None, lines))), (0, 0, 0, 2), expand=False))
+    wrapper = textwrap.TextWrapper(console.width, "  ", "  ", break_on_hyphens=False, break_long_words=False)
+    console.print(Text("\n".join(map(wrapper.fill, filter(None, lines)))), soft_wrap=True)
     if finding.new:
-        console.print(Text(f"  reproduce: {wording.command(example)}"), soft_wrap=True)
+        console.print(Text(f"  reproduce: {wording.command(example, results.info(example))}"), soft_wrap=True)

@@ -34,6 +34,15 @@ def difference(result: Result) -> str:
     return f"{text} ({given})" if given else text
 
 
+def sweep(result: Result) -> str:
+    """The exact count of an exhaustive sweep, and its first mismatches."""
+    lines = [f"{result.case} on {result.target}: {result.mismatches:,} of {result.elements:,} inputs differ"]
+    for example in result.examples[:4]:
+        given = ", ".join(f"{name} = {value}" for name, value in example.inputs.items())
+        lines.append(f"{given}: expected {example.expected}, got {example.actual}")
+    return "\n  ".join(lines)
+
+
 def caveats(result: Result) -> list[str]:
     """What a reader must know before relying on the verdict."""
     notes = [f"ambiguous: {' + '.join(names)} fits as well" for names in result.alternatives]
@@ -47,17 +56,12 @@ def caveats(result: Result) -> list[str]:
     return notes
 
 
-def command(result: Result) -> str:
+def command(result: Result, info: TargetInfo) -> str:
     """The command that runs this one result again."""
-    words = [
-        "qconform",
-        "run",
-        *filter(None, [result.spec]),
-        "--case",
-        result.case,
-        "--target",
-        result.target,
-    ]
+    case = result.case.removesuffix("-exhaustive") if result.exhaustive else result.case
+    words = ["qconform", "run", *filter(None, [result.spec]), "--case", case, "--target", info.adapter or result.target]
+    if result.exhaustive:
+        words.append("--exhaustive")
     if result.device != "cpu":
         words += ["--device", result.device]
     if result.seed:
@@ -67,7 +71,7 @@ def command(result: Result) -> str:
 
 def describe(result: Result, results: Results) -> str:
     """What differs, why, and how to see it again."""
-    info = results.targets.get(result.environment_key, TargetInfo())
+    info = results.info(result)
     verdict = ", ".join(filter(None, [result.verdict, extent(result)]))
     lines = [f"{result.case} on {result.target} ({setting(info)}): {verdict}", difference(result)]
     for name in result.explanation:
@@ -75,5 +79,5 @@ def describe(result: Result, results: Results) -> str:
         lines.append(f"cause: {name}. {cause.description} {cause.advice}".strip() if cause else f"cause: {name}")
     if result.verdict == "deviates" and not result.explanation:
         lines.append("cause: unexplained")
-    lines += [*caveats(result), f"api: {result.api}" * bool(result.api), f"reproduce: {command(result)}"]
+    lines += [*caveats(result), f"api: {result.api}" * bool(result.api), f"reproduce: {command(result, info)}"]
     return "\n  ".join(filter(None, lines))

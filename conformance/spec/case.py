@@ -1,8 +1,10 @@
 """One case: an op, its params, and the recipe for its inputs."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +100,15 @@ class Prepared:
     case: Case
     arguments: Arguments
     truth: Outputs
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal where the op, params, inputs and tolerance are, so that results can be compared or reused."""
+        digest = hashlib.sha256(repr((self.case.op.name, self.params, self.case.tolerance)).encode())
+        for name, values in self.inputs.items():
+            digest.update(f"{name}{values.dtype.str}{values.shape}".encode())
+            digest.update(values.tobytes())
+        return digest.hexdigest()[:12]
 
     @property
     def params(self) -> Table:

@@ -74,6 +74,16 @@ def select(cases: Sequence[Case], ops: Sequence[str], patterns: Sequence[str]) -
     return chosen
 
 
+def shard(cases: Sequence[Case], part: str | None) -> list[Case]:
+    """Every N-th case from the I-th, for `I/N`."""
+    if part is None:
+        return list(cases)
+    match = re.fullmatch(r"([1-9]\d{0,5})/([1-9]\d{0,5})", part)
+    if not match or not int(match[1]) <= int(match[2]) <= len(cases):
+        raise UserError(f"--shard: {part!r} is no part of {len(cases)} cases; write it like 2/4, counting from 1")
+    return list(cases[int(match[1]) - 1 :: int(match[2])])
+
+
 def _matches(case: Case, pattern: str) -> bool:
     return pattern == case.name or fnmatch.fnmatchcase(case.name, pattern) or fnmatch.fnmatchcase(case.id, pattern)
 

@@ -1,0 +1,55 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from support import qconform
+
+FAKES = Path(__file__).parent / "fakes"
+
+
+@pytest.fixture
+def faithful():
+    return FAKES / "faithful.py"
+
+
+@pytest.fixture
+def rounds_away():
+    return FAKES / "rounds_away.py"
+
+
+@pytest.fixture
+def spec(tmp_path):
+    """Write a quantize spec with one case for each `id=(scale, zero_point, x)`."""
+
+    def write(name="mine", **cases):
+        path = tmp_path / f"{name}.toml"
+        entries = (
+            f'[[case]]\nid = "{id}"\nparams = {{ scale = {scale}, zero_point = {zero_point}, dtype = "int8" }}\n'
+            f"inputs = {{ x = {x} }}\n"
+            for id, (scale, zero_point, x) in cases.items()
+        )
+        path.write_text('format = 1\nop = "quantize"\n' + "".join(entries))
+        return path
+
+    return write
+
+
+def refuse_constant(name):
+    raise AssertionError(f"{name} is not strict JSON")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """`qconform run` in a scratch folder. The answer has the results file as `file`, and its `cases` by id."""
+
+    def call(*arguments, out="out", **variables):
+        done = qconform("run", *arguments, "--out", out, cwd=tmp_path, env={**os.environ, **variables})
+        path = tmp_path / out / "results.json"
+        if path.exists():
+            done.file = json.loads(path.read_text(), parse_constant=refuse_constant)
+            done.cases = {result["case"].partition("/")[2]: result for result in done.file["results"]}
+        return done
+
+    return call

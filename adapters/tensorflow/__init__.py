@@ -16,6 +16,9 @@ _DEVICES = {"cpu": "CPU", "cuda": "GPU"}
 def start(device: str) -> dict[str, Any]:
     facts = {"version": tf.__version__, "threads": tf.config.threading.get_intra_op_parallelism_threads()}
     tf.config.set_soft_device_placement(False)  # or an op without a GPU kernel runs on the CPU
+    # A MirroredStrategy needs a device for each replica, and they cannot be added after the first op.
+    [cpu] = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     if device == "cpu":
         tf.config.set_visible_devices([], "GPU")
         return facts

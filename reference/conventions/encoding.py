@@ -142,16 +142,19 @@ def _rounded_from_minimum(x: Array, grid: Grid) -> tuple[Array, Array, Array]:
     return f32(x - grid.low), f32(0), f32(grid.qmin)
 
 
+def count_steps(values: Array, shift: Array, given: Grid, used: Grid, rules: Rules) -> Array:
+    """`values / scale + shift`, not yet rounded."""
+    factor = rules[multiplier](given, used, rules)
+    if factor is None:
+        return f32(values / used.scale + shift)
+    return rules[scale_and_shift](values, factor, shift, rules)
+
+
 def unclipped_codes(x: Array, grid: Grid, rules: Rules) -> Array:
     """`round(x / scale) + zero_point`, as floats."""
     used = grid_in_use(grid, rules)
     values, before, after = rules[origin](rules[subnormals](x), used)
-    factor = rules[multiplier](grid, used, rules)
-    if factor is None:
-        steps = f32(values / used.scale + before)
-    else:
-        steps = rules[scale_and_shift](values, factor, before, rules)
-    return f32(nearest_in_loop(steps, rules) + after)
+    return f32(nearest_in_loop(count_steps(values, before, grid, used, rules), rules) + after)
 
 
 @Step

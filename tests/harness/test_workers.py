@@ -74,6 +74,7 @@ def test_a_stopped_run_keeps_its_results_leaves_no_process_and_resumes(run, spec
     command = [sys.executable, "-m", "qconform", "run", path, "--target", faithful, "--out", "out"]
     with subprocess.Popen(command, cwd=tmp_path, env={**os.environ, "FAKE_PIDS": str(pids)}) as controller:
         wait_for(lambda: pids.exists() and pids.read_text().endswith("\n"))
+        wait_for((tmp_path / "out/results.json").exists)
         controller.send_signal(how)
     assert controller.returncode == (-how if how == signal.SIGKILL else 2)
     wait_for(lambda: not any(map(is_running, pids.read_text().split())))

@@ -72,11 +72,10 @@ def sweep(session: Session, case: Case, target: Target, advance: Callable[[float
     domain = DOMAINS[case.op.name]
     total: Result | None = None
     for index in range(domain.pieces):
-        arguments = case.op.bind(**case.params, **domain.piece(index, case.params))
-        piece = Prepared(case, arguments, case.op.expect(arguments))
+        piece = case.given(case.params | domain.piece(index, case.params))
         reply = session.execute(piece, target)
         hopeless = total is not None and _is_unexplained(total)
-        result = session.assess(piece, target, reply, explain=not hopeless)
+        result = session.assess(piece, target, reply, explain=not hopeless, whole=False)
         if result.verdict not in (*PASSED, *DIFFERED) or (result.verdict in DIFFERED and result.worst is None):
             advance(1 - index / domain.pieces, target.name)
             return replace(result, exhaustive=True)

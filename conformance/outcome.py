@@ -59,8 +59,9 @@ def stale(results: Results, known: Known) -> list[str]:
 
 def _covered(results: Sequence[Result]) -> set[tuple[str, str]]:
     """The targets and frameworks, with ops, for which every built-in case was tried."""
-    wanted = Counter(case.op.name for case in built_in_cases())
-    tried = Counter((r.target, r.op) for r in results if r.spec is None and r.verdict != "not_run")
+    wanted = Counter(case.op.name for case in built_in_cases() if not case.slow)
+    default = {case.name for case in built_in_cases() if not case.slow}
+    tried = Counter((r.target, r.op) for r in results if r.case in default and not r.spec and r.verdict != "not_run")
     covered = {(target, op) for (target, op), count in tried.items() if count >= wanted[op]}
     return covered | {
         (name, op)

@@ -14,6 +14,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "python": {"metavar": "EXE", "help": "test the frameworks in this interpreter's environment"},
     "pin": {"action": "append", "metavar": "NAME==VERSION", "help": "test this version"},
     "known": {"action": "append", "metavar": "FILE", "help": "also accept these known deviations"},
+    "full": {"action": "store_true", "help": "add the slow cases"},
     "seed": {"type": int, "default": 0, "help": "varies every generated input"},
     "timeout": {"type": float, "default": defaults.TIMEOUT, "help": "the limit for one case, in seconds"},
     "out": {"metavar": "DIR", "default": str(defaults.OUT), "help": "receives results.json and report.html"},

@@ -150,6 +150,7 @@ class SpecCollector(pytest.File):
             cases = loader.load_file(self.path)
         except UserError as error:
             raise self.CollectError(str(error)) from None
+        cases = [case for case in cases if self.config.option.qconform_full or not case.slow]
         for target in self._suite.targets:
             for case in cases:
                 name = f"{case.id}[{target.name}]"

@@ -38,6 +38,14 @@ class Example(Struct, frozen=True):
     actual: Number
 
 
+class Plot(Struct, frozen=True):
+    kind: Literal["lines", "steps", "bars"]
+    title: str
+    x_label: str
+    x: list[Number]
+    series: dict[str, list[Number]]
+
+
 class Result(Struct, frozen=True, kw_only=True):
     """One case on one target. docs/results.md describes the fields."""
 
@@ -57,6 +65,7 @@ class Result(Struct, frozen=True, kw_only=True):
     spec: str | None = None
     seed: int = 0
     fingerprint: str = ""
+    digest: str = ""
     params: dict[str, Any] = {}
     elements: int = 0
     mismatches: int = 0
@@ -71,6 +80,8 @@ class Result(Struct, frozen=True, kw_only=True):
     known_reasons: list[str] = []
     exhaustive: bool = False
     examples: list[Example] = []
+    metrics: dict[str, Number] = {}
+    plots: list[Plot] = []
     message: str = ""
     stderr: str = ""
 

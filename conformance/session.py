@@ -1,6 +1,7 @@
 """Running one case on one target. The command line and pytest are both fronts over `Session.run`."""
 
 import platform
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,12 +10,13 @@ from msgspec.structs import replace
 from qconform import defaults, host
 from qconform.environments.locate import Location
 from qconform.judge.explain import Dialect
+from qconform.judge.plots import plots
 from qconform.judge.search import Observation
 from qconform.judge.verdict import explained, measure
 from qconform.known import Known
 from qconform.process import Reply, Worker, worker_environment
 from qconform.results import Result, TargetInfo
-from qconform.spec.case import Prepared
+from qconform.spec.case import Case, Prepared, digest
 from qconform.spec.loader import built_in_cases
 from qconform.targets import Framework, Target, frameworks
 
@@ -41,8 +43,7 @@ class Session:
         self._dialects: dict[tuple[Target, str, str], Dialect] = {}
 
     def run(self, prepared: Prepared, target: Target) -> Result:
-        result = self.assess(prepared, target, self.execute(prepared, target))
-        return replace(result, fingerprint=prepared.fingerprint)
+        return self.assess(prepared, target, self.execute(prepared, target))
 
     def reuse(self, earlier: Result, info: TargetInfo, prepared: Prepared, target: Target) -> Result | None:
         """An earlier run's result, if the case and the target are still the same."""
@@ -52,8 +53,13 @@ class Session:
             return None
         return self._known.mark(replace(earlier, known=False, known_reasons=[]), info)
 
-    def assess(self, prepared: Prepared, target: Target, reply: Reply, *, explain: bool = True) -> Result:
-        """Judge a reply, name the cause of any difference, and say whether it is known."""
+    def assess(
+        self, prepared: Prepared, target: Target, reply: Reply, *, explain: bool = True, whole: bool = True
+    ) -> Result:
+        """Judge a reply, name the cause of any difference, and say whether it is known.
+
+        A piece of a sweep is not `whole`, and needs no hashes or plots.
+        """
         case = prepared.case
         result = Result(
             case=case.name,
@@ -68,6 +74,7 @@ class Session:
             spec=None if case.built_in else str(case.path),
             seed=self.settings.seed,
             params=prepared.params,
+            fingerprint=prepared.fingerprint if whole else "",
             unchecked=reply.omitted,
             message=reply.message,
             stderr=reply.stderr,
@@ -77,6 +84,8 @@ class Session:
             result = measure(result, observation)
             if explain and result.verdict == "deviates":
                 result = explained(result, self.dialect(target, case.op.name, reply.api).explain(observation))
+            if whole:
+                result = replace(result, digest=digest(reply.outputs), plots=plots(result, observation))
         return self._known.mark(result, self.info(target.framework))
 
     def execute(self, prepared: Prepared, target: Target) -> Reply:
@@ -97,13 +106,13 @@ class Session:
         reply = worker.call(request, prepared.inputs, self.settings.timeout)
         if reply.status == "error" and self.settings.device == "cuda":
             worker.close()  # a CUDA error sticks to the process
-        return _with_known_outputs(reply, prepared)
+        return with_known_outputs(reply, prepared)
 
     def dialect(self, target: Target, op: str, api: str) -> Dialect:
         """How this API computes the op, learned from the built-in probes on first use."""
         if (target, op) not in self._probes:
             by_api = self._probes[target, op] = {}
-            for case in built_in_cases():
+            for case in self._evidence():
                 if case.probe and case.op.name == op:
                     prepared = case.prepare()
                     reply = self.execute(prepared, target)
@@ -112,6 +121,10 @@ class Session:
         if (target, op, api) not in self._dialects:
             self._dialects[target, op, api] = Dialect(self._probes[target, op].get(api, []))
         return self._dialects[target, op, api]
+
+    def _evidence(self) -> Sequence[Case]:
+        """The cases among which the probes are."""
+        return built_in_cases()
 
     def info(self, framework: Framework) -> TargetInfo:
         if framework not in self._infos:
@@ -151,7 +164,7 @@ class Session:
         self._dialects.clear()
 
 
-def _with_known_outputs(reply: Reply, prepared: Prepared) -> Reply:
+def with_known_outputs(reply: Reply, prepared: Prepared) -> Reply:
     """Put the outputs in the reference's order. One that is silently missing must not pass."""
     if reply.status == "ok":
         reply.outputs = {name: reply.outputs[name] for name in prepared.truth if name in reply.outputs}

@@ -20,6 +20,10 @@ class Expected:
     other: Array | None = None
     #: Elements that have no defined value. What a target gives there is reported, not judged.
     unjudged: Array | None = None
+    #: What the first axis counts, such as "batch" or "step", if it is time. A report then draws a trajectory.
+    along: str = ""
+    #: The trajectory is worth drawing even when it is right, as a training curve is.
+    curve: bool = False
 
 
 Outputs = dict[str, Expected]

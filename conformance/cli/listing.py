@@ -7,7 +7,9 @@ import typer
 
 from qconform.cli import options
 
-app = typer.Typer(help="Show the targets, ops, cases, conventions or cached environments.", no_args_is_help=True)
+app = typer.Typer(
+    help="Show the targets, ops, cases, conventions, generators or cached environments.", no_args_is_help=True
+)
 
 
 def _print_table(headers: list[str], rows: Iterable[list[str]]) -> None:
@@ -47,11 +49,13 @@ def ops() -> None:
 
 
 @app.command()
-def cases(specs: options.Specs = None, op: options.Ops = None, case: options.Cases = None) -> None:
+def cases(
+    specs: options.Specs = None, op: options.Ops = None, case: options.Cases = None, full: options.Full = False
+) -> None:
     """The names of the cases, one a line."""
     from qconform.spec import loader
 
-    print("\n".join(chosen.name for chosen in loader.select(loader.load(specs or []), op or [], case or [])))
+    print("\n".join(chosen.name for chosen in loader.select(loader.load(specs or []), op or [], case or [], full)))
 
 
 @app.command()
@@ -61,6 +65,23 @@ def conventions() -> None:
 
     rows = ([name, "fault" if item.fault else "legitimate", item.description] for name, item in CONVENTIONS.items())
     _print_table(["convention", "kind", "arithmetic"], rows)
+
+
+@app.command()
+def generators() -> None:
+    """The generators that a spec's inputs can name."""
+    import inspect
+
+    from qconform.spec.inputs import all_generators
+
+    available = all_generators()
+
+    def row(name: str) -> list[str]:
+        _, *options = inspect.signature(available[name]).parameters.values()
+        written = (item.name if item.default is item.empty else f"{item.name}={item.default}" for item in options)
+        return [name, ", ".join(written), " ".join((inspect.getdoc(available[name]) or "").split())]
+
+    _print_table(["generator", "options", "values"], map(row, available))
 
 
 @app.command()

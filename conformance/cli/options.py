@@ -24,6 +24,7 @@ Ops = Annotated[list[str] | None, Option("--op", metavar="OP", help="Only this o
 Cases = Annotated[
     list[str] | None, Option("--case", metavar="NAME", help="Only this case; * matches anything. Repeatable.")
 ]
+Full = Annotated[bool, Option("--full", help="Add the slow cases.")]
 DeviceOption = Annotated[Device, Option("--device", help="Where the frameworks compute.")]
 Install = Annotated[bool, Option("--install", help="Build and cache an environment for each missing framework.")]
 Python = Annotated[

@@ -14,6 +14,7 @@ def run(
     target: options.Targets = None,
     op: options.Ops = None,
     case: options.Cases = None,
+    full: options.Full = False,
     device: options.DeviceOption = options.Device.cpu,
     install: options.Install = False,
     python: options.Python = None,
@@ -56,7 +57,7 @@ def run(
     targets = select_targets(target or [])
     if exhaustive and not specs and not case:
         specs = [loader.BUILT_IN / "exhaustive"]
-    cases = loader.select(loader.load(specs or []), op or [], case or [])
+    cases = loader.select(loader.load(specs or []), op or [], case or [], full)
     cases = loader.shard(sweeping.sweeps(cases) if exhaustive else cases, shard)
     accepted = Known(known or [])
     earlier = read_results(out) if resume and (out / "results.json").exists() else None

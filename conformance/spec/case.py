@@ -1,9 +1,9 @@
 """One case: an op, its params, and the recipe for its inputs."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from qconform.errors import UserError, unknown
 from qconform.judge.compare import Tolerance, misses
 from qconform.reference.arguments import InvalidArgument, as_tensor, require_shape
 from qconform.reference.expected import Expected, Outputs
+from qconform.reference.floats import Array
 from qconform.reference.registry import Arguments, Op
 from qconform.spec.generators import Source
 from qconform.spec.inputs import make_tensor
@@ -29,11 +30,15 @@ class Case:
     op: Op
     params: Table
     inputs: Table
-    expect: Table
-    tolerance: Tolerance
+    expect: Table = field(default_factory=dict)
+    tolerance: Tolerance = field(default_factory=Tolerance)
     #: Built to tell conventions apart. A target's dialect is learned from its answers to these.
-    probe: bool
-    built_in: bool
+    probe: bool = False
+    #: Everyday data, not aimed at any fault.
+    ordinary: bool = False
+    #: Only part of the full profile.
+    slow: bool = False
+    built_in: bool = False
 
     @property
     def name(self) -> str:
@@ -54,22 +59,27 @@ class Case:
                 self._check_expectation(name, description, truth)
         return Prepared(self, arguments, truth)
 
+    def given(self, arguments: Arguments) -> "Prepared":
+        """This case with other arguments. Raises `InvalidArgument` if the op cannot take them."""
+        bound = self.op.bind(**arguments)
+        return Prepared(self, bound, self.op.expect(bound))
+
     def _check_tolerance(self, truth: Outputs) -> None:
         if self.tolerance and all(output.value.dtype.kind != "f" for output in truth.values()):
             raise UserError(f"atol, rtol: {self.op.name} yields integers, which compare exactly; remove them")
 
     def _check_expectation(self, name: str, description: Any, truth: Outputs) -> None:
-        field = f"expect.{name}"
+        key = f"expect.{name}"
         if name not in truth:
             raise UserError(f"expect: {unknown('output', name, truth)}")
-        written = as_tensor(field, make_tensor(field, description, self.path.parent, Source("", {})), "float64")
+        written = as_tensor(key, make_tensor(key, description, self.path.parent, Source("", {})), "float64")
         expected = truth[name]
         if written.size == 1 == expected.value.size:
             written = written.reshape(expected.value.shape)
-        require_shape(field, written, expected.value.shape)
+        require_shape(key, written, expected.value.shape)
         if expected.value.dtype.kind == "f":  # decimals stand for the nearest float of the output's type
-            written = as_tensor(field, written, expected.value.dtype.name)
-        _require_agreement(field, written, expected, self.tolerance)
+            written = as_tensor(key, written, expected.value.dtype.name)
+        _require_agreement(key, written, expected, self.tolerance)
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -83,14 +93,22 @@ class Case:
             raise UserError(f"{where}: {error}") from None
 
 
-def _require_agreement(field: str, written: Any, expected: Expected, tolerance: Tolerance) -> None:
+def _require_agreement(key: str, written: Any, expected: Expected, tolerance: Tolerance) -> None:
     wrong = np.argwhere(misses(expected, written, tolerance, expected.unjudged))
     if len(wrong):
         index = tuple(wrong[0])
         raise UserError(
-            f"{field}{wrong[0].tolist()}: the spec says {written[index]!s} but the reference gives "
+            f"{key}{wrong[0].tolist()}: the spec says {written[index]!s} but the reference gives "
             f"{expected.value[index]!s}; correct the spec, or report the reference's value as a bug"
         )
+
+
+def digest(arrays: Mapping[str, Array], text: str = "") -> str:
+    hashed = hashlib.sha256(text.encode())
+    for name, values in arrays.items():
+        hashed.update(f"{name}{values.dtype.str}{values.shape}".encode())
+        hashed.update(np.ascontiguousarray(values).data if values.size else b"")
+    return hashed.hexdigest()[:12]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +122,7 @@ class Prepared:
     @cached_property
     def fingerprint(self) -> str:
         """Equal where the op, params, inputs and tolerance are, so that results can be compared or reused."""
-        digest = hashlib.sha256(repr((self.case.op.name, self.params, self.case.tolerance)).encode())
-        for name, values in self.inputs.items():
-            digest.update(f"{name}{values.dtype.str}{values.shape}".encode())
-            digest.update(values.tobytes())
-        return digest.hexdigest()[:12]
+        return digest(self.inputs, repr((self.case.op.name, self.params, self.case.tolerance)))
 
     @property
     def params(self) -> Table:

@@ -18,8 +18,12 @@ from qconform.reference.floats import Array
 from qconform.spec import generators
 from qconform.spec.generators import GENERATORS, Source, check_shape
 
-for _module in pkgutil.iter_modules(generators.__path__):
-    importlib.import_module(f"{generators.__name__}.{_module.name}")
+
+@functools.cache
+def all_generators() -> dict[str, Callable[..., Array]]:
+    for module in pkgutil.iter_modules(generators.__path__):
+        importlib.import_module(f"{generators.__name__}.{module.name}")
+    return GENERATORS
 
 
 def make_tensor(field: str, description: Any, folder: Path, source: Source) -> Any:
@@ -34,7 +38,7 @@ def make_tensor(field: str, description: Any, folder: Path, source: Source) -> A
     name = options.pop("generator", None)
     if name is None:
         raise UserError(f'{field}: give a list, {{ file = "x.npy" }} or {{ generator = "uniform", ... }}')
-    if not isinstance(name, str) or name not in GENERATORS:
+    if not isinstance(name, str) or name not in all_generators():
         raise UserError(f"{field}: {unknown('generator', name, GENERATORS)}")
     seeded = Source(f"{source.key}/{options.pop('seed', 0)}", source.arguments)
     try:

@@ -56,8 +56,11 @@ def load(paths: Sequence[Path]) -> list[Case]:
     return cases
 
 
-def select(cases: Sequence[Case], ops: Sequence[str], patterns: Sequence[str]) -> list[Case]:
-    """Keep the cases of these ops whose name or id matches one of these patterns. Empty means all."""
+def select(cases: Sequence[Case], ops: Sequence[str], patterns: Sequence[str], full: bool = False) -> list[Case]:
+    """Keep the cases of these ops whose name or id matches one of these patterns. Empty means all.
+
+    A slow case is kept only in the full profile, or if it is named exactly.
+    """
     for name in ops:
         if name not in OPS:
             raise UserError(f"--op: {unknown('op', name, OPS)}")
@@ -68,9 +71,10 @@ def select(cases: Sequence[Case], ops: Sequence[str], patterns: Sequence[str]) -
         case
         for case in cases
         if (not ops or case.op.name in ops) and (not patterns or any(_matches(case, p) for p in patterns))
+        if full or not case.slow or case.name in patterns
     ]
     if not chosen:
-        raise UserError("no case is left to run; see `qconform list cases` and widen --op or --case")
+        raise UserError("no case is left to run; see `qconform list cases` and widen --op or --case, or add --full")
     return chosen
 
 
@@ -131,7 +135,8 @@ def _cases(path: Path, spec: SpecFile, entry: CaseEntry, built_in: bool) -> Iter
         params |= {name: value for name, value in variables.items() if name in declared}
         _check_inputs(op, inputs)
         params = typed_keywords("params", params, declared)
-        yield Case(path, entry.id + suffix, op, params, inputs, expect, tolerance, entry.probe, built_in)
+        marks = {"probe": entry.probe, "ordinary": entry.ordinary, "slow": entry.profile == "full"}
+        yield Case(path, entry.id + suffix, op, params, inputs, expect, tolerance, **marks, built_in=built_in)
 
 
 def _op(name: str | None) -> Op:

@@ -1,6 +1,6 @@
 """The shape of a spec file."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -22,6 +22,8 @@ class CaseEntry(Struct, forbid_unknown_fields=True):
     rtol: Annotated[float, Meta(ge=0, le=1e300)] = 0.0
     reason: str = ""
     probe: bool = False
+    ordinary: bool = False
+    profile: Literal["default", "full"] = "default"
 
 
 class SpecFile(Struct, forbid_unknown_fields=True):

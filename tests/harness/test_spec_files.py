@@ -120,7 +120,7 @@ def test_generators_give_the_same_bytes_on_every_numpy(tmp_path):
         text = UNCHECKED.replace(X, f'{{ generator = "{name}", shape = [7, 99] }}').replace("1.0", "0.3")
         [case] = load(tmp_path, text)
         digest.update(case.prepare().inputs["x"].tobytes())
-    assert digest.hexdigest()[:16] == "DIGEST"
+    assert digest.hexdigest()[:16] == "564a2614fc6f4fd9"
     assert case.prepare(seed=1).inputs["x"].tobytes() != case.prepare().inputs["x"].tobytes()
 
 

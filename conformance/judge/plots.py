@@ -1,5 +1,7 @@
 """The few points that a report needs to draw a result, taken before its tensors are dropped."""
 
+from typing import Any
+
 import numpy as np
 
 from qconform.judge.search import Observation
@@ -14,7 +16,7 @@ _BINS = 9
 
 def plots(result: Result, observation: Observation) -> list[Plot]:
     """For a difference, its worst output from up to three sides. A training curve is drawn whatever the verdict."""
-    drawn = []
+    drawn: list[Plot | None] = []
     worst = result.worst if result.verdict in DIFFERED else None
     for name, actual in observation.actual.items():
         expected = observation.truth[name]
@@ -38,7 +40,7 @@ def _thinned(count: int) -> Array:
 
 def _trajectory(name: str, expected: Expected, actual: Array, index: tuple[int, ...] | None) -> Plot:
     steps = _thinned(len(actual))
-    element = (steps, *(index or (0,) * actual.ndim)[1:])
+    element: Any = (steps, *(index or (0,) * actual.ndim)[1:])
     series = {"expected": _numbers(expected.value[element]), "actual": _numbers(actual[element])}
     return Plot("lines", f"{name} after each {expected.along}", expected.along, _numbers(steps + 1), series)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.rounding import nearest_in_loop
+from qconform.reference.conventions.rounding import in_tail, nearest_in_loop
 from qconform.reference.conventions.scale_limits import scale_floor, threshold_guard
 from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64, fma
 from qconform.reference.grid import Grid
@@ -142,12 +142,25 @@ def _rounded_from_minimum(x: Array, grid: Grid) -> tuple[Array, Array, Array]:
     return f32(x - grid.low), f32(0), f32(grid.qmin)
 
 
+@Step
+def tail_scaling(steps: Array, x: Array, scale: Array, shift: Array) -> Array:
+    """The step counts of a kernel whose vector loop multiplies, after its scalar loop has done the rest."""
+    return steps
+
+
+@tail_scaling.convention("tail-of-8-divides-in-float64")
+def _tail_divides(steps: Array, x: Array, scale: Array, shift: Array) -> Array:
+    """Elements after the last whole block of 8 are divided by the scale in float64, so equal inputs beside a tie
+    can get different codes."""
+    return np.where(in_tail(np.shape(steps), 8), f64(x) / f64(scale) + shift, steps)
+
+
 def count_steps(values: Array, shift: Array, given: Grid, used: Grid, rules: Rules) -> Array:
     """`values / scale + shift`, not yet rounded."""
     factor = rules[multiplier](given, used, rules)
     if factor is None:
         return f32(values / used.scale + shift)
-    return rules[scale_and_shift](values, factor, shift, rules)
+    return rules[tail_scaling](rules[scale_and_shift](values, factor, shift, rules), values, used.scale, shift)
 
 
 def unclipped_codes(x: Array, grid: Grid, rules: Rules) -> Array:
@@ -194,7 +207,24 @@ def real_value(codes: Array, grid: Grid, rules: Rules) -> Array:
 @real_value.convention("dequantized-from-range-minimum")
 def _value_from_minimum(codes: Array, grid: Grid, rules: Rules) -> Array:
     """A value is rebuilt as the range's minimum plus whole steps, so even zero can be slightly off."""
-    return rules[multiply_add](f32(codes - f32(grid.qmin)), grid.scale, grid.low)
+    return f32((codes - f32(grid.qmin)) * grid.scale + grid.low)
+
+
+# A convention of its own: with the two roundings above, the result is further from this one than the standard's is,
+# so a search that changes one step at a time would not pass through it.
+@real_value.convention("dequantized-from-range-minimum-fused")
+def _value_from_minimum_fused(codes: Array, grid: Grid, rules: Rules) -> Array:
+    """A value is rebuilt as the range's minimum plus whole steps in one fused multiply-add, so even zero can be
+    slightly off."""
+    return fma(codes - f32(grid.qmin), grid.scale, grid.low)
+
+
+@real_value.convention("zero-point-scaled-apart-in-blocks-of-8")
+def _scaled_apart(codes: Array, grid: Grid, rules: Rules) -> Array:
+    """Whole blocks of 8 compute code * scale - zero_point * scale, which loses precision near zero. The elements
+    after them subtract first."""
+    apart = rules[multiply_add](codes, grid.scale, f32(-grid.zero_point * grid.scale))
+    return np.where(in_tail(np.shape(codes), 8), real_value.standard(codes, grid, rules), apart)
 
 
 def encode(x: Array, grid: Grid, rules: Rules) -> Array:

@@ -1,0 +1,84 @@
+"""Adding a bias to the sums of a weighted kernel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qconform.reference.conventions.accumulation import in_accumulator
+from qconform.reference.conventions.encoding import multiply_add
+from qconform.reference.conventions.requantization import Scaled
+from qconform.reference.conventions.rounding import nearest
+from qconform.reference.floats import Array, f32, f64
+from qconform.reference.rules import Rules, Step
+
+
+def _is_whole(bias: Array) -> bool:
+    return bias.dtype.kind == "i"
+
+
+def _real(bias: Array, scale: Array) -> Array:
+    """An int32 bias counts steps of the sum. A float32 bias is a real value already."""
+    return f32(f32(bias) * scale) if _is_whole(bias) else bias
+
+
+@Step
+def integer_bias_passed(bias: Array, scale: Array) -> Array:
+    return bias
+
+
+@integer_bias_passed.convention("bias-passed-as-float32")
+def _passed_as_float(bias: Array, scale: Array) -> Array:
+    """The API takes its bias as a real value in float32, which cannot tell large int32 biases apart."""
+    return _real(bias, scale)
+
+
+@Step
+def float_bias_in_use(bias: Array, scale: Array, rules: Rules) -> Array:
+    return bias
+
+
+@float_bias_in_use.convention("integer-bias")
+def _rounded(bias: Array, scale: Array, rules: Rules) -> Array:
+    """A float bias is rounded to whole steps of the sum, x_scale * w_scale, which moves the result by up to half of
+    one."""
+    steps = f64(nearest(f32(bias * (f32(1) / scale)), rules))
+    return np.asarray(np.clip(np.nan_to_num(steps), -(2.0**31), 2.0**31 - 1), np.int32)
+
+
+@Step
+def bias_addition(values: Scaled, bias: Array, rules: Rules) -> Scaled:
+    if _is_whole(bias):
+        return replace(values, sums=in_accumulator(np.add(values.sums, bias, dtype=np.float64), rules))
+    return replace(values, sums=in_accumulator(values.sums, rules), offset=f64(bias))
+
+
+@bias_addition.convention("bias-divided-by-scale")
+def _divided(values: Scaled, bias: Array, rules: Rules) -> Scaled:
+    """The bias, a real value in float32, is divided by x_scale * w_scale and added to the sum in float32."""
+    scale = f32(values.scale)
+    return replace(values, sums=f32(f32(in_accumulator(values.sums, rules)) + _real(bias, scale) / scale))
+
+
+@bias_addition.convention("bias-times-reciprocal-scale")
+def _times_reciprocal(values: Scaled, bias: Array, rules: Rules) -> Scaled:
+    """The bias, a real value in float32, is multiplied by 1 / (x_scale * w_scale) and added to the sum in float32."""
+    sums, scale = f32(in_accumulator(values.sums, rules)), f32(values.scale)
+    return replace(values, sums=rules[multiply_add](_real(bias, scale), f32(1) / scale, sums))
+
+
+@bias_addition.convention("bias-added-as-real-value")
+def _added_last(values: Scaled, bias: Array, rules: Rules) -> Scaled:
+    """The bias is scaled apart from the sum, and the two are added as real values in float32."""
+    return replace(values, sums=in_accumulator(values.sums, rules), offset=f64(_real(bias, f32(values.scale))))
+
+
+def biased(values: Scaled, bias: Array | None, rules: Rules) -> Scaled:
+    """Add an int32 or a float32 bias, shaped to broadcast."""
+    if bias is None:
+        return replace(values, sums=in_accumulator(values.sums, rules))
+    scale = f32(values.scale)
+    if _is_whole(bias):
+        bias = rules[integer_bias_passed](bias, scale)
+    if not _is_whole(bias):
+        bias = rules[float_bias_in_use](bias, scale, rules)
+    return rules[bias_addition](values, bias, rules)

@@ -1,0 +1,253 @@
+"""Integer kernels with weights: matrix products and convolutions.
+
+Each takes the exact sum of (x - x_zero_point) * (w - w_zero_point), adds the bias, multiplies by the exact value of
+x_scale * w_scale / y_scale, rounds half to even, adds y_zero_point and saturates. `channels_last` and `threads` say how
+a target is to run the case, and never change the answer.
+"""
+
+from typing import get_args
+
+import numpy as np
+
+from qconform.reference.arguments import InvalidArgument, require, require_choice, require_shape
+from qconform.reference.conventions.kernels import bias_axis, output_codes
+from qconform.reference.convolution import Geometry, Padding, Pair, as_pair
+from qconform.reference.expected import Expected, Outputs
+from qconform.reference.floats import Array
+from qconform.reference.grid import CodeType, Grid, Scale, ZeroPoint, as_scale, as_zero_point, complete_range
+from qconform.reference.layer import Layer
+from qconform.reference.registry import DERIVED, Arguments, op
+from qconform.reference.rules import Rules
+
+MAX_THREADS = 64
+
+_INPUTS = {"x": "dtype", "w": "w_dtype", "bias": "int32", "float_bias": "float32"}
+_LIMITS = {"int8": (-128, 127), "uint8": (0, 255)}
+
+
+def _complete(arguments: Arguments) -> None:
+    complete_range(arguments)
+    second = "w_dtype" if "w_dtype" in arguments else "b_dtype"
+    arguments[second] = arguments[second] or arguments["dtype"]
+    require_choice(second, arguments[second], get_args(CodeType))
+    require(1 <= arguments["threads"] <= MAX_THREADS, "threads", f"is out of range; give 1 to {MAX_THREADS}")
+
+
+@op(inputs=_INPUTS, complete=_complete)
+def qlinear(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    float_bias: Array | None = None,
+    *,
+    x_scale: float,
+    x_zero_point: int,
+    w_scale: Scale,
+    y_scale: float,
+    y_zero_point: int,
+    dtype: CodeType,
+    w_zero_point: ZeroPoint = 0,
+    relu: bool = False,
+    w_dtype: CodeType = "int8",
+    qmin: int = DERIVED,
+    qmax: int = DERIVED,
+    threads: int = 1,
+    rules: Rules,
+) -> Outputs:
+    """A fully connected layer on codes: `x` [n, k] times the transpose of `w` [out, k].
+
+    `bias` counts steps of x_scale * w_scale. `float_bias`, given in its place, is a real value.
+
+    >>> qlinear(x=[[255, 255]], w=[[127, 127]], x_scale=1, x_zero_point=0, w_scale=1, y_scale=512, y_zero_point=0,
+    ...         dtype="uint8").tolist()
+    [[127]]
+    """
+    require(x.ndim == 2 and x.size, "x", f"has shape {list(x.shape)}; give [n, k], neither of them 0")
+    fits = w.ndim == 2 and w.size and w.shape[1] == x.shape[1]
+    require(fits, "w", f"has shape {list(w.shape)}; give [out, {x.shape[1]}], as x has {x.shape[1]} columns")
+    outputs = len(w)
+    layer = Layer(*_activations("x", x, x_scale, x_zero_point), *_weights("w", w, w_scale, w_zero_point, outputs))
+    grid = _output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
+    codes = output_codes(layer, _bias(layer, outputs, bias, float_bias), grid, relu, rules)
+    return {"y": Expected(codes.astype(dtype))}
+
+
+@op(inputs=_INPUTS, complete=_complete)
+def qconv2d(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    float_bias: Array | None = None,
+    *,
+    x_scale: float,
+    x_zero_point: int,
+    w_scale: Scale,
+    y_scale: float,
+    y_zero_point: int,
+    dtype: CodeType,
+    w_zero_point: ZeroPoint = 0,
+    relu: bool = False,
+    stride: Pair = 1,
+    padding: Padding = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    w_dtype: CodeType = "int8",
+    qmin: int = DERIVED,
+    qmax: int = DERIVED,
+    channels_last: bool = False,
+    threads: int = 1,
+    rules: Rules,
+) -> Outputs:
+    """A convolution on codes, of NCHW `x` with OIHW `w`. Padding holds the real value 0, which is `x_zero_point`.
+
+    >>> qconv2d(x=[[[[5, 7]]]], w=[[[[1, 2]]]], x_scale=1, x_zero_point=3, w_scale=1, y_scale=1, y_zero_point=0,
+    ...         dtype="int8", padding=[0, 1]).tolist()
+    [[[[4, 10, 4]]]]
+    """
+    geometry = Geometry.of(stride, padding, dilation, groups)
+    outputs = geometry.output_shape(x, w)[1]
+    weights = _weights("w", w, w_scale, w_zero_point, outputs)
+    layer = Layer(*_activations("x", x, x_scale, x_zero_point), *weights, geometry)
+    grid = _output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
+    codes = output_codes(layer, _bias(layer, outputs, bias, float_bias), grid, relu, rules)
+    return {"y": Expected(codes.astype(dtype))}
+
+
+@op(inputs=_INPUTS, complete=_complete)
+def qconv_transpose2d(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    float_bias: Array | None = None,
+    *,
+    x_scale: float,
+    x_zero_point: int,
+    w_scale: Scale,
+    y_scale: float,
+    y_zero_point: int,
+    dtype: CodeType,
+    w_zero_point: ZeroPoint = 0,
+    relu: bool = False,
+    stride: Pair = 1,
+    padding: Padding = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    output_padding: Pair = 0,
+    w_dtype: CodeType = "int8",
+    qmin: int = DERIVED,
+    qmax: int = DERIVED,
+    channels_last: bool = False,
+    threads: int = 1,
+    rules: Rules,
+) -> Outputs:
+    """A transposed convolution on codes, of NCHW `x` with IOHW `w`. `padding` is cut off the result.
+
+    >>> qconv_transpose2d(x=[[[[1, 10]]]], w=[[[[1, 2, 3]]]], x_scale=1, x_zero_point=0, w_scale=1, y_scale=1,
+    ...                   y_zero_point=0, dtype="int8", stride=2).tolist()
+    [[[[1, 2, 13, 20, 30]]]]
+    """
+    geometry, extra = Geometry.of(stride, padding, dilation, groups), as_pair("output_padding", output_padding, 0)
+    outputs = geometry.transposed_shape(x, w, extra)[1]
+    weights = _weights("w", w, w_scale, w_zero_point, outputs)
+    layer = Layer(*_activations("x", x, x_scale, x_zero_point), *weights, geometry, extra)
+    grid = _output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
+    codes = output_codes(layer, _bias(layer, outputs, bias, float_bias), grid, relu, rules)
+    return {"y": Expected(codes.astype(dtype))}
+
+
+@op(inputs={"a": "dtype", "b": "b_dtype", "bias": "int32"}, complete=_complete)
+def qbatch_matmul(
+    a: Array,
+    b: Array,
+    bias: Array | None = None,
+    *,
+    a_scale: float,
+    a_zero_point: int,
+    b_scale: Scale,
+    b_zero_point: ZeroPoint,
+    y_scale: float,
+    y_zero_point: int,
+    dtype: CodeType,
+    relu: bool = False,
+    b_dtype: CodeType = DERIVED,
+    qmin: int = DERIVED,
+    qmax: int = DERIVED,
+    threads: int = 1,
+    rules: Rules,
+) -> Outputs:
+    """Matrix products on codes, `a` [..., n, k] times `b` [..., k, m], whose leading axes broadcast.
+
+    `bias` has one value a column, and `b_scale` and `b_zero_point` may have.
+
+    >>> qbatch_matmul(a=[[[1, 2]], [[3, 4]]], b=[[5], [6]], a_scale=1, a_zero_point=0, b_scale=1, b_zero_point=0,
+    ...               y_scale=2, y_zero_point=0, dtype="int8").tolist()
+    [[[8]], [[20]]]
+    """
+    require(a.ndim >= 2 and a.size, "a", f"has shape {list(a.shape)}; give [..., n, k], none of them 0")
+    fits = b.ndim >= 2 and b.size and b.shape[-2] == a.shape[-1]
+    require(fits, "b", f"has shape {list(b.shape)}; give [..., {a.shape[-1]}, m], as a has {a.shape[-1]} columns")
+    if any(1 not in sizes and sizes[0] != sizes[1] for sizes in zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)):
+        raise InvalidArgument(
+            "b", f"has leading axes {list(b.shape[:-2])}; give 1, or those of a, {list(a.shape[:-2])}"
+        )
+    columns = b.shape[-1]
+    weights = _weights("b", b.swapaxes(-1, -2), b_scale, b_zero_point, columns)
+    layer = Layer(*_activations("a", a, a_scale, a_zero_point), *weights)
+    if bias is not None:
+        require_shape("bias", bias, (columns,))
+        bias = rules[bias_axis](bias, (a.shape[-2], columns))
+    grid = _output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
+    return {"y": Expected(output_codes(layer, bias, grid, relu, rules).astype(dtype))}
+
+
+def _one(field: str, values: Array) -> Array:
+    require(values.size == 1, field, "has several values; give one")
+    return values.reshape(())
+
+
+def _one_or_each(field: str, values: Array, outputs: int) -> Array:
+    if values.size == 1:
+        return values.reshape(())
+    require(
+        values.shape == (outputs,), field, f"has {values.size} values; give one, or {outputs}: one an output channel"
+    )
+    return values
+
+
+def _per_tensor(name: str, scale: float, zero_point: int, dtype: str) -> tuple[Array, Array]:
+    scales, zero_points = f"{name}_scale", f"{name}_zero_point"
+    return (
+        _one(scales, as_scale(scales, scale)),
+        _one(zero_points, as_zero_point(zero_points, zero_point, *_LIMITS[dtype])),
+    )
+
+
+def _activations(name: str, codes: Array, scale: float, zero_point: int) -> tuple[Array, Array, int]:
+    step, zero = _per_tensor(name, scale, zero_point, codes.dtype.name)
+    return codes, step, int(zero)
+
+
+def _weights(name: str, codes: Array, scale: Scale, zero_point: ZeroPoint, outputs: int) -> tuple[Array, Array, Array]:
+    scales, zero_points = f"{name}_scale", f"{name}_zero_point"
+    return (
+        codes,
+        _one_or_each(scales, as_scale(scales, scale), outputs),
+        _one_or_each(zero_points, as_zero_point(zero_points, zero_point, *_LIMITS[codes.dtype.name]), outputs),
+    )
+
+
+def _bias(layer: Layer, outputs: int, bias: Array | None, float_bias: Array | None) -> Array | None:
+    if float_bias is not None:
+        require(bias is None, "float_bias", "is given along with bias; give one of the two")
+        require_shape("float_bias", float_bias, (outputs,))
+        require(np.isfinite(float_bias).all(), "float_bias", "is not finite; give finite float32 values")
+        return layer.per_output(float_bias)
+    if bias is None:
+        return None
+    require_shape("bias", bias, (outputs,))
+    return layer.per_output(bias)
+
+
+def _output_grid(scale: float, zero_point: int, dtype: str, qmin: int, qmax: int, relu: bool) -> Grid:
+    require(not relu or zero_point <= qmax, "qmax", "is below y_zero_point, so relu leaves no code; raise it")
+    return Grid(*_per_tensor("y", scale, zero_point, dtype), qmin, qmax)

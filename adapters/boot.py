@@ -1,4 +1,4 @@
-"""Starts a worker in an environment that need not have qconform: `python boot.py ADAPTER MODULE DEVICE`."""
+"""Starts a worker in an environment that need not have qconform: `python boot.py ADAPTER MODULE DEVICE TRACE`."""
 
 import importlib
 import os

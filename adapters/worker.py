@@ -18,11 +18,14 @@ import numpy as np
 
 from qconform.adapters import protocol
 from qconform.adapters.api import Call, Outputs, Unavailable, Unsupported, needs
+from qconform.adapters.tracing import trace_lines
 
 
-def serve(requests: IO[bytes], replies: IO[bytes], path: str, module: str, device: str) -> None:
+def serve(requests: IO[bytes], replies: IO[bytes], path: str, module: str, device: str, trace: str) -> None:
     """Serve the adapter at `path`, for the framework whose import name is `module`, until input ends."""
     faulthandler.enable()
+    if trace:
+        trace_lines(Path(path), Path(trace))
 
     def announce(api: str, native: bool) -> None:
         protocol.send(replies, protocol.encode({"status": "running", "api": api, "native": native}, {}))

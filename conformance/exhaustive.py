@@ -102,17 +102,13 @@ def _examples(piece: Prepared, actual: Array) -> list[Example]:
     ]
 
 
-def _size(result: Result) -> float:
-    return float("inf") if result.max_abs_error is None else result.max_abs_error
-
-
 def _add(total: Result, piece: Result) -> Result:
     """The whole is explained, or known, only if every piece is."""
     both = total, piece
     findings = [part for part in both if part.is_finding]
     causes = [] if any(map(_is_unexplained, both)) else sorted({*total.explanation, *piece.explanation})
     return replace(
-        max(both, key=_size),
+        max(both, key=lambda part: part.error_size),
         verdict=max(total.verdict, piece.verdict, key=_SEVERITY.index),
         explanation=causes,
         alternatives=total.alternatives or piece.alternatives,

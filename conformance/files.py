@@ -39,6 +39,13 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path}: lists are nested too deeply; flatten them") from None
 
 
+def read_json(path: Path, advice: str) -> Any:
+    try:
+        return msgspec.json.decode(read_text(path))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UserError(f"{path}: not a whole JSON file ({error}); {advice}") from None
+
+
 def check_format(path: Path, document: Any, newest: int) -> None:
     version = document.get("format", 0) if isinstance(document, dict) else 0
     if type(version) not in (int, float) or version not in range(1, 1000):
@@ -89,3 +96,11 @@ def write_whole(path: Path, data: bytes) -> None:
         raise UserError(f"{path}: cannot write: {error.strerror}; free some space or choose another folder") from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_new(path: Path, data: bytes) -> None:
+    """Write a file that the user may go on to edit, and so never replace another."""
+    if path.exists() and (not path.is_file() or path.read_bytes() != data):
+        raise UserError(f"{path}: exists already; remove it, or name another file with --out")
+    make_folder(path.parent)
+    write_whole(path, data)

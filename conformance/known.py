@@ -67,8 +67,9 @@ class Deviation:
         entry = self.entry
         if entry.cases and not any(fnmatch.fnmatchcase(result.case, pattern) for pattern in entry.cases):
             return False
-        size = float("inf") if result.max_abs_error is None else result.max_abs_error
-        return entry.message in result.message and (entry.max_abs_error is None or size <= entry.max_abs_error)
+        return entry.message in result.message and (
+            entry.max_abs_error is None or result.error_size <= entry.max_abs_error
+        )
 
 
 def causes_of(result: Result) -> list[str]:

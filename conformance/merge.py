@@ -23,7 +23,8 @@ def merge(runs: Sequence[Results]) -> Results:
             if result.verdict != "not_run" or identity not in latest:
                 latest[identity] = replace(result, environment=keys[result.environment_key])
     merged.targets = dict(sorted(merged.targets.items()))
-    merged.results = settle([latest[identity] for identity in sorted(latest)])
+    # The layers of a model, which come from a command and not from a spec, keep their order.
+    merged.results = settle(sorted(latest.values(), key=lambda r: ("", "") if r.command else (r.case, r.environment)))
     merged.shards = _unfinished({shard for run in runs for shard in run.shards})
     merged.complete &= not merged.shards
     return merged

@@ -73,12 +73,13 @@ class _Log:
 class Worker:
     """One framework in a process of its own. Nothing that happens there raises here: it becomes a `Reply`."""
 
-    def __init__(self, framework: Framework, python: Path, device: str) -> None:
+    def __init__(self, framework: Framework, python: Path, device: str, trace: Path | None = None) -> None:
+        """With `trace`, that file receives the lines of the adapter that run."""
         # The worker's guard ends its process group when this pipe closes.
         watched, self._lifeline = os.pipe()
         passed = [] if sys.platform == "win32" else [watched]
         self._process = subprocess.Popen(
-            [python, ADAPTERS / "boot.py", framework.path, framework.manifest.module, device],
+            [python, ADAPTERS / "boot.py", framework.path, framework.manifest.module, device, trace or ""],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

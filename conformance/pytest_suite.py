@@ -15,7 +15,6 @@ from qconform.known import Known, causes_of
 from qconform.recorder import Recorder
 from qconform.reference.registry import OPS
 from qconform.report import wording
-from qconform.report.terminal import closing_line
 from qconform.results import SKIPPED, Result, Results, TargetInfo
 from qconform.session import Session, Settings
 from qconform.spec import loader
@@ -113,7 +112,7 @@ class Suite:
             with _exit_on_bad_input():
                 outcome.save(results, self._out)
             self._summary += [f"Known deviation that did not occur: {entry}" for entry in results.stale]
-            self._summary += [closing_line(results), f"Report: {self._out / 'report.html'}"]
+            self._summary += [wording.closing_line(results), f"Report: {self._out / 'report.html'}"]
             named = self._config.option.qconform_target or []
             problem = outcome.shortfall(results, named, self.session.settings.locations)
             if not results.complete and session.exitstatus == pytest.ExitCode.TESTS_FAILED:

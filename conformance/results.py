@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from qconform.errors import UserError
-from qconform.files import check_format, convert, read_text, write_whole
+from qconform.files import check_format, convert, read_json, write_whole
 
 FORMAT = 1
 
@@ -63,6 +63,8 @@ class Result(Struct, frozen=True, kw_only=True):
     worst: Worst | None = None
     environment: str = ""
     spec: str | None = None
+    #: The words after `qconform` that give this result again, if it does not come from a spec.
+    command: list[str] = []
     seed: int = 0
     fingerprint: str = ""
     digest: str = ""
@@ -92,6 +94,11 @@ class Result(Struct, frozen=True, kw_only=True):
     @property
     def is_new(self) -> bool:
         return self.is_finding and not self.known
+
+    @property
+    def error_size(self) -> float:
+        """`max_abs_error`, with infinity where there is no finite one."""
+        return float("inf") if self.max_abs_error is None else self.max_abs_error
 
     @property
     def environment_key(self) -> str:
@@ -155,10 +162,7 @@ def read_results(path: Path) -> Results:
     """Read a results file, or the one in a folder."""
     if path.is_dir():
         path /= "results.json"
-    try:
-        document = msgspec.json.decode(read_text(path))
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise UserError(f"{path}: not a whole results file ({error}); run again to write it anew") from None
+    document = read_json(path, "run again to write it anew")
     check_format(path, document, FORMAT)
     return convert(path, document, Results)
 

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -101,12 +102,10 @@ class Session:
         if not self._is_alive(target.framework) and (again := self._start(target.framework)).status != "ok":
             return again
         worker = self._workers[target.framework]
-        params = {name: value for name, value in prepared.arguments.items() if name not in prepared.inputs}
-        request = {"variant": target.variant, "topic": op.topic, "op": op.name, "params": params}
-        reply = worker.call(request, prepared.inputs, self.settings.timeout)
+        reply = worker.call(request_for(prepared, target), prepared.inputs, self.settings.timeout)
         if reply.status == "error" and self.settings.device == "cuda":
             worker.close()  # a CUDA error sticks to the process
-        return with_known_outputs(reply, prepared)
+        return _with_known_outputs(reply, prepared)
 
     def dialect(self, target: Target, op: str, api: str) -> Dialect:
         """How this API computes the op, learned from the built-in probes on first use."""
@@ -164,7 +163,14 @@ class Session:
         self._dialects.clear()
 
 
-def with_known_outputs(reply: Reply, prepared: Prepared) -> Reply:
+def request_for(prepared: Prepared, target: Target) -> dict[str, Any]:
+    """What a worker is told of a case. An input that is absent travels among the params, as None."""
+    op, inputs = prepared.case.op, prepared.inputs
+    params = {name: value for name, value in prepared.arguments.items() if name not in inputs}
+    return {"variant": target.variant, "topic": op.topic, "op": op.name, "params": params}
+
+
+def _with_known_outputs(reply: Reply, prepared: Prepared) -> Reply:
     """Put the outputs in the reference's order. One that is silently missing must not pass."""
     if reply.status == "ok":
         reply.outputs = {name: reply.outputs[name] for name in prepared.truth if name in reply.outputs}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qconform.cli import environments, listing, report, run
+from qconform.cli import diff, environments, listing, port, report, repro, run, vectors
 from qconform.errors import UserError
 
 app = typer.Typer(
@@ -17,6 +17,11 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(report.report)
+app.command()(diff.diff)
+app.command()(port.port)
+app.command()(repro.repro)
+app.command()(report.draft_known)
+app.add_typer(vectors.app, name="vectors")
 app.add_typer(listing.app, name="list")
 app.command()(environments.clean)
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from qconform.results import BROKE, VERDICTS, Result, Results, Verdict
+from qconform.results import BROKE, SKIPPED, VERDICTS, Number, Plot, Result, Results, Verdict
 
 Kind = Literal["fault", "unexplained", "failure", "convention"]
 _ORDER: tuple[Kind, ...] = ("fault", "unexplained", "failure", "convention")
+_FAILURES = {"error": "It raised an exception.", "crash": "The process died.", "timeout": "It did not answer."}
 
 
 @dataclass
@@ -36,36 +37,34 @@ class Finding:
     @property
     def example(self) -> Result:
         """The smallest case that shows this cause with the fewest others; a new one, if there is any."""
-        return min(self.results, key=lambda r: (r.known, len(r.explanation), bool(r.alternatives), r.elements))
+        return min(
+            self.results,
+            key=lambda r: (r.known, not r.native, r.contradicted, len(r.explanation), bool(r.alternatives), r.elements),
+        )
 
 
 def findings(results: Results) -> list[Finding]:
     """Faults first. A result with several causes counts under each."""
-    found: dict[tuple[str, str], Finding] = {}
+    found: dict[str, Finding] = {}
     for result in results.results:
-        if result.is_finding:
-            for kind, name, description, advice in _causes(result, results):
-                blank = Finding(kind, name, description, advice, [])
-                found.setdefault((name, description), blank).results.append(result)
+        for kind, name, description, advice in causes_of(result, results):
+            if name not in found:
+                found[name] = Finding(kind, name, description, advice, [])
+            found[name].results.append(result)
     return sorted(found.values(), key=lambda finding: (_ORDER.index(finding.kind), not finding.new, finding.name))
 
 
-def _causes(result: Result, results: Results) -> Iterable[tuple[Kind, str, str, str]]:
+def causes_of(result: Result, results: Results) -> Iterable[tuple[Kind, str, str, str]]:
+    """The kind, name, description and advice of each finding that a result counts under."""
+    if not result.is_finding:
+        return
+    where = f"in {result.op} on {result.target.partition('/')[0]}"
     if result.verdict in BROKE:
-        framework = result.target.partition("/")[0]
-        yield (
-            "failure",
-            f"{result.verdict} in {result.op} on {framework}",
-            result.message.partition(":")[0],
-            "",
-        )
+        what = result.message.partition(":")[0][:40] if result.verdict == "error" else result.verdict
+        yield "failure", f"{what} {where}", " ".join(result.known_reasons) or _FAILURES[result.verdict], ""
     elif not result.explanation:
-        yield (
-            "unexplained",
-            f"unexplained in {result.op}",
-            "No set of known conventions was found to fit.",
-            "",
-        )
+        sentence = " ".join(result.known_reasons) or "No set of known conventions was found to fit."
+        yield "unexplained", f"unexplained {where}", sentence, ""
     for name in result.explanation:
         cause = results.causes.get(name)
         fault = cause.fault if cause else result.verdict == "deviates"
@@ -90,7 +89,37 @@ def tally(results: Iterable[Result]) -> dict[Verdict, int]:
     return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
 
 
-def dialect(results: Iterable[Result]) -> list[str]:
+def _dialect(results: Iterable[Result]) -> list[str]:
     """The conventions that these results establish."""
     sure = (result for result in results if not result.alternatives and not result.contradicted)
     return sorted({name for result in sure for name in result.explanation})
+
+
+def dialects(results: Results) -> dict[str, dict[str, list[str]]]:
+    """By op, the dialect of each target that ran it."""
+    return {
+        op: {
+            target: _dialect(cell)
+            for target, cell in sorted(row.items())
+            if any(result.verdict not in SKIPPED for result in cell)
+        }
+        for op, row in matrix(results).items()
+    }
+
+
+def layer_plots(results: Results) -> list[Plot]:
+    """For each target whose results are the layers of a model, the metrics that start with `sqnr`, in order."""
+    layers: dict[str, list[dict[str, Number]]] = defaultdict(list)
+    for result in results.results:
+        if sqnr := {name: value for name, value in result.metrics.items() if name.startswith("sqnr")}:
+            layers[result.environment_key].append(sqnr)
+    return [
+        Plot(
+            "lines",
+            f"SQNR by layer on {target}, in dB",
+            "layer",
+            list(range(1, len(rows) + 1)),
+            {name: [row.get(name, "nan") for row in rows] for name in sorted(set().union(*rows))},
+        )
+        for target, rows in layers.items()
+    ]

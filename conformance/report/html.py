@@ -1,30 +1,82 @@
-"""The report: one HTML file that needs nothing else."""
+"""The report: one HTML file that needs nothing else.
 
+Findings, the matrix and the dialects are plain HTML. The list of cases is drawn by a script, a page at a time,
+from a table in which each distinct value is stored once.
+"""
+
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jinja2
+import msgspec
+from markupsafe import Markup
 
 from qconform.files import write_whole
 from qconform.report import findings, wording
-from qconform.report.terminal import closing_line
-from qconform.results import Results
+from qconform.results import VERDICTS, Result, Results
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+def _columns(results: Results) -> dict[str, Callable[[Result], Any]]:
+    def command(result: Result) -> tuple[str, str, str]:
+        return wording.command(result, results.info(result)).partition(" --target ")
+
+    return {
+        "case": lambda result: result.case,
+        "op": lambda result: result.op,
+        "target": lambda result: result.environment_key,
+        "verdict": lambda result: result.verdict,
+        "status": lambda result: "new" if result.is_new else "known" if result.known else "",
+        "causes": lambda result: [name for _, name, _, _ in findings.causes_of(result, results)],
+        "native": lambda result: result.native,
+        "partial": lambda result: bool(result.unchecked),
+        "extent": wording.extent,
+        "difference": lambda result: wording.difference(result) if result.worst else result.message,
+        "bound": wording.bound,
+        "notes": lambda result: [*wording.caveats(result), *(f"known: {text}" for text in result.known_reasons)],
+        "api": lambda result: result.api,
+        "params": lambda result: {name: value for name, value in result.params.items() if value is not None},
+        "metrics": lambda result: result.metrics,
+        "plots": lambda result: result.plots,
+        "stderr": lambda result: result.stderr,
+        "commandHead": lambda result: command(result)[0],
+        "commandTail": lambda result: "".join(command(result)[1:]),
+    }
+
+
+def _data(results: Results) -> Markup:
+    table = {}
+    for name, read in _columns(results).items():
+        distinct: dict[bytes, int] = {}
+        rows = [distinct.setdefault(msgspec.json.encode(read(result)), len(distinct)) for result in results.results]
+        table[name] = {"values": [msgspec.Raw(value) for value in distinct], "rows": rows}
+    environments = {name: wording.environment(info) for name, info in results.targets.items()}
+    document = {"table": table, "causes": results.causes, "environments": environments}
+    # Nothing in a case name or a framework's message may end the script element.
+    return Markup(msgspec.json.encode(document).decode().replace("<", "\\u003c"))
 
 
 def write_html(results: Results, path: Path) -> None:
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    matrix = findings.matrix(results)
     page = templates.get_template("report.html").render(
         run=results,
-        summary=closing_line(results),
+        data=_data(results),
         findings=findings.findings(results),
-        matrix=findings.matrix(results),
+        matrix=matrix,
+        dialects=findings.dialects(results),
+        layer_plots=findings.layer_plots(results),
+        verdicts=VERDICTS,
         tally=findings.tally,
-        dialect=findings.dialect,
         wording=wording,
+        to_builtins=msgspec.to_builtins,
     )
     write_whole(path, page.encode(errors="replace"))

@@ -39,14 +39,7 @@ def print_summary(results: Results, console: Console) -> None:
         console.print(Text(f"Not run: {reason}"))
     for entry in results.stale:
         console.print(Text(f"Known deviation that did not occur: {entry}"))
-    console.print(Text(closing_line(results), style="bold"))
-
-
-def closing_line(results: Results) -> str:
-    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in tally(results.results).items())
-    new = sum(result.is_new for result in results.results)
-    known = sum(result.known for result in results.results)
-    return f"{'' if results.complete else 'INCOMPLETE. '}{counts or 'No results'}. {new:,} new, {known:,} known."
+    console.print(Text(wording.closing_line(results), style="bold"))
 
 
 def _ran(results: Results, target: str) -> bool:
@@ -92,7 +85,7 @@ def _print_finding(finding: Finding, results: Results, console: Console) -> None
     console.print(Text.assemble(title, f" ({kind}{count:,} result{'s' * (count > 1)}, {status})"))
     example = finding.example
     lines = [
-        f"{finding.description} {finding.advice}".strip() if finding.kind != "failure" else "",
+        f"{finding.description} {finding.advice}".strip(),
         f"on {', '.join(finding.targets)}",
         f"{example.case} on {example.environment_key}: {wording.difference(example)}",
     ]

@@ -1,7 +1,9 @@
 """One result in words, the same in the terminal, in pytest and in the report."""
 
 import shlex
+from collections.abc import Iterable
 
+from qconform.report.findings import tally
 from qconform.results import Result, Results, TargetInfo
 
 _NOTABLE_SETS = ("amx_int8", "avx512_vnni", "avx_vnni", "avx512f", "avx2", "i8mm", "asimddp")
@@ -11,6 +13,36 @@ def setting(info: TargetInfo) -> str:
     """The version, and the hardware that decides which kernels run."""
     hardware = info.gpu or next((name.upper() for name in _NOTABLE_SETS if name in info.instruction_sets), "")
     return ", ".join(filter(None, [f"{info.framework} {info.version}".strip(), hardware]))
+
+
+def environment(info: TargetInfo) -> str:
+    if info.missing:
+        return f"Did not run: {info.missing}"
+    threads = "" if not info.threads else f"{info.threads} thread{'s' * (info.threads > 1)}"
+    versions = [f"{name} {version}" for name, version in (("Python", info.python), ("NumPy", info.numpy)) if version]
+    settings = [f"{name}={value}" for name, value in (info.details | info.environment_variables).items()]
+    hardware = [info.device, info.gpu, info.system, info.cpu, " ".join(info.instruction_sets), threads]
+    return "; ".join(
+        filter(None, [f"{info.framework} {info.version}".strip(), *versions, *hardware, " ".join(settings)])
+    )
+
+
+def counts(results: Iterable[Result]) -> str:
+    return ", ".join(f"{count:,} {verdict}" for verdict, count in tally(results).items())
+
+
+def closing_line(results: Results) -> str:
+    new = sum(result.is_new for result in results.results)
+    known = sum(result.known for result in results.results)
+    state = "" if results.complete else "INCOMPLETE. "
+    return f"{state}{counts(results.results) or 'No results'}. {new:,} new, {known:,} known."
+
+
+def bound(result: Result) -> str:
+    """The error that was allowed at the worst element, and why."""
+    if result.bound is None:
+        return ""
+    return ": ".join(filter(None, [f"±{result.bound:.3g}" if result.bound else "must be equal", result.basis]))
 
 
 def extent(result: Result) -> str:
@@ -57,11 +89,17 @@ def caveats(result: Result) -> list[str]:
 
 
 def command(result: Result, info: TargetInfo) -> str:
-    """The command that runs this one result again."""
-    case = result.case.removesuffix("-exhaustive") if result.exhaustive else result.case
-    words = ["qconform", "run", *filter(None, [result.spec]), "--case", case, "--target", info.adapter or result.target]
+    """The command that shows this result again: as a script of its own, if it is a finding."""
+    if result.command:
+        return shlex.join(["qconform", *result.command])
+    spec = [result.spec] if result.spec else []
     if result.exhaustive:
-        words.append("--exhaustive")
+        words = ["qconform", "run", *spec, "--exhaustive", "--case", result.case.removesuffix("-exhaustive")]
+    elif result.is_finding and result.api:
+        words = ["qconform", "repro", result.case, *["--spec"] * len(spec), *spec]
+    else:
+        words = ["qconform", "run", *spec, "--case", result.case]
+    words += ["--target", info.adapter or result.target]
     if result.device != "cpu":
         words += ["--device", result.device]
     if result.seed:

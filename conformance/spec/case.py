@@ -39,10 +39,12 @@ class Case:
     #: Only part of the full profile.
     slow: bool = False
     built_in: bool = False
+    #: The first part of its name, where that is not the stem of its file.
+    group: str = ""
 
     @property
     def name(self) -> str:
-        return f"{self.path.stem}/{self.id}"
+        return f"{self.group or self.path.stem}/{self.id}"
 
     def prepare(self, seed: int = 0) -> "Prepared":
         """Make the inputs, compute the ground truth, and hold it against the spec's `expect`."""

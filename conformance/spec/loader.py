@@ -133,7 +133,7 @@ def _cases(path: Path, spec: SpecFile, entry: CaseEntry, built_in: bool) -> Iter
         for name in variables.keys() - used - declared.keys():
             raise UserError(f"matrix: {unknown('param', name, declared)}")
         params |= {name: value for name, value in variables.items() if name in declared}
-        _check_inputs(op, inputs)
+        check_inputs(op, inputs)
         params = typed_keywords("params", params, declared)
         marks = {"probe": entry.probe, "ordinary": entry.ordinary, "slow": entry.profile == "full"}
         yield Case(path, entry.id + suffix, op, params, inputs, expect, tolerance, **marks, built_in=built_in)
@@ -147,7 +147,7 @@ def _op(name: str | None) -> Op:
     return OPS[name.strip().lower()]
 
 
-def _check_inputs(op: Op, inputs: Table) -> None:
+def check_inputs(op: Op, inputs: Table) -> None:
     for name in inputs:
         if name not in op.inputs:
             raise UserError(f"inputs: {unknown('input', name, op.inputs)}")

@@ -126,4 +126,4 @@ def test_a_cut_off_results_file_is_refused(run, spec, faithful, tmp_path):
     path = tmp_path / "out/results.json"
     path.write_bytes(path.read_bytes()[:-20])
     done = qconform("report", path, cwd=tmp_path)
-    assert (done.returncode, "not a whole results file" in done.stderr) == (2, True)
+    assert (done.returncode, "not a whole JSON file" in done.stderr) == (2, True)

@@ -1,0 +1,53 @@
+"""`qconform port`."""
+
+from typing import Annotated
+
+import typer
+
+from qconform import defaults
+from qconform.cli import options
+
+
+def port(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="The target that you train on.")],
+    destination: Annotated[str, typer.Argument(metavar="TO", help="The target that you deploy on.")],
+    op: options.Ops = None,
+    device: options.DeviceOption = options.Device.cpu,
+    install: options.Install = False,
+    python: options.Python = None,
+    pin: options.Pins = None,
+    seed: options.Seed = 0,
+    timeout: options.Timeout = defaults.TIMEOUT,
+) -> None:
+    """Say what changes, op by op, when you move from one target to another.
+
+    For a bare framework, each case runs on its first variant that has it. Exits 0 if anything could be compared.
+    """
+    import contextlib
+
+    from qconform.cli.display import progress_bar, say
+    from qconform.environments.locate import locate
+    from qconform.errors import UserError
+    from qconform.known import Known
+    from qconform.port import Port
+    from qconform.report.porting import describe_port
+    from qconform.report.wording import setting
+    from qconform.session import Session, Settings
+    from qconform.spec import loader
+    from qconform.targets import select_targets
+
+    sides = select_targets([source]), select_targets([destination])
+    cases = loader.select(loader.load([]), op or [], [])
+    frameworks = list(dict.fromkeys(side[0].framework for side in sides))
+    settings = Settings(locate(frameworks, device.value, pin or [], python, install, say), device.value, seed, timeout)
+    with contextlib.closing(Session(settings, Known())) as session, progress_bar(len(cases)) as advance:
+        porter = Port(session, *sides)
+        names = dict.fromkeys(case.op.name for case in cases)
+        answers = [porter.compare(name, [case for case in cases if case.op.name == name], advance) for name in names]
+        versions = [setting(session.info(side[0].framework)) for side in sides]
+    reports = sorted(filter(None, answers), key=lambda report: not report.shared)
+    say(f"From {source} ({versions[0]}) to {destination} ({versions[1]})")
+    for report in reports:
+        say("\n".join(describe_port(report)))
+    if not any(report.shared for report in reports):
+        raise UserError(f"no case runs on both {source} and {destination}; see `qconform list targets`")

@@ -1,0 +1,51 @@
+"""Drafting a known-deviations file from a run."""
+
+import glob
+import json
+import math
+from collections import defaultdict
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from qconform.known import FORMAT, UNEXPLAINED, causes_of
+from qconform.results import BROKE, Result, Results
+
+
+def draft(results: Results) -> str:
+    """TOML that accepts every new finding of the run, and as little else as entries can."""
+    groups: dict[tuple[str, ...], list[Result]] = defaultdict(list)
+    for result in results.results:
+        if result.is_new:
+            versions = _versions(results.info(result).version)
+            message = result.message.partition("\n")[0][:80] if result.verdict not in ("crash", "timeout") else ""
+            for cause in causes_of(result):
+                groups[result.target, versions, result.op, cause, message].append(result)
+    entries = (_entry(*key, members=members, results=results) for key, members in sorted(groups.items()))
+    return "\n".join([f"format = {FORMAT}\n", *entries])
+
+
+def _versions(version: str) -> str:
+    try:
+        return f"=={Version(version).public}"
+    except InvalidVersion:
+        return "*"
+
+
+def _entry(*key: str, members: list[Result], results: Results) -> str:
+    target, versions, op, cause, message = key
+    fields: dict[str, Any] = {"target": target, "versions": versions, "op": op, "cause": cause}
+    if cause in (UNEXPLAINED, *BROKE):
+        fields["cases"] = sorted({glob.escape(result.case) for result in members})
+    if cause == UNEXPLAINED:
+        fields["max_abs_error"] = max(result.error_size for result in members)
+    if message:
+        fields["message"] = message
+    described = results.causes.get(cause)
+    warning = "A fault. " if described and described.fault else ""
+    fields["reason"] = f"Not reviewed yet. {warning}{described.description if described else ''}".strip()
+    return "[[known]]\n" + "".join(f"{name} = {_toml(value)}\n" for name, value in fields.items())
+
+
+def _toml(value: Any) -> str:
+    return "inf" if value == math.inf else json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

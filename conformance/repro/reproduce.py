@@ -1,0 +1,46 @@
+"""The steps of `qconform repro`."""
+
+from collections.abc import Sequence
+
+from qconform import outcome
+from qconform.errors import UserError
+from qconform.report import wording
+from qconform.repro.script import verify, write_script
+from qconform.repro.shrink import shrink
+from qconform.results import Result
+from qconform.session import Session
+from qconform.spec.case import Case, Prepared
+from qconform.targets import Target
+
+
+def reproduce(session: Session, case: Case, targets: Sequence[Target]) -> tuple[str, Result, str]:
+    """The verified script for the first of these targets that fails, its result, and a summary."""
+    prepared = case.prepare(session.settings.seed)
+    target, first = _first_failure(session, prepared, targets)
+    small = prepared
+    if first.verdict not in ("crash", "timeout"):  # each trial would cost a new worker
+        small = shrink(prepared, lambda candidate: _cause(session.run(candidate, target)) == _cause(first))
+    result = first if small is prepared else session.run(small, target)
+    results = outcome.assemble([result], {target.name: session.info(target.framework)}, complete=True)
+    script = write_script(small, target, session.settings, results)
+    verify(script, result, target, session.settings)
+    sizes = [sum(values.size for values in side.inputs.values()) for side in (prepared, small)]
+    described = wording.describe(result, results).rpartition("\n")[0]
+    return script, result, f"{described}\n  input elements: {sizes[1]:,} of {sizes[0]:,}"
+
+
+def _first_failure(session: Session, prepared: Prepared, targets: Sequence[Target]) -> tuple[Target, Result]:
+    outcomes = []
+    for target in targets:
+        result = session.run(prepared, target)
+        if result.is_finding and result.api:
+            return target, result
+        outcomes.append(f"{result.verdict} on {target.name}" + (f" ({result.message})" if result.message else ""))
+    raise UserError(f"{prepared.case.name} has nothing to reproduce: it is {', '.join(outcomes)}")
+
+
+def _cause(result: Result) -> tuple[object, ...]:
+    """What must not change while a case shrinks."""
+    unexplained = result.worst.output if result.worst and not result.explanation else None
+    message = "".join(letter for letter in result.message[:80] if not letter.isdigit())[:40]
+    return result.verdict, result.explanation, result.api, unexplained, message

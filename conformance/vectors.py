@@ -1,0 +1,122 @@
+"""Test vectors: cases as folders of files, for an implementation that has no Python."""
+
+import io
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from qconform.errors import UserError, unknown
+from qconform.files import check_format, convert, make_folder, read_json, write_whole
+from qconform.judge.compare import Tolerance
+from qconform.known import Known
+from qconform.process import Reply
+from qconform.reference.floats import Array
+from qconform.reference.registry import OPS
+from qconform.results import TargetInfo
+from qconform.session import Session, Settings
+from qconform.spec.case import Case, Prepared
+from qconform.spec.inputs import read_npy, typed_keywords
+from qconform.spec.loader import check_inputs
+from qconform.targets import Framework, Manifest, Target
+
+FORMAT = 1
+
+
+class CaseFile(Struct, kw_only=True):
+    format: int = FORMAT
+    case: str
+    op: str
+    params: dict[str, Any]
+    probe: bool = False
+    tolerance: Tolerance = Tolerance()
+
+
+def export(cases: Sequence[Case], folder: Path, seed: int) -> None:
+    """Write one folder a case. Nothing is overwritten, since outputs may already answer what is there."""
+    homes = {case: folder / case.name.replace("/", "--") for case in cases}
+    for home in homes.values():
+        if home.exists():
+            raise UserError(f"{home}: exists already; export into a new folder, or remove this one")
+    for case, home in homes.items():
+        try:
+            _write_case(case.prepare(seed), home)
+        except BaseException:
+            shutil.rmtree(home, ignore_errors=True)
+            raise
+
+
+def _write_case(prepared: Prepared, home: Path) -> None:
+    case = prepared.case
+    expected = {name: output.value for name, output in prepared.truth.items()}
+    for part, arrays in (("inputs", prepared.inputs), ("expected", expected), ("outputs", {})):
+        make_folder(home / part)
+        for name, values in arrays.items():
+            buffer = io.BytesIO()
+            np.save(buffer, np.asarray(values, order="C"))
+            write_whole(home / part / f"{name}.npy", buffer.getvalue())
+    file = CaseFile(case=case.name, op=case.op.name, params=prepared.params, probe=case.probe, tolerance=case.tolerance)
+    write_whole(home / "case.json", msgspec.json.format(msgspec.json.encode(file)) + b"\n")
+
+
+def read_cases(folder: Path) -> list[Case]:
+    cases = [_read_case(path) for path in sorted(folder.rglob("case.json"))]
+    if not cases:
+        raise UserError(f"{folder}: has no case.json; name a folder that `qconform vectors export` wrote")
+    return cases
+
+
+def _read_case(path: Path) -> Case:
+    document = read_json(path, "export the case again")
+    check_format(path, {"format": FORMAT, **document} if isinstance(document, dict) else None, FORMAT)
+    file = convert(path, document, CaseFile)
+    if file.op not in OPS:
+        raise UserError(f"{path}: op: {unknown('op', file.op, OPS)}")
+    op = OPS[file.op]
+    inputs = {npy.stem: {"file": f"inputs/{npy.name}"} for npy in sorted(path.parent.glob("inputs/*.npy"))}
+    try:
+        check_inputs(op, inputs)
+        given = {name: value for name, value in file.params.items() if value is not None}
+        params = typed_keywords("params", given, {name: op.signature.parameters[name] for name in op.params})
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    group, _, id = file.case.rpartition("/")
+    return Case(path, id, op, params, inputs, tolerance=file.tolerance, probe=file.probe, group=group)
+
+
+class VectorSession(Session):
+    """Takes each case's outputs from its folder, in place of a worker. The exported probes give the dialect."""
+
+    def __init__(self, cases: Sequence[Case], name: str, version: str, known: Known) -> None:
+        super().__init__(Settings({}), known)
+        self._cases = cases
+        self.target = Target(Framework(name, Path(), Manifest()), "")
+        self._info = TargetInfo(framework=name, version=version)
+
+    def _evidence(self) -> Sequence[Case]:
+        return self._cases
+
+    def info(self, framework: Framework) -> TargetInfo:
+        return self._info
+
+    def execute(self, prepared: Prepared, target: Target) -> Reply:
+        paths = {name: prepared.case.path.with_name("outputs") / f"{name}.npy" for name in prepared.truth}
+        absent = {name: f"there is no outputs/{name}.npy" for name, path in paths.items() if not path.exists()}
+        if len(absent) == len(paths):
+            return Reply("not_run", "the case has no outputs")
+        try:
+            outputs = {name: _read_output(path) for name, path in paths.items() if name not in absent}
+        except UserError as error:
+            return Reply("error", str(error), api="vectors")
+        return Reply("ok", api="vectors", outputs=outputs, omitted=absent)
+
+
+def _read_output(path: Path) -> Array:
+    values = read_npy(path)
+    if values.dtype.kind not in "biuf":
+        raise UserError(f"{path}: holds {values.dtype}; write integers or floats")
+    return values

@@ -135,8 +135,10 @@ def _cases(path: Path, spec: SpecFile, entry: CaseEntry, built_in: bool) -> Iter
         params |= {name: value for name, value in variables.items() if name in declared}
         check_inputs(op, inputs)
         params = typed_keywords("params", params, declared)
-        marks = {"probe": entry.probe, "ordinary": entry.ordinary, "slow": entry.profile == "full"}
-        yield Case(path, entry.id + suffix, op, params, inputs, expect, tolerance, **marks, built_in=built_in)
+        slow = entry.profile == "full"
+        yield Case(
+            path, entry.id + suffix, op, params, inputs, expect, tolerance, entry.probe, entry.ordinary, slow, built_in
+        )
 
 
 def _op(name: str | None) -> Op:

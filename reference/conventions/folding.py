@@ -1,0 +1,107 @@
+"""Folding a batch norm into the weights before it: during training, and for inference."""
+
+from typing import Literal
+
+import numpy as np
+
+from qconform.reference.floats import Array
+from qconform.reference.rules import Step
+
+
+@Step
+def folds_in_training() -> bool:
+    return True
+
+
+@folds_in_training.convention("unfolded-weights-quantized")
+def _unfolded() -> bool:
+    """The raw weights are fake-quantized and the batch norm follows as a layer of its own, so training does not see
+    the folded weights that inference quantizes."""
+    return False
+
+
+FoldedVariance = Literal["previous", "updated", "batch"]
+
+
+@Step
+def folded_variance() -> FoldedVariance:
+    """Which variance the two-pass scheme folds into the weights."""
+    return "previous"
+
+
+@folded_variance.convention("folded-with-updated-variance")
+def _updated() -> FoldedVariance:
+    """The weights are folded with the running variance after this batch has updated it, not before."""
+    return "updated"
+
+
+@folded_variance.convention("folded-with-batch-variance")
+def _batch() -> FoldedVariance:
+    """The weights are folded with the batch's own variance, so their codes jitter from batch to batch."""
+    return "batch"
+
+
+def _undefined_at_zero(gamma: Array) -> Array:
+    return np.where(gamma == 0, np.nan, 1.0)
+
+
+_AVOID_ZERO = "Start gamma at a small value, not 0, and remove pruned channels."
+
+
+@Step
+def unfolding_in_training(gamma: Array) -> Array:
+    """What folding a factor in and dividing it out again multiplies each channel by."""
+    return np.ones_like(gamma)
+
+
+@unfolding_in_training.convention("zero-gamma-divides-in-training", fault=True, advice=_AVOID_ZERO)
+def _divided_in_training(gamma: Array) -> Array:
+    """In training, frozen or not, the folded convolution is divided by gamma / deviation. A gamma of 0 turns the
+    channel, its running statistics and the gradients into NaN."""
+    return _undefined_at_zero(gamma)
+
+
+@Step
+def unfolding_in_evaluation(gamma: Array) -> Array:
+    return np.ones_like(gamma)
+
+
+@unfolding_in_evaluation.convention("zero-gamma-divides-in-evaluation", fault=True, advice=_AVOID_ZERO)
+def _divided_in_evaluation(gamma: Array) -> Array:
+    """In evaluation the folded convolution is divided by gamma / deviation, so a gamma of 0 turns the channel into
+    NaN."""
+    return _undefined_at_zero(gamma)
+
+
+@Step
+def fusion_applied() -> bool:
+    return True
+
+
+@fusion_applied.convention("nothing-fused", fault=True, advice="Name the layers to fuse, and use what is returned.")
+def _discarded() -> bool:
+    """The call returns without an error, but the model keeps its batch norm and its unfolded weights."""
+    return False
+
+
+@Step
+def mode_after_fusion(training: bool) -> bool:
+    return training
+
+
+@mode_after_fusion.convention("left-in-evaluation-mode", fault=True, advice="Switch the model back to training.")
+def _left_in_evaluation(training: bool) -> bool:
+    """A model in training mode is switched to evaluation for fusing and never back, so its batch norms stop."""
+    return False
+
+
+@Step
+def folded_axis(shape: tuple[int, ...]) -> int:
+    """The axis of the weights along which the factors run."""
+    return 0
+
+
+@folded_axis.convention("factor-along-inputs", fault=True, advice="Fold linear layers yourself.")
+def _along_inputs(shape: tuple[int, ...]) -> int:
+    """A linear layer's weights are scaled along its inputs, not its outputs, which only a square layer survives."""
+    return 1 if len(shape) == 2 and shape[0] == shape[1] else 0

@@ -1,0 +1,223 @@
+"""A convolution or linear layer with its batch norm: trained together, and folded into one layer."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import cast, get_args
+
+import numpy as np
+
+from qconform.reference.arguments import as_tensor, require, require_choice, require_shape
+from qconform.reference.batch_norm import Statistics
+from qconform.reference.bounded import Bounded, rectify
+from qconform.reference.conventions.folding import folded_axis, fusion_applied, mode_after_fusion
+from qconform.reference.conventions.normalization import epsilon_in_use, freezes, settings_after_switch
+from qconform.reference.convolution import Geometry, Pair
+from qconform.reference.convolution_gradients import Convolution
+from qconform.reference.expected import Expected, Outputs
+from qconform.reference.floats import SMALLEST_NORMAL, Array, f32
+from qconform.reference.folded_layer import FoldedLayer, Mode
+from qconform.reference.grid import Grid, Scale, as_scale
+from qconform.reference.registry import DERIVED, Arguments, op
+from qconform.reference.rules import Rules
+from qconform.reference.weight_quantizer import quantize_weights
+
+_CHANNEL_DEFAULTS = {"gamma": 1.0, "beta": 0.0, "running_mean": 0.0, "running_var": 1.0}
+_PARAMETERS = dict.fromkeys(("w", "bias", *_CHANNEL_DEFAULTS), "float32")
+_BASIS = "float32 roundings carried through each sum, in any order, and each product"
+
+
+def _complete_parameters(arguments: Arguments) -> None:
+    """Default the batch norm to a fresh one, and check the parameters of both layers."""
+    w = as_tensor("w", arguments["w"], "float32")
+    shapes = "[out, in / groups, height, width], or [out, in] for a linear layer"
+    require(w.ndim in (2, 4) and w.size, "w", f"has shape {list(w.shape)}; give {shapes}")
+    for name, default in _CHANNEL_DEFAULTS.items():
+        if arguments[name] is None:
+            arguments[name] = np.full(len(w), default, np.float32)
+    for name in _PARAMETERS:
+        if arguments[name] is not None:
+            require_shape(name, _finite(name, arguments), w.shape if name == "w" else w.shape[:1])
+    require((f32(arguments["running_var"]) >= 0).all(), "running_var", "is negative; give 0 or more")
+    require(SMALLEST_NORMAL <= arguments["eps"] <= 1e38, "eps", "is no positive float32; give one such as 1e-5")
+    groups = Geometry.of(groups=arguments["groups"]).groups
+    require(len(w) % groups == 0, "groups", f"does not divide {len(w)} outputs; give a divisor")
+    require(w.ndim == 4 or groups == 1, "groups", "does not apply to a linear layer; remove it")
+
+
+def _finite(name: str, arguments: Arguments) -> Array:
+    tensor = as_tensor(name, arguments[name], "float32")
+    require(np.isfinite(tensor).all(), name, "holds NaN or infinity; give finite float32 values")
+    return tensor
+
+
+def _complete_training(arguments: Arguments) -> None:
+    """Give each step its mode, and default the incoming gradient to ones."""
+    _complete_parameters(arguments)
+    x, w = _finite("x", arguments), _finite("w", arguments)
+    axes = "[steps, batch, channels, height, width]" if w.ndim == 4 else "[steps, batch, in]"
+    require(x.ndim == w.ndim + 1 and x.size, "x", f"has shape {list(x.shape)}; give {axes}, none of them 0")
+    geometry = Geometry.of(*(arguments[name] for name in ("stride", "padding", "dilation", "groups")))
+    require(geometry.before == geometry.after, "padding", "differs between opposite sides; give [height, width]")
+    require(w.ndim == 4 or geometry == Geometry(), "w", "is that of a linear layer; remove stride, padding, dilation")
+    shape = (len(x), *geometry.output_shape(_as_images(x[0]), _as_images(w))[: w.ndim])
+    if arguments["grad"] is None:
+        arguments["grad"] = np.ones(shape, np.float32)
+    require_shape("grad", _finite("grad", arguments), shape)
+
+    modes = arguments["mode"] = (
+        [arguments["mode"]] * len(x) if isinstance(arguments["mode"], str) else arguments["mode"]
+    )
+    require(len(modes) == len(x), "mode", f"names {len(modes)} steps, but x has {len(x)}; give one mode, or one a step")
+    for mode in modes:
+        require_choice("mode", mode, get_args(Mode))
+    require(0 <= arguments["momentum"] <= 1, "momentum", "is no weight; give 0 to 1, the old value's share")
+    require(2 <= arguments["bits"] <= 8, "bits", f"{arguments['bits']} is out of range; give 2 to 8")
+    if not arguments["track_running_stats"]:
+        problem = "is false, which leaves no statistics to freeze or to fold; remove it"
+        require("frozen" not in modes and not arguments["two_pass"], "track_running_stats", problem)
+
+
+def _as_images(tensor: Array) -> Array:
+    """A linear layer is a convolution of images with one pixel."""
+    return tensor if tensor.ndim == 4 else tensor[..., None, None]
+
+
+def _channels(values: Array) -> Bounded:
+    return Bounded.exact(values[:, None, None])
+
+
+def _weight_grid(w: Array, w_scale: Scale | None, bits: int) -> Grid | None:
+    if w_scale is None:
+        return None
+    scale, qmax = as_scale("w_scale", w_scale), 2 ** (bits - 1) - 1
+    fits = scale.shape in ((), w.shape[:1])
+    require(fits, "w_scale", f"has {scale.size} values, but w has {len(w)} outputs; give one, or one for each")
+    return Grid(scale.reshape(-1, 1, 1, 1), f32(0), -qmax, qmax)
+
+
+@op(inputs={"x": "float32", **_PARAMETERS, "grad": "float32"}, complete=_complete_training)
+def conv_bn(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    gamma: Array = DERIVED,
+    beta: Array = DERIVED,
+    running_mean: Array = DERIVED,
+    running_var: Array = DERIVED,
+    grad: Array = DERIVED,
+    *,
+    mode: Mode | list[Mode] = "train",
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+    w_scale: Scale | None = None,
+    bits: int = 8,
+    two_pass: bool = False,
+    track_running_stats: bool = True,
+    relu: bool = False,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    rules: Rules,
+    observed: Mapping[str, Array] | None,
+) -> Outputs:
+    """Run a convolution or linear layer and its batch norm as QAT does, forward and backward, for several steps.
+
+    `x`, `grad` and every output have the steps on their first axis. Without `w_scale`, fake quantization is off.
+
+    >>> out = conv_bn(x=[[[1], [2], [3], [6]]], w=[[1]])
+    >>> [round(out[name].item(), 6) for name in ("running_mean", "running_var")]
+    [0.3, 1.366667]
+    """
+    geometry, grid = Geometry.of(stride, padding, dilation, groups), _weight_grid(w, w_scale, bits)
+    weights, shift = Bounded.exact(_as_images(w)), _channels(np.zeros(len(w)) if bias is None else bias)
+    layer = FoldedLayer(weights, shift, _channels(gamma), _channels(beta), rules[epsilon_in_use](eps), momentum, rules)
+    running = Statistics(_channels(running_mean), _channels(running_var)) if track_running_stats else None
+
+    steps: list[Outputs] = []
+    for step, step_mode in enumerate(cast(list[Mode], mode)):
+        if step_mode == "frozen" and not rules[freezes]():
+            step_mode = "train"
+        if step_mode != "train":
+            eps, momentum = rules[settings_after_switch](layer.eps, layer.momentum)
+            layer = replace(layer, eps=eps, momentum=momentum)
+        seen = {name: _as_images(values[step]) for name, values in (observed or {}).items()}
+        convolution = Convolution(Bounded.exact(_as_images(x[step])), geometry)
+        quantize = partial(quantize_weights, grid=grid, observed=seen.get("w_quantized"), rules=rules)
+        if two_pass and running is not None and step_mode == "train":
+            y, quantized, running, backward = layer.two_pass(convolution, running, quantize)
+        else:
+            y, quantized, running, backward = layer.one_pass(convolution, running, step_mode, quantize)
+        incoming = Bounded.exact(_as_images(grad[step]))
+        if relu:
+            y, is_open = rectify(y, seen.get("y"))
+            incoming = incoming * is_open
+        results = {"y": y}
+        if running is not None:
+            results |= {"running_mean": running.mean, "running_var": running.variance}
+            running = Statistics(
+                running.mean.settled(seen.get("running_mean")), running.variance.settled(seen.get("running_var"))
+            )
+        results |= backward(incoming)._asdict()
+        steps.append({} if quantized.expected is None else {"w_quantized": quantized.expected})
+        steps[-1] |= {name: result.expected(_BASIS) for name, result in results.items()}
+
+    shapes = {"y": grad.shape[1:], "dx": x.shape[1:], "dw": w.shape, "w_quantized": w.shape}
+    names = [name for name in steps[0] if name != "dbias" or bias is not None]
+    outputs = {name: _stacked([step[name] for step in steps], shapes.get(name, w.shape[:1])) for name in names}
+    if grid is not None:
+        scale = grid.scale.reshape(-1, *[1] * (w.ndim - 1))
+        outputs["w_quantized"] = replace(outputs["w_quantized"], step=scale)
+        if track_running_stats and not two_pass and "train" in mode:
+            # Weights that were quantized at a factor of 0 cannot be unfolded, so they have no batch statistics.
+            for name in ("running_mean", "running_var", "dgamma"):
+                outputs[name] = replace(outputs[name], unjudged=gamma == 0)
+    return outputs
+
+
+def _stacked(steps: list[Expected], shape: tuple[int, ...]) -> Expected:
+    def stack(field: str) -> Array:
+        return np.stack([getattr(step, field) for step in steps]).reshape(-1, *shape)
+
+    other = None if steps[0].other is None else stack("other")
+    return Expected(stack("value"), stack("bound"), steps[0].basis, other=other)
+
+
+@op(inputs=_PARAMETERS, complete=_complete_parameters)
+def fold_bn(
+    w: Array,
+    bias: Array | None = None,
+    gamma: Array = DERIVED,
+    beta: Array = DERIVED,
+    running_mean: Array = DERIVED,
+    running_var: Array = DERIVED,
+    *,
+    eps: float = 1e-5,
+    groups: int = 1,
+    automatic: bool = False,
+    training: bool = False,
+    rules: Rules,
+) -> Outputs:
+    """Fold a batch norm into the layer before it: w * k and beta + k * (bias - mean), k = gamma / sqrt(var + eps).
+
+    With `automatic`, the framework is handed a model and must find the pair itself. The model is left with no
+    batch norm, in the mode that `training` says it had.
+
+    >>> out = fold_bn(w=[[3]], gamma=[4], beta=[1], running_mean=[5], running_var=[3], eps=1.0)
+    >>> out["w"].tolist(), out["bias"].tolist(), int(out["batch_norms"])
+    ([[6.0]], [-9.0], 0)
+    """
+    weights, shift = Bounded.exact(w), Bounded.exact(np.zeros(len(w)) if bias is None else bias)
+    if fused := rules[fusion_applied]():
+        running = Statistics(Bounded.exact(running_mean), Bounded.exact(running_var))
+        factor = Bounded.exact(gamma) * running.inverse_deviation(rules[epsilon_in_use](eps))
+        along = [-1 if axis == rules[folded_axis](w.shape) else 1 for axis in range(w.ndim)]
+        weights = weights * factor.moved(lambda values: values.reshape(along))
+        shift = (running.centre(shift) * factor + Bounded.exact(beta)).rounded(1, np.abs(beta))
+    return {
+        "w": weights.expected(_BASIS),
+        "bias": shift.expected(_BASIS),
+        "batch_norms": Expected(np.array(not fused, np.int32)),
+        "training": Expected(np.array(rules[mode_after_fusion](training), np.int32)),
+    }

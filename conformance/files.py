@@ -17,6 +17,7 @@ else:
     import tomli as tomllib
 
 T = TypeVar("T")
+MAX_NESTING = 16
 
 
 def read_text(path: Path) -> str:
@@ -31,12 +32,22 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    document: dict[str, Any] | None
     try:
-        return tomllib.loads(read_text(path))
+        document = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path}: not valid TOML: {error}; correct it there") from None
     except RecursionError:
-        raise UserError(f"{path}: lists are nested too deeply; flatten them") from None
+        document = None
+    if document is None or _is_deeper(document, MAX_NESTING):
+        raise UserError(f"{path}: a value is nested more than {MAX_NESTING} deep; flatten it")
+    return document
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    inner = (item for item in items if isinstance(item, dict | list))
+    return levels < 0 or any(_is_deeper(item, levels - 1) for item in inner)
 
 
 def read_json(path: Path, advice: str) -> Any:

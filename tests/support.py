@@ -1,7 +1,11 @@
 """What the tests share: the command line as a user runs it, and queries over results."""
 
+import os
+import shutil
 import subprocess
 import sys
+
+import pytest
 
 
 def qconform(*arguments, cwd=None, env=None):
@@ -16,3 +20,11 @@ def one(results, case, target):
 
 def causes(results, op, target):
     return {name for r in results.results if r.op == op and r.target == target for name in r.explanation}
+
+
+def require_program(*names):
+    """The path of a program that a test needs. CI installs it, so there its absence is a failure."""
+    path = next(filter(None, map(shutil.which, names)), None)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+    return path

@@ -44,7 +44,10 @@ class _Simplify(ast.NodeTransformer):
             if isinstance(argument, ast.arg):
                 argument.annotation = None
         self._pruning = any(map(self._ran, node.body))  # one that did not run in the worker stays whole
-        node.body = self._block(node.body) or [ast.Pass()]
+        node.body = self._block(node.body)
+        read = {name.id for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Load)}
+        read |= {name for item in node.body if isinstance(item, ast.Nonlocal | ast.Global) for name in item.names}
+        node.body = [statement for statement in node.body if not _is_idle(statement, read)] or [ast.Pass()]
         self._pruning = outer
         return node
 
@@ -78,6 +81,14 @@ class _Simplify(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> Any:
         called = ast.unparse(node.value.func) if isinstance(node.value, ast.Call) else None
         return None if isinstance(node.value, ast.Constant) or called in _BOOKKEEPING else node
+
+
+def _is_idle(statement: ast.stmt, read: set[str]) -> bool:
+    """Whether this only computes, with NumPy at most, a name that nothing reads any more."""
+    if not isinstance(statement, ast.Assign) or not all(isinstance(name, ast.Name) for name in statement.targets):
+        return False
+    calls = (ast.unparse(node.func) for node in ast.walk(statement.value) if isinstance(node, ast.Call))
+    return read.isdisjoint(_bound_by(statement)) and all(name.startswith("np.") for name in calls)
 
 
 class _Module:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from qconform import outcome
 from qconform.errors import UserError
+from qconform.reference.rules import CONVENTIONS
 from qconform.report import wording
 from qconform.repro.script import verify, write_script
 from qconform.repro.shrink import shrink
@@ -40,7 +41,8 @@ def _first_failure(session: Session, prepared: Prepared, targets: Sequence[Targe
 
 
 def _cause(result: Result) -> tuple[object, ...]:
-    """What must not change while a case shrinks."""
+    """What must not change while a case shrinks. Beside a fault, legitimate conventions may drop out."""
+    causes = [name for name in result.explanation if CONVENTIONS[name].fault] or result.explanation
     unexplained = result.worst.output if result.worst and not result.explanation else None
     message = "".join(letter for letter in result.message[:80] if not letter.isdigit())[:40]
-    return result.verdict, result.explanation, result.api, unexplained, message
+    return result.verdict, causes, result.api, unexplained, message

@@ -42,7 +42,7 @@ def write_script(prepared: Prepared, target: Target, settings: Settings, results
     imports = excerpt.imports | {"import numpy as np", "from types import SimpleNamespace"}
     parts = [
         _header(results),
-        f"import os\n\nos.environ.update({environment!r})\n\n" + _merged(imports - {"import os"}),
+        f"import os\nos.environ.update({environment!r})\n" + _merged(imports - {"import os"}),
         *excerpt.definitions,
         "\n".join(
             [
@@ -55,7 +55,7 @@ def write_script(prepared: Prepared, target: Target, settings: Settings, results
             ]
         ),
     ]
-    return "\n\n\n".join(parts) + "\n"
+    return "\n\n".join(parts) + "\n"
 
 
 def _executed_lines(prepared: Prepared, target: Target, settings: Settings) -> Mapping[str, list[int]]:

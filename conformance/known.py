@@ -35,6 +35,8 @@ class Entry(Struct, forbid_unknown_fields=True):
     max_abs_error: float | None = None
     #: Text that the result's message must contain.
     message: str = ""
+    #: It shows on some CPUs only, so a run without it does not make the entry stale.
+    some_cpus: bool = False
 
 
 class KnownFile(Struct, forbid_unknown_fields=True):
@@ -117,6 +119,7 @@ class Known:
             for items in self._by_cause.values()
             for item in items
             if item not in seen
+            and not item.entry.some_cpus
             and (item.target, item.op) in covered
             and any(item.concerns(name, info) for name, info in targets.items())
         )

@@ -23,8 +23,8 @@ class Tolerance:
 
 def distance(expected: Array, actual: Array) -> Array:
     """The absolute difference. Equal infinities and two NaNs are 0 apart; NaN is infinitely far from the rest."""
-    left, right = f64(expected), f64(actual)
     with np.errstate(all="ignore"):
+        left, right = f64(expected), f64(actual)
         gap = np.abs(left - right)
     if np.isnan(gap).any():
         same = (left == right) | (np.isnan(left) & np.isnan(right))

@@ -73,7 +73,8 @@ class FoldedLayer:
         if running is not None and rules[folds_in_training]():
             factor = per_filter(gamma * running.inverse_deviation(self.eps))
             quantized = quantize(self.w * factor)
-            unfolded = (quantized.weights / factor).where(factor.value != 0, self.w)
+            vanishes = np.abs(factor.value) <= 2 * factor.error  # 0, or so small that it may be flushed
+            unfolded = self.w.where(vanishes, quantized.weights / factor)
             used = self.w.rounded(4) if quantized.expected is None else unfolded
             step = unfolding_in_evaluation if mode == "eval" else unfolding_in_training
             unfolding = Bounded.exact(rules[step](gamma.value))

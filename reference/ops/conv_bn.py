@@ -25,6 +25,8 @@ from qconform.reference.weight_quantizer import quantize_weights
 _CHANNEL_DEFAULTS = {"gamma": 1.0, "beta": 0.0, "running_mean": 0.0, "running_var": 1.0}
 _PARAMETERS = dict.fromkeys(("w", "bias", *_CHANNEL_DEFAULTS), "float32")
 _BASIS = "float32 roundings carried through each sum, in any order, and each product"
+#: Below this, gamma / deviation can underflow.
+_VANISHING = 1e-30
 
 
 def _complete_parameters(arguments: Arguments) -> None:
@@ -172,7 +174,7 @@ def conv_bn(
         if track_running_stats and not two_pass and "train" in mode:
             # Weights that were quantized at a factor of 0 cannot be unfolded, so they have no batch statistics.
             for name in ("running_mean", "running_var", "dgamma"):
-                outputs[name] = replace(outputs[name], unjudged=gamma == 0)
+                outputs[name] = replace(outputs[name], unjudged=np.abs(gamma) < _VANISHING)
     return outputs
 
 

@@ -255,3 +255,8 @@ def test_bad_arguments_are_named(change, field):
     with pytest.raises(InvalidArgument) as caught:
         reference.conv_bn(**case(0) | change)
     assert caught.value.field == field
+
+
+def test_a_subnormal_gamma_leaves_the_bounds_finite():
+    outputs = OP.expect(case(0, **COARSE) | {"gamma": np.float32([1e-42, 1e-38, 1e-35, 0])})
+    assert all(np.isfinite(output.bound).all() for output in outputs.values())

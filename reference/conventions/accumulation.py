@@ -42,6 +42,8 @@ def _pairs(factors: Array, across_taps: bool) -> Iterator[Array]:
 def saturated_pairs(layer: Layer, *, across_taps: bool, skips_padding: bool) -> Array:
     """The sums as x86's PMADDUBSW leaves them. It multiplies unsigned activations by signed weights, and adds each two
     neighbours into an int16. Zero points are corrected for afterwards, in 32 bits."""
+    if layer.geometry is None and not across_taps:
+        return layer.sums
     shift = 128 if layer.x.dtype.kind == "i" else 0
     x = (layer.x.astype(np.int16) + shift).astype(np.uint8)
     fill = 0 if skips_padding else layer.x_zero_point + shift

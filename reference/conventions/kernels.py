@@ -59,6 +59,8 @@ def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules
         body, tail = nearest_in_loop(steps, rules), rules[inner_tail](steps.shape, layer.channel_axis)
         return body if tail is None else np.where(tail, nearest_in_loop(steps, _TIES_AWAY), body)
 
-    layer = rules[weights_in_use](rules[weight_scales_in_use](layer))
+    given, layer = layer, rules[weights_in_use](rules[weight_scales_in_use](layer))
+    if bias is not None and bias.dtype.kind == "i" and layer.w_scale is not given.w_scale:
+        bias = bias.astype(np.float32) * (given.x_scale * given.per_output(given.w_scale))
     values = Scaled(rules[accumulation](layer), layer.x_scale, layer.per_output(layer.w_scale))
     return requantized(biased(values, bias, rules), rules[fused_relu](grid) if relu else grid, rules, rounding)

@@ -10,6 +10,7 @@ from typing import get_args
 import numpy as np
 
 from qconform.reference.arguments import InvalidArgument, require, require_choice, require_shape
+from qconform.reference.conventions import reconversion  # noqa: F401 (registers its conventions)
 from qconform.reference.conventions.kernels import bias_axis, output_codes
 from qconform.reference.convolution import Geometry, Padding, Pair, as_pair
 from qconform.reference.expected import Expected, Outputs

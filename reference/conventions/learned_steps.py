@@ -1,0 +1,215 @@
+"""The life of a learned step: how it starts, warms up, is stored, and survives a checkpoint."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from qconform.reference.conventions.scale_limits import scale_floor
+from qconform.reference.floats import Array, f32, f64, gamma
+from qconform.reference.rules import Rules, Step
+
+_PADDING = f32(1e-5)
+
+
+@Step
+def exponent(log2_scale: Array) -> Array:
+    return np.asarray(np.ceil(log2_scale))
+
+
+@exponent.convention("exponent-not-rounded")
+def _fractional(log2_scale: Array) -> Array:
+    """The learned exponent is used as it is, not rounded up, so the step is no power of two and cannot be
+    applied as a shift."""
+    return log2_scale
+
+
+class Estimate(NamedTuple):
+    """One value a channel, and the most that float32 arithmetic can be off from it."""
+
+    value: Array
+    error: Array
+
+
+@dataclass(frozen=True)
+class Setup:
+    qmin: int
+    qmax: int
+    #: The old value's share in each warm-up update.
+    momentum: float
+    has_offset: bool
+
+    @property
+    def steps(self) -> int:
+        return self.qmax - self.qmin
+
+    def blend(self, old: Array, new: Estimate) -> Estimate:
+        value = self.momentum * old + (1 - self.momentum) * new.value
+        return Estimate(value, (1 - self.momentum) * new.error + gamma(6) * (np.abs(old) + np.abs(new.value)))
+
+
+@Step
+def step_estimate(rows: Array, setup: Setup, rules: Rules) -> Estimate:
+    """The step that one batch suggests. `rows` is float64, with one row a channel."""
+    if setup.has_offset:
+        return _from_width(rows, setup, rules)
+    value = 2 * np.abs(rows).mean(axis=1) / math.sqrt(setup.qmax)
+    return Estimate(value, gamma(min(rows.shape[1], 2**23) + 4) * value)
+
+
+@step_estimate.convention("initial-step-from-range-width")
+def _from_width(rows: Array, setup: Setup, rules: Rules) -> Estimate:
+    """The step starts at (max - min) / steps, not at 2 mean|x| / sqrt(qmax). Without an offset the grid does not
+    move to the data, so a signed one clips the upper half of data that starts at 0."""
+    value = (rows.max(axis=1) - rows.min(axis=1)) / setup.steps
+    return Estimate(value, gamma(4) * value)
+
+
+@step_estimate.convention("initial-step-from-largest-magnitude")
+def _from_magnitude(rows: Array, setup: Setup, rules: Rules) -> Estimate:
+    """The step starts where a symmetric observer puts it, max|x| over half the steps, not at
+    2 mean|x| / sqrt(qmax)."""
+    value = rules[scale_floor](np.abs(rows).max(axis=1) / (setup.steps / 2))[0]
+    return Estimate(value, gamma(4) * value)
+
+
+@step_estimate.convention("initial-step-from-three-sigma")
+def _from_sigma(rows: Array, setup: Setup, rules: Rules) -> Estimate:
+    """The step starts at (|mean| + 3 std) / steps, not at 2 mean|x| / sqrt(qmax). A signed grid has half of its
+    steps on each side, so it clips at about 1.5 std."""
+    count, mean = rows.shape[1], rows.mean(axis=1)
+    deviation = np.sqrt(np.square(rows - mean[:, None]).sum(axis=1) / max(count - 1, 1))
+    value = (np.abs(mean) + 3 * deviation) / setup.steps
+    return Estimate(value, gamma(min(count, 2**23) + 8) * (value + 6 * np.abs(rows).mean(axis=1) / setup.steps))
+
+
+@step_estimate.convention("initial-step-is-one")
+def _constant(rows: Array, setup: Setup, rules: Rules) -> Estimate:
+    """The step starts at 1 + 1e-5, whatever the data."""
+    return Estimate(np.full(len(rows), f64(f32(1) + _PADDING)), np.zeros(len(rows)))
+
+
+@Step
+def step_warm_up(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
+    """The step after a later batch of the warm-up. `seen` holds its batches so far."""
+    return setup.blend(old, rules[step_estimate](seen[-1], setup, rules))
+
+
+@step_warm_up.convention("warm-up-averages-extremes")
+def _average_extremes(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
+    """The warm-up averages the minimum and the maximum apart and derives the step from them, where the standard
+    averages each batch's step."""
+    extremes = np.stack([seen.min(axis=2), seen.max(axis=2)], axis=2)
+    average = extremes[0]
+    for batch in extremes[1:]:
+        average = setup.momentum * average + (1 - setup.momentum) * batch
+    largest = rules[step_estimate](np.abs(extremes).max(axis=0), setup, rules).value
+    estimate = rules[step_estimate](average, setup, rules)
+    return Estimate(estimate.value, estimate.error + gamma(8 * len(seen)) * largest)
+
+
+@step_warm_up.convention(
+    "warm-up-blends-undivided-range", fault=True, advice="Limit the warm-up to one batch."
+)
+def _undivided(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
+    """From its second batch on, the warm-up puts the data's range, not divided into steps, in the place of the
+    old step. At 8 bits the step grows 230 times, and nearly all values become 0."""
+    new = rules[step_estimate](seen[-1], setup, rules)
+    blended = setup.blend(new.value * setup.steps, new)
+    return Estimate(blended.value, blended.error + new.error * setup.steps)
+
+
+def offset_estimate(rows: Array, step: Array, setup: Setup) -> Estimate:
+    """The offset that puts the batch's minimum on the lowest code."""
+    least = rows.min(axis=1)
+    return Estimate(least - setup.qmin * step, gamma(4) * (np.abs(least) + np.abs(setup.qmin * step)))
+
+
+@Step
+def offset_memory(offset: Array, step: Array) -> Array:
+    """The old value in a warm-up update of the offset."""
+    return offset
+
+
+@offset_memory.convention("offset-warm-up-blends-step", fault=True, advice="Limit the warm-up to one batch.")
+def _step_for_offset(offset: Array, step: Array) -> Array:
+    """From its second batch on, the warm-up averages the new offset with the step in place of the old offset, so
+    the grid slides off the data."""
+    return step
+
+
+@Step
+def stored_step(scale: Array) -> Array:
+    """A step that was set, as it reads back."""
+    return scale
+
+
+@stored_step.convention("step-stored-less-1e-5")
+def _padded(scale: Array) -> Array:
+    """The step is stored less 1e-5, which is added back for each use. That can move it by an ulp, and it cannot
+    be below 1e-5."""
+    return f32(np.maximum(scale - _PADDING, f32(0)) + _PADDING)
+
+
+@Step
+def allows_zero() -> bool:
+    """Whether an estimate of 0 is used as it is."""
+    return False
+
+
+@allows_zero.convention(
+    "zero-step-not-guarded", fault=True, advice="Start from a given step, or from a batch that is not constant."
+)
+def _zero() -> bool:
+    """Constant or all-zero data starts the step at 0, and x is divided by it: the output is NaN or a constant."""
+    return True
+
+
+@Step
+def allows_negative() -> bool:
+    """Whether an update may take the step below 0."""
+    return False
+
+
+@allows_negative.convention("step-turns-negative")
+def _negative() -> bool:
+    """Nothing keeps the step positive, so an update can mirror the grid. An unsigned one then turns every
+    positive value into 0."""
+    return True
+
+
+@Step
+def gradient_scale(sharing: int, total: int, qmax: int) -> float:
+    """`sharing` values of one sample use each step, and the tensor has `total`."""
+    return 1 / math.sqrt(sharing * qmax)
+
+
+@gradient_scale.convention("gradient-scale-counts-whole-tensor")
+def _whole_tensor(sharing: int, total: int, qmax: int) -> float:
+    """The N of the gradient scale 1 / sqrt(N qmax) counts the whole tensor, with its batch and all its channels,
+    so the step learns more slowly, and at a rate that depends on the batch size."""
+    return 1 / math.sqrt(total * qmax)
+
+
+@gradient_scale.convention("step-gradient-not-scaled")
+def _unscaled(sharing: int, total: int, qmax: int) -> float:
+    """The step's gradient is not multiplied by 1 / sqrt(N qmax), so it grows with the layer and the bit width."""
+    return 1.0
+
+
+@Step
+def forgets_warm_up() -> bool:
+    """Whether a module that is loaded from a checkpoint starts over."""
+    return False
+
+
+@forgets_warm_up.convention(
+    "reload-restarts-warm-up",
+    fault=True,
+    advice="Run batches through the new model until its warm-up is over, and only then load the checkpoint.",
+)
+def _forgets() -> bool:
+    """The checkpoint does not record that the warm-up is over, so the first batch after loading overwrites the
+    learned parameters."""
+    return True

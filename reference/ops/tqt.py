@@ -1,0 +1,60 @@
+"""Trained quantization thresholds."""
+
+import math
+
+import numpy as np
+
+from qconform.reference.arguments import as_tensor, require, require_shape
+from qconform.reference.conventions.gradients import Position, gradient_mask
+from qconform.reference.conventions.learned_steps import exponent
+from qconform.reference.expected import Outputs
+from qconform.reference.floats import Array, f32, f64
+from qconform.reference.grid import Grid, along_axis
+from qconform.reference.learned import Pass, check_codes
+from qconform.reference.ops.fake_quantize import complete_grad
+from qconform.reference.registry import DERIVED, op
+from qconform.reference.rules import Rules
+
+
+@op(inputs={"x": "float32", "grad": "float32"}, complete=complete_grad, elementwise=True)
+def tqt(
+    x: Array,
+    grad: Array = DERIVED,
+    *,
+    log2_scale: float | list[float],
+    qmin: int,
+    qmax: int,
+    axis: int | None = None,
+    rules: Rules,
+) -> Outputs:
+    """Fake quantization with a step of 2^ceil(log2_scale) and a gradient for the exponent, after Jain et al.
+
+    With v = x / step, where round(v) is in range dy/dx is 1 and dy/dlog2_scale is step * ln 2 * (round(v) - v).
+    Elsewhere dy/dx is 0, and the end of the range replaces round(v) - v.
+
+    >>> out = tqt(x=[0.3, 9.0], log2_scale=-1.5, qmin=-8, qmax=7)
+    >>> out["y"].tolist(), out["dx"].tolist(), round(float(out["dlog2_scale"]), 4)
+    ([0.5, 3.5], [1.0, 0.0], 2.5646)
+    """
+    require_shape("grad", grad, x.shape)
+    return tqt_pass(x, grad, as_exponents(log2_scale, x.shape, qmin, qmax, axis), qmin, qmax, axis, rules)
+
+
+def as_exponents(values: float | list[float], shape: tuple[int, ...], qmin: int, qmax: int, axis: int | None) -> Array:
+    """Check the params of a TQT grid, and shape the exponents for a tensor of `shape`."""
+    check_codes(qmin, qmax)
+    require(qmin <= 0, "qmin", "leaves 0 outside the range; give 0 or less")
+    require(qmax >= 0, "qmax", "leaves 0 outside the range; give 0 or more")
+    exponents = along_axis("log2_scale", as_tensor("log2_scale", values, "float32"), shape, axis)
+    require((np.abs(exponents) <= 100).all(), "log2_scale", "is out of range; give -100 to 100")
+    return exponents
+
+
+def tqt_pass(x: Array, grad: Array, log2_scale: Array, qmin: int, qmax: int, axis: int | None, rules: Rules) -> Outputs:
+    scale = f32(np.exp2(f64(rules[exponent](log2_scale))))
+
+    def mask(at: Position) -> Array:
+        return rules[gradient_mask](at.x, at.rounded - at.low + qmin, at.grid)
+
+    done = Pass.through(x, grad, Grid(scale, f32(0), qmin, qmax), axis, mask, rules)
+    return {"y": done.y(), "dx": done.dx(), "dlog2_scale": done.dscale(math.log(2) * f64(np.squeeze(scale)))}

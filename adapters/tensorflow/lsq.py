@@ -12,7 +12,10 @@ import tensorflow as tf
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.tensorflow import bits_and_narrow, compiled, get, shaped
 
-COMPOSED = "tf.clip_by_value and a straight-through tf.round"
+
+def use_composed(call: Call, name: str) -> None:
+    supported_if(call.variant == "composed", f"TensorFlow has no {name}; tensorflow/composed builds one")
+    call.using("tf.clip_by_value and a straight-through tf.round", native=False)
 
 
 def scale_gradient(value: tf.Tensor, factor: float) -> tf.Tensor:
@@ -61,7 +64,7 @@ def lsq(
     learn_zero_point: bool,
 ) -> Outputs:
     if call.variant == "composed":
-        call.using(COMPOSED, native=False)
+        use_composed(call, "LSQ")
         run = with_gradients(call, functools.partial(composed_lsq, qmin=qmin, qmax=qmax, grad_scale=grad_scale))
         results = differentiate(call, run, x, grad, axis, scale, zero_point, 0.0 if offset is None else offset)
         asked = {"y": True, "dx": True, "dscale": True, "dzero_point": learn_zero_point, "doffset": offset is not None}

@@ -5,8 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.tensorflow.lsq import COMPOSED, differentiate, with_gradients
+from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.learner import train
+from qconform.adapters.tensorflow.learner import ComposedLearner
+from qconform.adapters.tensorflow.lsq import differentiate, use_composed, with_gradients
 
 
 def composed_tqt(x: tf.Tensor, log2_scale: tf.Tensor, qmin: int, qmax: int) -> tf.Tensor:
@@ -15,7 +17,22 @@ def composed_tqt(x: tf.Tensor, log2_scale: tf.Tensor, qmin: int, qmax: int) -> t
 
 
 def tqt(call: Call, x: Array, grad: Array, log2_scale: Any, qmin: int, qmax: int, axis: int | None) -> Outputs:
-    supported_if(call.variant == "composed", "TensorFlow has no TQT; tensorflow/composed builds one")
-    call.using(COMPOSED, native=False)
+    use_composed(call, "TQT")
     run = with_gradients(call, functools.partial(composed_tqt, qmin=qmin, qmax=qmax))
     return dict(zip(("y", "dx", "dlog2_scale"), differentiate(call, run, x, grad, axis, log2_scale), strict=True))
+
+
+def tqt_training(
+    call: Call,
+    x: Array,
+    grad: Array,
+    log2_scale: float,
+    qmin: int,
+    qmax: int,
+    learning_rate: float,
+    reload_before: int | None,
+) -> Outputs:
+    use_composed(call, "TQT")
+    forward = functools.partial(composed_tqt, qmin=qmin, qmax=qmax)
+    learner = ComposedLearner(call, forward, {"log2_scale": log2_scale}, learning_rate)
+    return train(learner, x, grad, 0, reload_before)

@@ -82,7 +82,7 @@ def learned_mask(at: Position) -> Array:
 def _inclusive(at: Position) -> Array:
     """A value whose x / scale is exactly an end of the range counts as inside: x gets its gradient, and the
     step gets 0 in place of that end."""
-    return (at.steps >= at.low) & (at.steps <= at.high)
+    return ~((at.steps < at.low) | (at.steps > at.high))
 
 
 @learned_mask.convention("range-ends-count-as-inside")

@@ -31,6 +31,9 @@ class Estimate(NamedTuple):
     value: Array
     error: Array
 
+    def shaped(self, shape: tuple[int, ...]) -> "Estimate":
+        return Estimate(self.value.reshape(shape), self.error.reshape(shape))
+
 
 @dataclass(frozen=True)
 class Setup:

@@ -1,19 +1,21 @@
 """Trained quantization thresholds."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from qconform.reference.arguments import as_tensor, require, require_shape
 from qconform.reference.conventions.gradients import Position, gradient_mask
-from qconform.reference.conventions.learned_steps import exponent
+from qconform.reference.conventions.learned_steps import Estimate, exponent
 from qconform.reference.expected import Outputs
-from qconform.reference.floats import Array, f32, f64
+from qconform.reference.floats import Array, f32, f64, gamma
 from qconform.reference.grid import Grid, along_axis
 from qconform.reference.learned import Pass, check_codes
 from qconform.reference.ops.fake_quantize import complete_grad
 from qconform.reference.registry import DERIVED, op
 from qconform.reference.rules import Rules
+from qconform.reference.trajectory import History, check_schedule, descend, parameter
 
 
 @op(inputs={"x": "float32", "grad": "float32"}, complete=complete_grad, elementwise=True)
@@ -38,6 +40,39 @@ def tqt(
     """
     require_shape("grad", grad, x.shape)
     return tqt_pass(x, grad, as_exponents(log2_scale, x.shape, qmin, qmax, axis), qmin, qmax, axis, rules)
+
+
+@op(inputs={"x": "float32", "grad": "float32"}, complete=complete_grad)
+def tqt_training(
+    x: Array,
+    grad: Array = DERIVED,
+    *,
+    log2_scale: float,
+    qmin: int,
+    qmax: int,
+    learning_rate: float,
+    reload_before: int | None = None,
+    rules: Rules,
+    observed: Mapping[str, Array] | None,
+) -> Outputs:
+    """Train the exponent of a TQT module by plain gradient descent, one step for each batch of x.
+
+    >>> out = tqt_training(x=[[9.0], [9.0]], log2_scale=0.0, qmin=-8, qmax=7, learning_rate=0.25)
+    >>> round(float(out["log2_scale"][1]), 2), out["y"].tolist()
+    (-1.21, [[7.0], [3.5]])
+    """
+    check_schedule(x, grad, learning_rate, reload_before)
+    start = f64(as_exponents(log2_scale, (), qmin, qmax, None))
+    # A module that is set by its step takes a power and a logarithm, each good to 2 ulps.
+    due = Estimate(start, gamma(8) * (1 + np.abs(start)))
+    history = History(observed)
+    for batch, incoming in zip(x, grad, strict=True):
+        used = history.follow("log2_scale", parameter(due))
+        done = tqt_pass(batch, incoming, used, qmin, qmax, None, rules)
+        history.add("y", done["y"])
+        history.add("dx", done["dx"])
+        due = descend(used, history.follow("dlog2_scale", done["dlog2_scale"]), learning_rate)
+    return history.outputs()
 
 
 def as_exponents(values: float | list[float], shape: tuple[int, ...], qmin: int, qmax: int, axis: int | None) -> Array:

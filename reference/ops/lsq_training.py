@@ -1,0 +1,155 @@
+"""An LSQ module from its first batch on: warm-up, optimizer steps and a checkpoint."""
+
+from collections.abc import Mapping
+from typing import Literal, get_args
+
+import numpy as np
+
+from qconform.reference.arguments import as_axis, require, require_choice
+from qconform.reference.conventions.gradients import learned_mask
+from qconform.reference.conventions.learned_steps import (
+    Estimate,
+    Setup,
+    allows_negative,
+    allows_zero,
+    forgets_warm_up,
+    gradient_scale,
+    offset_estimate,
+    offset_memory,
+    step_estimate,
+    step_warm_up,
+    stored_step,
+)
+from qconform.reference.expected import Outputs
+from qconform.reference.floats import Array, f32, f64
+from qconform.reference.grid import Grid, Scale
+from qconform.reference.learned import Pass, check_codes
+from qconform.reference.ops.fake_quantize import complete_grad
+from qconform.reference.registry import DERIVED, Arguments, op
+from qconform.reference.rules import Rules
+from qconform.reference.trajectory import History, check_schedule, descend, parameter
+
+Role = Literal["weight", "activation"]
+
+
+def _complete(arguments: Arguments) -> None:
+    complete_grad(arguments)
+    if arguments["warmup"] is None:
+        arguments["warmup"] = int(arguments["scale"] is None)
+
+
+@op(inputs={"x": "float32", "grad": "float32"}, complete=_complete)
+def lsq_training(
+    x: Array,
+    grad: Array = DERIVED,
+    *,
+    role: Role,
+    qmin: int,
+    qmax: int,
+    learning_rate: float,
+    scale: Scale | None = None,
+    zero_point: int = 0,
+    axis: int | None = None,
+    learn_offset: bool = False,
+    warmup: int = DERIVED,
+    warmup_momentum: float = 0.9,
+    reload_before: int | None = None,
+    rules: Rules,
+    observed: Mapping[str, Array] | None,
+) -> Outputs:
+    """Train the step of an LSQ module by plain gradient descent, over the batches along the first axis of x.
+
+    The step starts at `scale`, or else the first `warmup` batches set it to a moving average of
+    2 mean|x| / sqrt(qmax). Each later batch is one optimizer step, with the gradient scale 1 / sqrt(N qmax).
+    `scale` and `y` have a row for every batch, the gradients for every batch after the warm-up.
+
+    >>> out = lsq_training(x=[[1, -1], [9, 0], [1, 1]], role="weight", qmin=-4, qmax=2, learning_rate=0.25, scale=1.0)
+    >>> out["dscale"].tolist()[:2], out["scale"].tolist()
+    ([0.0, 1.0], [1.0, 1.0, 0.75])
+    """
+    check_schedule(x, grad, learning_rate, reload_before)
+    _check(x, role, qmin, qmax, scale, zero_point, learn_offset, warmup, warmup_momentum)
+    axis = None if axis is None else as_axis(axis, x.ndim - 1)
+    require(role == "weight" or axis != 0, "axis", "is the batch axis of an activation; give another")
+    grid = Grid.over(x[0], 1.0 if scale is None else scale, zero_point, qmin, qmax, axis)
+    shape = () if axis is None else (x.shape[1 + axis],)
+    rows = f64(x if axis is None else np.moveaxis(x, 1 + axis, 1)).reshape(len(x), *shape or (1,), -1)
+    samples = x.shape[1] if role == "activation" else 1
+    factor = rules[gradient_scale](rows.shape[2] // samples, x[0].size, qmax)
+    setup = Setup(qmin, qmax, warmup_momentum, learn_offset)
+
+    zeros = np.zeros(shape)
+    used = f32(grid.scale.squeeze() + zeros)
+    step = Estimate(f64(used if scale is None else rules[stored_step](used)), zeros)
+    offset, warming = Estimate(zeros, zeros), range(warmup)
+    history = History(observed)
+    for index in range(len(x)):
+        if index == reload_before and rules[forgets_warm_up]():
+            warming = range(index, index + max(warmup, 1))
+        seen = rows[warming.start : index + 1] if index in warming else None
+        if seen is not None:
+            step = _warm_step(step.value, seen, setup, rules)
+        used = _step_in_use(step, used, history, rules)
+        shift = None
+        if learn_offset:
+            offset = offset if seen is None else _warm_offset(offset.value, f64(used), seen, setup, rules)
+            shift = history.follow("offset", parameter(offset))
+            offset = Estimate(f64(shift), zeros)
+        step = Estimate(f64(used), zeros)
+
+        in_use = Grid(used, grid.zero_point, qmin, qmax)
+        done = Pass.through(x[index], grad[index], in_use, axis, rules[learned_mask], rules, shift)
+        history.add("y", done.y())
+        if index >= warmup:
+            history.add("dx", done.dx())
+            step = descend(used, history.follow("dscale", done.dscale(factor)), learning_rate)
+            if shift is not None:
+                offset = descend(shift, history.follow("doffset", done.dshift(factor)), learning_rate)
+    return history.outputs()
+
+
+def _check(
+    x: Array,
+    role: Role,
+    qmin: int,
+    qmax: int,
+    scale: Scale | None,
+    zero_point: int,
+    learn_offset: bool,
+    warmup: int,
+    momentum: float,
+) -> None:
+    require_choice("role", role, get_args(Role))
+    check_codes(qmin, qmax)
+    require(qmax > 0, "qmax", "leaves no positive code; give 1 or more")
+    require(not (learn_offset and zero_point), "zero_point", "would compete with the learned offset; give 0")
+    if scale is None:
+        require(warmup > 0, "warmup", "leaves the step without a start; give 1 or more, or give `scale`")
+    else:
+        require(warmup == 0, "warmup", "would overwrite the given `scale`; remove one of them")
+    require(warmup < len(x), "warmup", f"leaves none of the {len(x)} batches to train on; give more batches")
+    require(0 <= momentum <= 1, "warmup_momentum", f"{momentum} is no weight; give 0 to 1, the old value's share")
+
+
+def _warm_step(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
+    if len(seen) == 1:
+        return rules[step_estimate](seen[0], setup, rules).shaped(old.shape)
+    return rules[step_warm_up](old, seen, setup, rules).shaped(old.shape)
+
+
+def _warm_offset(old: Array, step: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
+    new = offset_estimate(seen[-1], step, setup).shaped(old.shape)
+    return new if len(seen) == 1 else setup.blend(rules[offset_memory](old, step), new)
+
+
+def _step_in_use(due: Estimate, previous: Array, history: History, rules: Rules) -> Array:
+    """Add the step's row. Where the formula gives no positive step, any positive one is right."""
+    reported = history.reported("scale", due.value)
+    usable = (reported > 0) & (reported < np.inf)
+    binding = due.value > due.error
+    unguarded = np.zeros_like(binding)
+    if not binding.all():
+        unguarded = ~binding & np.where(due.value < 0, rules[allows_negative](), rules[allows_zero]())
+    expected = np.where(binding | unguarded, due.value, np.where(usable, reported, previous))
+    history.add("scale", parameter(Estimate(expected, np.where(binding | unguarded, due.error, 0.0))))
+    return f32(np.where(usable | unguarded, reported, expected))

@@ -29,7 +29,7 @@ class ModuleLearner:
     #: The name of the output that reports the parameter.
     name: str
     #: That output's value, and its derivative by the parameter that the module stores.
-    read: Callable[[Any], tuple[megengine.Tensor, Any]]
+    read: Callable[[Any], tuple[megengine.Tensor, int]]
 
     def run(self, x: Array, grad: Array | None) -> Outputs:
         call, module = self.call, self.module

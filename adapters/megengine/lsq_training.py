@@ -40,6 +40,6 @@ def lsq_training(
     return train(ModuleLearner(call, module, learning_rate, "scale", _step), x, grad, warmup, reload_before)
 
 
-def _step(module: LSQ) -> tuple[megengine.Tensor, Any]:
-    """The module uses the magnitude of its parameter."""
-    return module.get_qparams().scale, megengine.functional.sign(module.step_size)
+def _step(module: LSQ) -> tuple[megengine.Tensor, int]:
+    """The module uses the magnitude of its parameter, whose slope MegEngine takes as -1 at 0."""
+    return module.get_qparams().scale, 1 if module.step_size.item() > 0 else -1

@@ -1,7 +1,7 @@
 """Where the straight-through estimator lets the gradient pass, and what it gives a learned step."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -55,6 +55,20 @@ class Position:
 
 
 @Step
+def backward_grid(grid: Grid) -> Grid:
+    return grid
+
+
+@backward_grid.convention(
+    "backward-zero-point-truncated", fault=True, advice="Use unsigned codes, whose zero point is never negative."
+)
+def _truncated(grid: Grid) -> Grid:
+    """The backward pass rounds the zero point by adding 0.5 and truncating, so a negative one is 1 too high, and
+    the gradients belong to a range one step below the one that was output."""
+    return replace(grid, zero_point=f32(np.trunc(grid.zero_point + f32(0.5))))
+
+
+@Step
 def backward_origin(x: Array, grid: Grid, rules: Rules) -> tuple[Array, Array, Array]:
     return rules[origin](x, grid)
 
@@ -67,7 +81,7 @@ def _zero_point_first(x: Array, grid: Grid, rules: Rules) -> tuple[Array, Array,
 
 
 def locate(x: Array, grid: Grid, rules: Rules) -> Position:
-    used, x = grid_in_use(grid, rules), rules[subnormals](x)
+    used, x = rules[backward_grid](grid_in_use(grid, rules)), rules[subnormals](x)
     values, before, after = rules[backward_origin](x, used, rules)
     steps = count_steps(values, before, grid, used, rules)
     return Position(x, used, steps, nearest(steps, rules), f32(grid.qmin) - after, f32(grid.qmax) - after)
@@ -104,9 +118,7 @@ def clipped_end(at: Position) -> Array:
     return np.where(at.steps > (at.low + at.high) / 2, f32(at.grid.qmax), f32(at.grid.qmin))
 
 
-@clipped_end.convention(
-    "backward-int64-overflow", fault=True, advice="Clip x to the range before quantizing."
-)
+@clipped_end.convention("backward-int64-overflow", fault=True, advice="Clip x to the range before quantizing.")
 def _overflow(at: Position) -> Array:
     """The backward pass converts the code to int64 before clamping it, so from 2^63 up, and for infinity, the
     step gets the gradient of the lowest code."""
@@ -129,7 +141,7 @@ def _end_alone(end: Array, grid: Grid) -> Array:
 
 @Step
 def inner_slope(at: Position) -> Array:
-    return f32(at.rounded - at.steps)
+    return f32(np.minimum(np.maximum(at.rounded, at.low), at.high) - at.steps)
 
 
 @inner_slope.convention("step-gradient-from-clipped-only")

@@ -112,9 +112,7 @@ def _average_extremes(old: Array, seen: Array, setup: Setup, rules: Rules) -> Es
     return Estimate(estimate.value, estimate.error + gamma(8 * len(seen)) * largest)
 
 
-@step_warm_up.convention(
-    "warm-up-blends-undivided-range", fault=True, advice="Limit the warm-up to one batch."
-)
+@step_warm_up.convention("warm-up-blends-undivided-range", fault=True, advice="Limit the warm-up to one batch.")
 def _undivided(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
     """From its second batch on, the warm-up puts the data's range, not divided into steps, in the place of the
     old step. At 8 bits the step grows 230 times, and nearly all values become 0."""

@@ -64,4 +64,4 @@ class History:
 def _stacked(rows: list[Expected]) -> Expected:
     values, bounds = np.array([row.value for row in rows]), np.array([row.bound for row in rows])
     steps = None if rows[0].step is None else np.array([row.step for row in rows])
-    return Expected(values, bounds, rows[0].basis, steps)
+    return Expected(values, bounds, rows[0].basis, steps, along="batch")

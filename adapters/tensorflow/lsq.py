@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.tensorflow import bits_and_narrow, compiled, get, shaped
+from qconform.adapters.tensorflow import bits_and_narrow, compiled, get, real_range, shaped
 
 
 def use_composed(call: Call, name: str) -> None:
@@ -75,16 +75,13 @@ def lsq(
     name = "fake_quant_with_min_max_vars" + ("" if axis is None else "_per_channel")
     run = _learned_range(call.variant, call.device, name, **bits_and_narrow(qmin, qmax))
     call.using(f"tf.quantization.{name}, with a learned range")
-    ends = (end - np.asarray(zero_point) for end in (qmin, qmax))
-    y, dx, dscale, *_ = differentiate(call, run, x, grad, axis, scale, *ends)
-    return {"y": y, "dx": dx, "dscale": dscale}
+    y, dx, dlow, dhigh = differentiate(call, run, x, grad, axis, *real_range(x, scale, zero_point, qmin, qmax, axis))
+    # Each end of the range is a fixed multiple of the step.
+    lowest, highest = (shaped(x, end - np.asarray(zero_point), axis) for end in (qmin, qmax))
+    return {"y": y, "dx": dx, "dscale": np.asarray(dlow * lowest + dhigh * highest)}
 
 
 @functools.cache
 def _learned_range(variant: str, device: str, name: str, **options: Any) -> Callable[..., Any]:
     """Cached, so that XLA compiles once for all the cases that differ only in their values."""
-
-    def forward(x: tf.Tensor, scale: tf.Tensor, lowest: tf.Tensor, highest: tf.Tensor) -> tf.Tensor:
-        return getattr(tf.quantization, name)(x, lowest * scale, highest * scale, **options)
-
-    return with_gradients(Call(variant, device), forward)
+    return with_gradients(Call(variant, device), functools.partial(getattr(tf.quantization, name), **options))

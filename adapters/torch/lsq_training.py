@@ -71,17 +71,18 @@ def lsq_training(
     supported_if(not symmetric or zero_point in (0, middle), "an affine observer would choose its own zero point")
     select(call)
     shape = () if axis is None else (x[0].shape[axis],)
+    scheme = "symmetric" if symmetric else "affine"
     options = {
         "quant_min": qmin,
         "quant_max": qmax,
         "use_grad_scaling": True,
         "dtype": torch.int8 if qmin else torch.uint8,
-        "qscheme": getattr(torch, f"per_{'channel' if shape else 'tensor'}_{'symmetric' if symmetric else 'affine'}"),
+        "qscheme": getattr(torch, f"per_{'channel' if shape else 'tensor'}_{scheme}"),
         "averaging_constant": 1 - warmup_momentum,
     }
     if axis is not None:
         options["ch_axis"] = axis % x[0].ndim
-    build = _builder(call, shape, options)
+    build = _builder(call, shape, scheme, options)
     module = build()
     if scale is not None:
         module(put(call, x[0]))  # torchao creates the parameters in the first call
@@ -90,7 +91,7 @@ def lsq_training(
     return train(_Learner(call, build, module, shape, learning_rate), x, grad, warmup, reload_before)
 
 
-def _builder(call: Call, shape: tuple[int, ...], options: dict[str, Any]) -> Callable[[], Any]:
+def _builder(call: Call, shape: tuple[int, ...], scheme: str, options: dict[str, Any]) -> Callable[[], Any]:
     if call.variant == "pt2e":
         package, place, name = "torchao.quantization.pt2e", "learnable_fake_quantize", "LearnableFakeQuantize"
     else:
@@ -98,5 +99,5 @@ def _builder(call: Call, shape: tuple[int, ...], options: dict[str, Any]) -> Cal
         options = {**options, "channel_len": shape[0] if shape else -1}
     module = getattr(importlib.import_module(f"{package}.{place}"), name)
     observer = getattr(importlib.import_module(package), f"MovingAverage{'PerChannel' if shape else ''}MinMaxObserver")
-    call.using(f"{package}.{place}.{name}")
+    call.using(f"{package}.{place}.{name}, {scheme}")
     return lambda: module(observer, **options).to(call.device)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from qconform.reference.registry import Arguments
 CodeType = Literal["int8", "uint8"]
 Scale = float | list[float]
 ZeroPoint = int | list[int]
+#: These may also be nested lists, with one value a block.
+BlockScale = float | list[float | list[Any]]
+BlockZeroPoint = int | list[int | list[Any]]
 
 
 def complete_range(arguments: Arguments) -> None:
@@ -21,11 +24,15 @@ def complete_range(arguments: Arguments) -> None:
     dtype = arguments["dtype"]
     require_choice("dtype", dtype, get_args(CodeType))
     limits = np.iinfo(dtype)
-    for name, limit in (("qmin", limits.min), ("qmax", limits.max)):
+    complete_limits(arguments, limits.min, limits.max)
+
+
+def complete_limits(arguments: Arguments, lowest: int, highest: int) -> None:
+    for name, limit in (("qmin", lowest), ("qmax", highest)):
         if arguments[name] is None:
             arguments[name] = limit
-        fits = limits.min <= arguments[name] <= limits.max
-        require(fits, name, f"{arguments[name]} is outside {dtype}; give {limits.min} to {limits.max}")
+        fits = lowest <= arguments[name] <= highest
+        require(fits, name, f"{arguments[name]} is outside {arguments['dtype']}; give {lowest} to {highest}")
     require(arguments["qmin"] < arguments["qmax"], "qmin", "is not below qmax; give two codes or more")
 
 
@@ -41,7 +48,21 @@ def along_axis(field: str, values: Array, shape: tuple[int, ...], axis: int | No
     return values.reshape([-1 if dimension == axis else 1 for dimension in range(len(shape))])
 
 
-def as_scale(field: str, scale: Scale) -> Array:
+def over_blocks(field: str, values: Array, shape: tuple[int, ...], axis: int | None, block_size: int) -> Array:
+    """Repeat one value a block for each element of a tensor of `shape`. The last block may be short."""
+    require(block_size >= 1, "block_size", f"{block_size} is no length; give 1 or more")
+    if axis is None:
+        raise InvalidArgument("block_size", "needs a direction; name the `axis` that the blocks lie along")
+    axis = as_axis(axis, len(shape))
+    if values.ndim == 0:
+        return values
+    blocks = [*shape[:axis], -(-shape[axis] // block_size), *shape[axis + 1 :]]
+    if list(values.shape) != blocks:
+        raise InvalidArgument(field, f"has shape {list(values.shape)}; give one value a block, in shape {blocks}")
+    return np.take(values, np.arange(shape[axis]) // block_size, axis)
+
+
+def as_scale(field: str, scale: Scale | BlockScale) -> Array:
     values = as_tensor(field, scale, "float32")
     usable = (values > 0) & (values < np.inf)
     if not usable.all():
@@ -49,7 +70,7 @@ def as_scale(field: str, scale: Scale) -> Array:
     return values
 
 
-def as_zero_point(field: str, zero_point: ZeroPoint, qmin: int, qmax: int) -> Array:
+def as_zero_point(field: str, zero_point: ZeroPoint | BlockZeroPoint, qmin: int, qmax: int) -> Array:
     values = as_tensor(field, zero_point, "int32")
     inside = (values >= qmin) & (values <= qmax)
     if not inside.all():
@@ -67,11 +88,26 @@ class Grid:
     qmax: int
 
     @classmethod
-    def over(cls, x: Array, scale: Scale, zero_point: ZeroPoint, qmin: int, qmax: int, axis: int | None) -> Grid:
-        """Check the params of a per-tensor or per-channel grid for `x`."""
+    def over(
+        cls,
+        x: Array,
+        scale: Scale | BlockScale,
+        zero_point: ZeroPoint | BlockZeroPoint,
+        qmin: int,
+        qmax: int,
+        axis: int | None,
+        block_size: int | None = None,
+    ) -> Grid:
+        """Check the params of a per-tensor, per-channel or per-block grid for `x`."""
+
+        def spread(field: str, values: Array) -> Array:
+            if block_size is None:
+                return along_axis(field, values, x.shape, axis)
+            return over_blocks(field, values, x.shape, axis, block_size)
+
         return cls(
-            along_axis("scale", as_scale("scale", scale), x.shape, axis),
-            along_axis("zero_point", as_zero_point("zero_point", zero_point, qmin, qmax), x.shape, axis),
+            spread("scale", as_scale("scale", scale)),
+            spread("zero_point", as_zero_point("zero_point", zero_point, qmin, qmax)),
             qmin,
             qmax,
         )

@@ -15,6 +15,8 @@ from qconform.reference.rules import STANDARD, Rules
 
 Arguments = dict[str, Any]
 Definition = Callable[..., Outputs]
+#: A NumPy type, the name of the param that holds one, or a function of the arguments that returns one.
+InputType = str | Callable[[Arguments], str]
 
 #: The default of an argument that `Op.complete` fills in, so that the definition never sees None.
 DERIVED: Any = None
@@ -24,8 +26,7 @@ DERIVED: Any = None
 class Op:
     name: str
     definition: Definition
-    #: Each input's type: a NumPy type, or the name of the param that holds one.
-    inputs: Mapping[str, str]
+    inputs: Mapping[str, InputType]
     #: Fills in, in place, the defaults that depend on other arguments.
     complete: Callable[[Arguments], None]
     #: An output element depends on the input elements at its own index, so a report can show them.
@@ -79,7 +80,8 @@ class Op:
         self.complete(arguments)
         for name, dtype in self.inputs.items():
             if arguments[name] is not None:
-                arguments[name] = as_tensor(name, arguments[name], arguments.get(dtype, dtype))
+                storage = dtype(arguments) if callable(dtype) else arguments.get(dtype, dtype)
+                arguments[name] = as_tensor(name, arguments[name], storage)
         return arguments
 
     def expect(
@@ -95,7 +97,7 @@ OPS: dict[str, Op] = {}
 
 def op(
     *,
-    inputs: Mapping[str, str],
+    inputs: Mapping[str, InputType],
     complete: Callable[[Arguments], None] = lambda arguments: None,
     elementwise: bool = False,
 ) -> Callable[[Definition], Callable[..., Any]]:

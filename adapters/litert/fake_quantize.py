@@ -5,32 +5,23 @@ from typing import Any
 import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.formats import Quantizer
 from qconform.adapters.litert.interpreter import run
 from qconform.adapters.litert.model import Operator, fed, options, result
-from qconform.adapters.litert.quantize import granularity, require_whole_range
+from qconform.adapters.litert.quantize import granularity, quantize_operator
 
 
-def fake_quantize(
-    call: Call,
-    x: Array,
-    grad: Array,
-    scale: Any,
-    zero_point: Any,
-    dtype: str,
-    qmin: int,
-    qmax: int,
-    axis: int | None,
-) -> Outputs:
+def fake_quantize(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
     """FAKE_QUANT where it applies: on the builtin kernels, with one scale and 2^bits codes. Else the pair of ops."""
+    quantizer, y = Quantizer(**params), result(x.shape, "float32")
     call.omit("dx", "LiteRT computes no gradients")
-    y, bits = result(x.shape, "float32"), (qmax - qmin).bit_length()
-    if call.variant != "xnnpack" and axis is None and qmax - qmin == 2**bits - 1:
-        step, offset = np.asarray(scale, np.float32), np.asarray(zero_point).item()
-        low, high = ((np.float32(end - offset) * step).item() for end in (qmin, qmax))
+    steps = quantizer.qmax - quantizer.qmin
+    if call.variant != "xnnpack" and quantizer.axis is None and steps == 2 ** steps.bit_length() - 1:
+        scale, zero_point = quantizer.parameters(x.shape)
+        low, high = (float(np.float32(end - zero_point) * scale) for end in (quantizer.qmin, quantizer.qmax))
         call.using("FAKE_QUANT")
-        settings = options("FakeQuant", min=low, max=high, numBits=bits)
+        settings = options("FakeQuant", min=low, max=high, numBits=steps.bit_length())
         return {"y": run(call, Operator("FAKE_QUANT", [fed(x)], [y], settings))}
-    require_whole_range(dtype, qmin, qmax)
-    call.using(f"QUANTIZE, then DEQUANTIZE, {granularity(call, x, axis)}")
-    codes = result(x.shape, dtype, scale, zero_point, axis)
-    return {"y": run(call, Operator("QUANTIZE", [fed(x)], [codes]), Operator("DEQUANTIZE", [codes], [y]))}
+    first = quantize_operator(call, x, quantizer)
+    call.using(f"QUANTIZE, then DEQUANTIZE, per {granularity(x, quantizer)}")
+    return {"y": run(call, first, Operator("DEQUANTIZE", first.outputs, [y]))}

@@ -1,37 +1,55 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.formats import Quantizer, pack_nibbles
 from qconform.adapters.litert.interpreter import run
-from qconform.adapters.litert.model import Operator, fed, result
+from qconform.adapters.litert.model import Operator, Tensor, fed, result
 
 
-def quantize(
-    call: Call, x: Array, scale: Any, zero_point: Any, dtype: str, qmin: int, qmax: int, axis: int | None
-) -> Outputs:
-    require_whole_range(dtype, qmin, qmax)
-    call.using(f"QUANTIZE, {granularity(call, x, axis)}")
-    return {"y": run(call, Operator("QUANTIZE", [fed(x)], [result(x.shape, dtype, scale, zero_point, axis)]))}
+def quantize(call: Call, x: Array, **params: Any) -> Outputs:
+    quantizer = Quantizer(**params)
+    operator = quantize_operator(call, x, quantizer)
+    kinds = f", float16 to {quantizer.dtype}" if quantizer.is_half and call.variant == "xnnpack" else quantizer.width
+    call.using(f"QUANTIZE, per {granularity(x, quantizer)}{kinds}")
+    return {"y": run(call, operator)}
 
 
-def dequantize(
-    call: Call, x: Array, scale: Any, zero_point: Any, dtype: str, qmin: int, qmax: int, axis: int | None
-) -> Outputs:
-    call.using(f"DEQUANTIZE, {granularity(call, x, axis)}")
-    return {"y": run(call, Operator("DEQUANTIZE", [fed(x, scale, zero_point, axis)], [result(x.shape, "float32")]))}
+def quantize_operator(call: Call, x: Array, quantizer: Quantizer) -> Operator:
+    codes = _codes(call, x, quantizer)
+    supported_if(quantizer.whole_range, "QUANTIZE always uses the type's whole range")
+    whole = granularity(x, quantizer) == "tensor"
+    supported_if(whole or quantizer.bits != 4, "QUANTIZE has no per-channel kernel for 4-bit codes")
+    return Operator("QUANTIZE", [fed(x.astype(quantizer.float_dtype))], [codes])
 
 
-def granularity(call: Call, x: Array, axis: int | None) -> str:
+def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
+    quantizer = Quantizer(**params)
+    codes = _codes(call, x, quantizer)
+    supported_if(not quantizer.is_half or call.variant == "xnnpack", "the builtin DEQUANTIZE yields float32 only")
+    if quantizer.bits == 16:
+        plain = granularity(x, quantizer) == "tensor" and not np.any(quantizer.zero_point)
+        supported_if(plain, "DEQUANTIZE takes int16 with one scale and no zero point")
+    codes = replace(codes, stored=pack_nibbles(x)) if quantizer.bits == 4 else replace(codes, feed=x)
+    call.using(f"DEQUANTIZE, per {granularity(x, quantizer)}{quantizer.width}")
+    return {"y": run(call, Operator("DEQUANTIZE", [codes], [result(x.shape, quantizer.float_dtype)])).astype("float32")}
+
+
+def granularity(x: Array, quantizer: Quantizer) -> str:
     """A model cannot tell one channel from a whole tensor."""
-    whole = axis is None or x.shape[axis] == 1
-    supported_if(whole or call.variant != "xnnpack", "XNNPACK takes activations with one scale only")
-    supported_if(x.size or call.variant != "xnnpack", "XNNPACK takes no empty tensors")
-    return "per tensor" if whole else "per channel"
+    return "tensor" if quantizer.axis is None or x.shape[quantizer.axis] == 1 else "channel"
 
 
-def require_whole_range(dtype: str, qmin: int, qmax: int) -> None:
-    limits = np.iinfo(dtype)
-    supported_if((qmin, qmax) == (limits.min, limits.max), "QUANTIZE always uses the type's whole range")
+def _codes(call: Call, x: Array, quantizer: Quantizer) -> Tensor:
+    supported_if(not quantizer.is_float8 and quantizer.dtype != "uint16", f"its quantizers have no {quantizer.dtype}")
+    supported_if(quantizer.float_dtype != "bfloat16", "its quantizers have no bfloat16")
+    supported_if(quantizer.block_size is None, "its quantizers have one scale a tensor or a channel")
+    if call.variant == "xnnpack":
+        supported_if(quantizer.bits == 8, "XNNPACK takes 8-bit activations only")
+        supported_if(granularity(x, quantizer) == "tensor", "XNNPACK takes activations with one scale only")
+        supported_if(x.size, "XNNPACK takes no empty tensors")
+    return result(x.shape, quantizer.dtype, quantizer.scale, quantizer.zero_point, quantizer.axis)

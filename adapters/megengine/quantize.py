@@ -2,35 +2,40 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from megengine.core.tensor import dtype as dtypes
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.formats import Quantizer
 from qconform.adapters.megengine import get, put
 
-
-def _quantized_type(scale: Any, zero_point: Any, dtype: str, axis: int | None) -> Any:
-    supported_if(axis is None, "a quantized type has one scale for the whole tensor")
-    scale, zero_point = np.asarray(scale, np.float32).item(), np.asarray(zero_point).item()
-    if dtype == "uint8":
-        return dtypes.quint8(scale, zero_point)
-    supported_if(zero_point == 0, "qint8 has no zero point")
-    return dtypes.qint8(scale)
+_FLOAT_TYPES = {"float32": "float32", "float16": "float16", "bfloat16": dtypes.bfloat16}
 
 
-def quantize(
-    call: Call, x: Array, scale: Any, zero_point: Any, dtype: str, qmin: int, qmax: int, axis: int | None
-) -> Outputs:
-    limits = np.iinfo(dtype)
-    supported_if((qmin, qmax) == (limits.min, limits.max), "a cast always uses the type's whole range")
-    quantized = _quantized_type(scale, zero_point, dtype, axis)
-    call.using(f"megengine.Tensor.astype(q{dtype})")
-    return {"y": get(call, put(call, x).astype(quantized)).view(dtype)}
+def _quantized_type(call: Call, quantizer: Quantizer) -> Any:
+    supported_if(quantizer.axis is None, "a quantized type has one scale for the whole tensor")
+    supported_if(not quantizer.is_float8 and quantizer.bits != 16, f"it has no quantized {quantizer.dtype}")
+    castable = call.device == "cpu" or (quantizer.bits == 8 and not quantizer.is_half)
+    supported_if(castable, "only its casts between float32 and 8-bit codes are run on CUDA")
+    scale, zero_point = (values.item() for values in quantizer.parameters(()))
+    make = getattr(dtypes, f"q{quantizer.dtype}")
+    if quantizer.dtype.startswith("u"):
+        return make(scale, zero_point)
+    supported_if(zero_point == 0, f"q{quantizer.dtype} has no zero point")
+    return make(scale)
 
 
-def dequantize(
-    call: Call, x: Array, scale: Any, zero_point: Any, dtype: str, qmin: int, qmax: int, axis: int | None
-) -> Outputs:
-    quantized = _quantized_type(scale, zero_point, dtype, axis)
-    call.using(f"megengine.Tensor.astype(float32), from q{dtype}")
-    return {"y": get(call, put(call, x.view(quantized)).astype("float32"))}
+def quantize(call: Call, x: Array, **params: Any) -> Outputs:
+    quantizer = Quantizer(**params)
+    supported_if(quantizer.whole_range, "a cast always uses the type's whole range")
+    quantized = _quantized_type(call, quantizer)
+    call.using(f"megengine.Tensor.astype(q{quantizer.dtype})")
+    source = put(call, x).astype(_FLOAT_TYPES[quantizer.float_dtype])
+    return {"y": get(call, source.astype(quantized)).view(quantizer.storage)}
+
+
+def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
+    quantizer = Quantizer(**params)
+    quantized = _quantized_type(call, quantizer)
+    call.using(f"megengine.Tensor.astype({quantizer.float_dtype}), from q{quantizer.dtype}")
+    y = put(call, x.view(quantized)).astype(_FLOAT_TYPES[quantizer.float_dtype])
+    return {"y": get(call, y.astype("float32"))}

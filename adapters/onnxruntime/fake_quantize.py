@@ -3,27 +3,17 @@ from __future__ import annotations
 from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.formats import Quantizer
 from qconform.adapters.onnxruntime.graph import Graph
-from qconform.adapters.onnxruntime.quantize import parameters, require_whole_range
+from qconform.adapters.onnxruntime.quantize import linear_node
 from qconform.adapters.onnxruntime.session import run
 
 
-def fake_quantize(
-    call: Call,
-    x: Array,
-    grad: Array,
-    scale: Any,
-    zero_point: Any,
-    dtype: str,
-    qmin: int,
-    qmax: int,
-    axis: int | None,
-) -> Outputs:
+def fake_quantize(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
     """The pair of nodes that a fake quantizer is exported as."""
-    require_whole_range(dtype, qmin, qmax)
-    call.using(f"QuantizeLinear, then DequantizeLinear, per {'tensor' if axis is None else 'channel'}")
+    quantizer, graph = Quantizer(**params), Graph()
+    codes = linear_node(graph, "QuantizeLinear", graph.fed(x), x.shape, quantizer)
+    y = linear_node(graph, "DequantizeLinear", codes, x.shape, quantizer)
+    call.using(f"QuantizeLinear, then DequantizeLinear, per {quantizer.granularity}")
     call.omit("dx", "an inference session computes no gradients")
-    graph = Graph()
-    grid = graph.grid(*parameters(x, scale, zero_point, axis), dtype)
-    codes = graph.node("QuantizeLinear", graph.fed(x), *grid, axis=axis)
-    return {"y": run(call, graph, graph.node("DequantizeLinear", codes, *grid, axis=axis))}
+    return {"y": run(call, graph, y)}

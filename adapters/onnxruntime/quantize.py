@@ -2,37 +2,50 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.formats import Quantizer
 from qconform.adapters.onnxruntime.graph import Graph
-from qconform.adapters.onnxruntime.session import run
+from qconform.adapters.onnxruntime.session import Session, run
 
 
-def parameters(x: Array, scale: Any, zero_point: Any, axis: int | None) -> tuple[Array, Array]:
-    """The scale and the zero point as scalars, or with one value a channel."""
-    if axis is None:
-        return np.reshape(scale, ()), np.reshape(zero_point, ())
-    return per_channel(scale, x.shape[axis], "float32"), per_channel(zero_point, x.shape[axis], "int32")
+def quantize(call: Call, x: Array, **params: Any) -> Outputs:
+    quantizer, graph = Quantizer(**params), Graph()
+    _require_kernel(call, quantizer)
+    y = linear_node(graph, "QuantizeLinear", graph.fed(x.astype(quantizer.float_dtype)), x.shape, quantizer)
+    call.using(f"QuantizeLinear, per {quantizer.granularity}{quantizer.width}{_half(quantizer)}")
+    session = Session(call, graph, [y])
+    session.require(["QuantizeLinear"])
+    return {"y": session.run_narrow()[0].astype(quantizer.storage)}
 
 
-def require_whole_range(dtype: str, qmin: int, qmax: int) -> None:
-    limits = np.iinfo(dtype)
-    supported_if((qmin, qmax) == (limits.min, limits.max), "QuantizeLinear always uses the type's whole range")
+def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
+    quantizer, graph = Quantizer(**params), Graph()
+    _require_kernel(call, quantizer)
+    # A session cannot be fed the types that NumPy lacks, so those are stored in the model, as weights are.
+    codes = graph.fed(x) if quantizer.dtype == quantizer.storage else graph.constant(x, quantizer.dtype)
+    y = linear_node(graph, "DequantizeLinear", codes, x.shape, quantizer)
+    call.using(f"DequantizeLinear, per {quantizer.granularity}{quantizer.width}{_half(quantizer)}")
+    return {"y": run(call, graph, y).astype("float32")}
 
 
-def quantize(
-    call: Call, x: Array, scale: Any, zero_point: Any, dtype: str, qmin: int, qmax: int, axis: int | None
-) -> Outputs:
-    require_whole_range(dtype, qmin, qmax)
-    call.using(f"QuantizeLinear, per {'tensor' if axis is None else 'channel'}")
-    graph = Graph()
-    return {"y": run(call, graph, graph.quantized(graph.fed(x), *parameters(x, scale, zero_point, axis), dtype, axis))}
+def linear_node(graph: Graph, op: str, x: str, shape: tuple[int, ...], quantizer: Quantizer) -> str:
+    """Add a QuantizeLinear or a DequantizeLinear."""
+    whole = op == "DequantizeLinear" or quantizer.whole_range
+    supported_if(whole, "QuantizeLinear always uses the type's whole range")
+    scale, zero_point = quantizer.parameters(shape)
+    grid = graph.constant(scale, quantizer.float_dtype), graph.constant(zero_point, quantizer.dtype)
+    saturate = None if quantizer.saturate else 0
+    return graph.node(op, x, *grid, axis=quantizer.axis, block_size=quantizer.block_size, saturate=saturate)
 
 
-def dequantize(
-    call: Call, x: Array, scale: Any, zero_point: Any, dtype: str, qmin: int, qmax: int, axis: int | None
-) -> Outputs:
-    call.using(f"DequantizeLinear, per {'tensor' if axis is None else 'channel'}")
-    graph = Graph()
-    return {"y": run(call, graph, graph.dequantized(x, *parameters(x, scale, zero_point, axis), axis))}
+def _half(quantizer: Quantizer) -> str:
+    return ", float16" if quantizer.is_half else ""
+
+
+def _require_kernel(call: Call, quantizer: Quantizer) -> None:
+    supported_if(quantizer.float_dtype != "bfloat16", "its quantizers have kernels for float32 and float16 only")
+    if call.device == "cuda":
+        supported_if(quantizer.bits != 16, "the CUDA provider has no kernels for 16-bit codes")
+        supported_if(not quantizer.dtype.endswith("fnuz"), "the CUDA provider has no kernels for the fnuz types")
+        blocked = quantizer.block_size is not None
+        supported_if(quantizer.bits == 4 or not blocked, "the CUDA provider has blocks for 4-bit codes only")

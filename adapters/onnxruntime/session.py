@@ -6,6 +6,7 @@ each session writes out the graph that it really runs, and that graph must hold 
 
 from __future__ import annotations
 
+import ctypes
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -69,6 +70,20 @@ class Session:
 
     def run(self) -> list[Array]:
         return list(self._session.run(None, self._feeds))
+
+    def run_narrow(self) -> list[Array]:
+        """As `run`, for outputs of the types that NumPy lacks, which a session hands over only as memory."""
+        feeds = {name: onnxruntime.OrtValue.ortvalue_from_numpy(values) for name, values in self._feeds.items()}
+        return [_read(value) for value in self._session.run_with_ort_values(None, feeds)]
+
+
+def _read(value: onnxruntime.OrtValue) -> Array:
+    if value.device_name() != "cpu":
+        raise RuntimeError(f"the session left its output on {value.device_name()}")
+    data = ctypes.string_at(value.data_ptr(), size) if (size := value.tensor_size_in_bytes()) else b""
+    tensor = onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
+    array: Array = onnx.numpy_helper.to_array(tensor)
+    return array
 
 
 def run(call: Call, graph: Graph, output: str, kernels: Collection[str] | None = None, threads: int = THREADS) -> Array:

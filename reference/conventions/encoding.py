@@ -1,5 +1,6 @@
 """From real values to codes, and back."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,9 @@ from qconform.reference.conventions.scale_limits import scale_floor, threshold_g
 from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64, fma
 from qconform.reference.grid import Grid
 from qconform.reference.rules import Rules, Step
+
+#: Another way to compute x / scale, for the ops in which one has been seen.
+Divider = Callable[[Array, Grid], Array]
 
 
 @Step
@@ -155,19 +159,21 @@ def _tail_divides(steps: Array, x: Array, scale: Array, shift: Array) -> Array:
     return np.where(in_tail(np.shape(steps), 8), f64(x) / f64(scale) + shift, steps)
 
 
-def count_steps(values: Array, shift: Array, given: Grid, used: Grid, rules: Rules) -> Array:
+def count_steps(
+    values: Array, shift: Array, given: Grid, used: Grid, rules: Rules, divide: Divider | None = None
+) -> Array:
     """`values / scale + shift`, not yet rounded."""
     factor = rules[multiplier](given, used, rules)
     if factor is None:
-        return f32(values / used.scale + shift)
+        return f32((divide(values, used) if divide else values / used.scale) + shift)
     return rules[tail_scaling](rules[scale_and_shift](values, factor, shift, rules), values, used.scale, shift)
 
 
-def unclipped_codes(x: Array, grid: Grid, rules: Rules) -> Array:
+def unclipped_codes(x: Array, grid: Grid, rules: Rules, divide: Divider | None = None) -> Array:
     """`round(x / scale) + zero_point`, as floats."""
     used = grid_in_use(grid, rules)
     values, before, after = rules[origin](rules[subnormals](x), used)
-    return f32(nearest_in_loop(count_steps(values, before, grid, used, rules), rules) + after)
+    return f32(nearest_in_loop(count_steps(values, before, grid, used, rules, divide), rules) + after)
 
 
 @Step
@@ -227,9 +233,9 @@ def _scaled_apart(codes: Array, grid: Grid, rules: Rules) -> Array:
     return np.where(in_tail(np.shape(codes), 8), real_value.standard(codes, grid, rules), apart)
 
 
-def encode(x: Array, grid: Grid, rules: Rules) -> Array:
+def encode(x: Array, grid: Grid, rules: Rules, divide: Divider | None = None) -> Array:
     """The codes of `x`, as floats. NaN stays NaN."""
-    return rules[saturation](unclipped_codes(x, grid, rules), grid)
+    return rules[saturation](unclipped_codes(x, grid, rules, divide), grid)
 
 
 def decode(codes: Array, grid: Grid, rules: Rules) -> Array:

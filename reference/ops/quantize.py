@@ -2,68 +2,118 @@
 
 import numpy as np
 
-from qconform.reference.arguments import require
+from qconform.reference.arguments import as_tensor, require
 from qconform.reference.conventions.encoding import decode, encode
+from qconform.reference.conventions.narrow_floats import decode_half, division, encode_float8, encode_half
 from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import SMALLEST_SUBNORMAL, Array, f64, gamma
-from qconform.reference.grid import CodeType, Grid, Scale, ZeroPoint, complete_range
-from qconform.reference.registry import DERIVED, op
+from qconform.reference.floats import SMALLEST_SUBNORMAL, Array, f32, f64, gamma
+from qconform.reference.formats import FloatType, Format, complete_format, is_float8, round_to, spacing, storage
+from qconform.reference.grid import BlockScale, BlockZeroPoint, Grid
+from qconform.reference.registry import DERIVED, Arguments, op
 from qconform.reference.rules import Rules
 
 
-@op(inputs={"x": "float32"}, complete=complete_range, elementwise=True)
+def _complete_quantize(arguments: Arguments) -> None:
+    complete_format(arguments)
+    if arguments["float_dtype"] != "float32":
+        arguments["x"] = round_to(as_tensor("x", arguments["x"], "float32"), arguments["float_dtype"])
+
+
+@op(inputs={"x": "float32"}, complete=_complete_quantize, elementwise=True)
 def quantize(
     x: Array,
     *,
-    scale: Scale,
-    zero_point: ZeroPoint,
-    dtype: CodeType,
+    scale: BlockScale,
+    zero_point: BlockZeroPoint,
+    dtype: Format,
     qmin: int = DERIVED,
     qmax: int = DERIVED,
     axis: int | None = None,
+    block_size: int | None = None,
+    float_dtype: FloatType = "float32",
+    saturate: bool = True,
     rules: Rules,
 ) -> Outputs:
     """Map real values to codes: clip(round_half_even(x / scale) + zero_point).
 
-    NaN has no defined code. This function gives it the zero point, and no target is judged on it.
+    `x` and `scale` are first rounded to `float_dtype`; the division is in float32. NaN has no defined integer
+    code: this function gives it the zero point, and no target is judged on it. A float8 code is x / scale rounded
+    to that type; without `saturate`, overflow gives infinity or NaN.
 
     >>> quantize(x=[0.5, 1.5, 2.5], scale=1.0, zero_point=1, dtype="uint8").tolist()
     [1, 3, 3]
+    >>> quantize(x=[3, 9, 3], scale=[1, 2], zero_point=0, dtype="int4", axis=0, block_size=2).tolist()
+    [3, 7, 2]
+    >>> quantize(x=[0.3, 17, 1000], scale=1.0, zero_point=0, dtype="float8_e4m3fn").tolist()
+    [0.3125, 16.0, 448.0]
     """
-    grid = Grid.over(x, scale, zero_point, qmin, qmax, axis)
-    codes = encode(x, grid, rules)
-    y = np.where(np.isnan(codes), grid.zero_point, codes).astype(dtype)
-    return {"y": Expected(y, unjudged=np.isnan(x))}
+    grid = Grid.over(x, scale, zero_point, qmin, qmax, axis, block_size)
+    if is_float8(dtype):
+        y = encode_float8(x, grid, dtype, saturate, rules)
+        return {"y": Expected(y, step=spacing(y, dtype))}
+    require(saturate, "saturate", f"is for float8 only, as {dtype} always saturates; leave it out")
+    divide = None if block_size is None else rules[division]
+    half = float_dtype != "float32"
+    codes = encode_half(x, grid, float_dtype, rules, divide) if half else encode(x, grid, rules, divide)
+    codes = np.where(np.isnan(codes), grid.zero_point, codes)
+    escaped = half and np.any(codes > qmax)  # only under a fault, and then the type may not hold them
+    return {"y": Expected(codes if escaped else codes.astype(storage(dtype)), unjudged=np.isnan(x))}
 
 
-@op(inputs={"x": "dtype"}, complete=complete_range, elementwise=True)
+@op(inputs={"x": lambda arguments: storage(arguments["dtype"])}, complete=complete_format, elementwise=True)
 def dequantize(
     x: Array,
     *,
-    scale: Scale,
-    zero_point: ZeroPoint,
-    dtype: CodeType,
+    scale: BlockScale,
+    zero_point: BlockZeroPoint,
+    dtype: Format,
     qmin: int = DERIVED,
     qmax: int = DERIVED,
     axis: int | None = None,
+    block_size: int | None = None,
+    float_dtype: FloatType = "float32",
     rules: Rules,
 ) -> Outputs:
     """Map codes to real values: (x - zero_point) * scale.
 
+    `scale` is first rounded to `float_dtype`, and so is the float32 product.
+
     >>> dequantize(x=[0, 3, 255], scale=0.5, zero_point=3, dtype="uint8").tolist()
     [-1.5, 0.0, 126.0]
+    >>> dequantize(x=[127], scale=3.0, zero_point=0, dtype="int8", float_dtype="bfloat16").tolist()
+    [380.0]
     """
-    grid = Grid.over(x, scale, zero_point, qmin, qmax, axis)
-    require(np.all((x >= qmin) & (x <= qmax)), "x", f"has codes outside the range; give {qmin} to {qmax}")
-    return {"y": on_grid(decode(x, grid, rules), grid)}
+    grid = Grid.over(x, scale, zero_point, qmin, qmax, axis, block_size)
+    if is_float8(dtype):
+        exact = (round_to(x, dtype) == x) | np.isnan(x)
+        require(exact.all(), "x", f"has numbers that are no values of {dtype}; give codes, as quantize returns them")
+        values, step = decode(x, grid, rules), f32(spacing(x, dtype) * grid.scale)
+    else:
+        require(np.all((x >= qmin) & (x <= qmax)), "x", f"has codes outside the range; give {qmin} to {qmax}")
+        values = decode(x, grid, rules) if float_dtype == "float32" else decode_half(x, grid, float_dtype, rules)
+        step = grid.scale
+    if float_dtype == "float32":
+        return {"y": Expected(values, _noise(values), _BASIS, step=step)}
+    return {"y": _rounded(values, float_dtype, step)}
+
+
+_BASIS = "6 float32 roundings: 4 for a scale given as a range, and the product on either side"
+
+
+def _noise(values: Array) -> Array:
+    """A scale that travels as a range is rounded at the range's ends, in their difference, in 1 / steps and in
+    the product with it. Multiplying by the code rounds once more in the target, and once here."""
+    return f64(gamma(6) * np.abs(f64(values)) + SMALLEST_SUBNORMAL)
 
 
 def on_grid(values: Array, grid: Grid, unjudged: Array | None = None) -> Expected:
-    """Expect the real values of codes. The bound is a few ulps, so a wrong code can never pass.
+    """Expect the real values of codes. The bound is a few ulps, so a wrong code can never pass."""
+    return Expected(values, _noise(values), _BASIS, step=grid.scale, unjudged=unjudged)
 
-    A scale that travels as a range is rounded at the range's ends, in their difference, in 1 / steps and in
-    the product with it. Multiplying by the code rounds once more in the target, and once here.
-    """
-    bound = gamma(6) * np.abs(f64(values)) + SMALLEST_SUBNORMAL
-    basis = "6 float32 roundings: 4 for a scale given as a range, and the product on either side"
-    return Expected(values, bound, basis, step=grid.scale, unjudged=unjudged)
+
+def _rounded(values: Array, float_dtype: str, step: Array) -> Expected:
+    """Expect float32 products, rounded to a narrower type. Only within their noise of a tie is there a choice."""
+    noise = np.where(np.isfinite(values), _noise(values), 0)
+    y, below, above = (round_to(f32(values + offset), float_dtype) for offset in (0, -noise, noise))
+    basis = f"either neighbour in {float_dtype} is right near a tie, to within {_BASIS}"
+    return Expected(y, basis=basis, step=step, other=np.where(below != y, below, above))

@@ -11,8 +11,8 @@ from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64, fma
 from qconform.reference.grid import Grid
 from qconform.reference.rules import Rules, Step
 
-#: Another way to compute x / scale, for the ops in which one has been seen.
-Divider = Callable[[Array, Grid], Array]
+#: Another way to compute x / scale, for the ops in which one has been seen. None: it is done as for int8.
+Divider = Callable[[Array, Grid], Array | None]
 
 
 @Step
@@ -163,9 +163,11 @@ def count_steps(
     values: Array, shift: Array, given: Grid, used: Grid, rules: Rules, divide: Divider | None = None
 ) -> Array:
     """`values / scale + shift`, not yet rounded."""
+    if divide and (quotient := divide(values, used)) is not None:
+        return f32(quotient + shift)
     factor = rules[multiplier](given, used, rules)
     if factor is None:
-        return f32((divide(values, used) if divide else values / used.scale) + shift)
+        return f32(values / used.scale + shift)
     return rules[tail_scaling](rules[scale_and_shift](values, factor, shift, rules), values, used.scale, shift)
 
 

@@ -18,19 +18,19 @@ from qconform.reference.rules import Rules, Step
 
 
 @Step
-def division(x: Array, grid: Grid) -> Array:
+def division(x: Array, grid: Grid) -> Array | None:
     """x / scale in float8 and per-block quantizers, some of which are written in terms of the threshold."""
-    return f32(x / grid.scale)
+    return None
 
 
 @division.convention("times-qmax-then-over-threshold")
-def _times_then_over(x: Array, grid: Grid) -> Array:
+def _times_then_over(x: Array, grid: Grid) -> Array | None:
     """x is multiplied by the largest code and then divided by the threshold, which moves values beside a tie."""
     return f32(x * f32(grid.qmax) / (f32(grid.qmax) * grid.scale))
 
 
 @division.convention("over-threshold-then-times-qmax")
-def _over_then_times(x: Array, grid: Grid) -> Array:
+def _over_then_times(x: Array, grid: Grid) -> Array | None:
     """x is divided by the threshold and then multiplied by the largest code, which moves values beside a tie."""
     return f32(x / (f32(grid.qmax) * grid.scale) * f32(grid.qmax))
 
@@ -142,9 +142,9 @@ def _held_and_wrapped(codes: Array, float_dtype: str) -> Array:
 def encode_half(x: Array, grid: Grid, float_dtype: str, rules: Rules, divide: Divider | None) -> Array:
     """`encode`, for float16 or bfloat16 values."""
 
-    def divide_half(values: Array, used: Grid) -> Array:
+    def divide_half(values: Array, used: Grid) -> Array | None:
         steps = rules[half_division](values, used, float_dtype, rules)
-        return (divide or division.standard)(values, used) if steps is None else steps
+        return divide(values, used) if divide and steps is None else steps
 
     return rules[held_codes](encode(x, grid, rules, divide_half), float_dtype)
 

@@ -28,7 +28,7 @@ def quantize(call: Call, x: Array, **params: Any) -> Outputs:
     quantizer = Quantizer(**params)
     supported_if(quantizer.whole_range, "a cast always uses the type's whole range")
     quantized = _quantized_type(call, quantizer)
-    call.using(f"megengine.Tensor.astype(q{quantizer.dtype})")
+    call.using(f"megengine.Tensor.astype(q{quantizer.dtype})" + ", from half precision" * quantizer.is_half)
     source = put(call, x).astype(_FLOAT_TYPES[quantizer.float_dtype])
     return {"y": get(call, source.astype(quantized)).view(quantizer.storage)}
 

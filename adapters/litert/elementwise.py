@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.schema_py_generated import ActivationFunctionType
+
+from qconform.adapters.api import Array, Call, Outputs, Unsupported, supported_if
+from qconform.adapters.litert.interpreter import run
+from qconform.adapters.litert.model import Operator, fed, options, result
+from qconform.adapters.unweighted import NO_SCALAR_OP, Output, operands, restored, stored
+
+
+def fused_clamp(y: Output) -> Any:
+    """The activation that has the output's clamps."""
+    limits = np.iinfo(y.dtype)
+    if (y.lowest, y.qmax) == (limits.min, limits.max):
+        return ActivationFunctionType.NONE
+    if (y.lowest, y.qmax) == (y.zero_point, limits.max):
+        return ActivationFunctionType.RELU
+    ends_at_six = abs(y.qmax - y.zero_point - 6 / y.scale) < 0.499
+    supported_if(y.lowest == y.zero_point and ends_at_six, "these clamps are neither ReLU nor ReLU6")
+    return ActivationFunctionType.RELU6
+
+
+def _binary(call: Call, kind: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
+    first, second, y = operands(a, b, params)
+    supported_if((a.size and b.size) or call.variant != "xnnpack", "XNNPACK takes no empty tensors")
+    inputs = [fed(stored(x.values, layout), x.scale, x.zero_point) for x in (first, second)]
+    output = result(np.broadcast_shapes(*(tuple(x.shape) for x in inputs)), y.dtype, y.scale, y.zero_point)
+    operator = Operator(kind.upper(), inputs, [output], options(kind, fusedActivationFunction=fused_clamp(y)))
+    call.using(f"{kind.upper()}, {y.dtype}")
+    return {"y": restored(run(call, operator, threads=threads), layout)}
+
+
+def qadd(call: Call, **arguments: Any) -> Outputs:
+    return _binary(call, "Add", **arguments)
+
+
+def qmul(call: Call, **arguments: Any) -> Outputs:
+    return _binary(call, "Mul", **arguments)
+
+
+def qadd_scalar(call: Call, **params: Any) -> Outputs:
+    raise Unsupported(NO_SCALAR_OP)
+
+
+qmul_scalar = qadd_scalar

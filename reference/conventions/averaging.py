@@ -1,0 +1,106 @@
+"""The mean of a window of codes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qconform.reference.conventions.encoding import origin, scale_and_shift
+from qconform.reference.conventions.floating import clamped, quantized, scalar_tail
+from qconform.reference.conventions.rounding import nearest
+from qconform.reference.exact import exact_steps
+from qconform.reference.fixed_point import high_product, i64, split_multiplier
+from qconform.reference.floats import Array, f32, f64
+from qconform.reference.grid import Grid
+from qconform.reference.loops import Loop
+from qconform.reference.rules import Rules, Step
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The elements of each window: those in the image, those in the padded image, and all."""
+
+    inside: Array
+    padded: Array
+    whole: int
+
+
+@Step
+def divisor(counts: Counts, count_padding: bool) -> Array:
+    return counts.padded if count_padding else counts.inside
+
+
+@divisor.convention("padding-always-counted", fault=True, advice="Count the padding in the float model too.")
+def _always(counts: Counts, count_padding: bool) -> Array:
+    """Padding counts toward the mean although it was asked not to, which pulls the border toward zero."""
+    return counts.padded
+
+
+@divisor.convention("overhang-counted", fault=True, advice="Pad the image so that ceil_mode adds no window.")
+def _overhang(counts: Counts, count_padding: bool) -> Array:
+    """Where padding counts, so does the part of a last window that hangs over the padded image."""
+    return np.full_like(counts.padded, counts.whole) if count_padding else counts.inside
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The real values `sums * scale / counts`."""
+
+    sums: Array
+    counts: Array
+    scale: Array
+
+    def steps(self, grid: Grid) -> Array:
+        return exact_steps(self.sums, self.scale, f64(grid.scale) * self.counts)
+
+
+@Step
+def averaging(mean: Mean, grid: Grid, rules: Rules) -> Array:
+    return clamped(nearest(mean.steps(grid), rules) + grid.zero_point, grid, rules)
+
+
+@averaging.convention("mean-of-stored-codes")
+def _of_codes(mean: Mean, grid: Grid, rules: Rules) -> Array:
+    """The mean is rounded with the zero point in it, so where a tie goes depends on the zero point."""
+    return clamped(nearest(mean.steps(grid) + f64(grid.zero_point), rules), grid, rules)
+
+
+@averaging.convention("mean-of-stored-codes-truncated")
+def _truncated(mean: Mean, grid: Grid, rules: Rules) -> Array:
+    """The sum of the stored codes is divided as an integer, which cuts the fraction off. The mean is up to a step
+    too near code 0, and half a step on average."""
+    steps = f64(mean.sums) * f64(mean.scale) / (f64(grid.scale) * mean.counts)
+    return clamped(np.trunc(steps + f64(grid.zero_point)), grid, rules)
+
+
+@Step
+def mean_multiplier(mean: Mean, grid: Grid) -> Array:
+    return f32(mean.scale / grid.scale / f32(mean.counts))
+
+
+@mean_multiplier.convention("count-multiplied-into-scale")
+def _count_in_scale(mean: Mean, grid: Grid) -> Array:
+    """The multiplier is x_scale / (y_scale * count) in float32, which can move it by an ulp."""
+    return f32(mean.scale / (grid.scale * f32(mean.counts)))
+
+
+@averaging.convention("mean-by-float32-multiplier")
+def _by_multiplier(mean: Mean, grid: Grid, rules: Rules) -> Array:
+    """The sum is multiplied by one float32 number that holds the scales and 1 / count, which moves values beside a
+    tie."""
+    factor = rules[mean_multiplier](mean, grid)
+    sums, before, after = rules[origin](f32(mean.sums), grid)
+    codes = clamped(nearest(rules[scale_and_shift](sums, factor, before, rules), rules) + after, grid, rules)
+    of_sums = Grid(f32(f32(1) / factor), grid.zero_point, grid.qmin, grid.qmax)
+    return rules[scalar_tail](codes, lambda path: quantized(f32(mean.sums), of_sums, path), Loop.over_channels(codes))
+
+
+@averaging.convention("mean-by-fixed-point-multiplier")
+def _by_fixed_point(mean: Mean, grid: Grid, rules: Rules) -> Array:
+    """The ratio of the scales is rounded to a 31-bit mantissa, which is divided by the count and cut off. Its product
+    with the sum is rounded, then shifted right and rounded again."""
+    mantissa, exponent = split_multiplier(f64(mean.scale) / f64(grid.scale))
+    shift = np.clip(i64(np.frexp(f64(mean.counts))[1]) - 1, 0, max(31 + int(exponent), 0))
+    mantissa, exponent = (mantissa << shift) // i64(mean.counts), exponent - shift
+    sums = np.clip(i64(mean.sums) << np.clip(exponent, 0, 31), -(2**31), 2**31 - 1)
+    steps = high_product(sums, mantissa) * np.ldexp(1.0, np.minimum(exponent, 0).astype(np.int32))
+    return clamped(nearest(steps, rules) + grid.zero_point, grid, rules)

@@ -1,0 +1,95 @@
+"""Kernels that take and yield codes, but compute on float32 values in between."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from qconform.reference.conventions.encoding import multiplier, origin, saturation, scale_and_shift
+from qconform.reference.conventions.rounding import nearest
+from qconform.reference.floats import Array, f32, fma
+from qconform.reference.grid import Grid
+from qconform.reference.loops import Loop
+from qconform.reference.operands import Operand
+from qconform.reference.rules import Rules, Step
+
+Kernel = Callable[[Rules], Array]
+
+#: How the elements that a vector loop leaves over are quantized.
+_SCALAR_PATH = Rules.named("multiply-by-reciprocal", "zero-point-before-rounding", "fused-multiply-add")
+
+
+def clamped(codes: Array, grid: Grid, rules: Rules) -> Array:
+    """Saturate. NaN, which only overflowing float32 arithmetic yields, becomes the lowest code."""
+    return f32(np.fmax(rules[saturation](f32(codes), grid), f32(grid.qmin)))
+
+
+def quantized(values: Array, grid: Grid, rules: Rules) -> Array:
+    """The codes of float32 `values`, as floats."""
+    values, before, after = rules[origin](values, grid)
+    factor = rules[multiplier](grid, grid, rules)
+    steps = values / grid.scale + before if factor is None else rules[scale_and_shift](values, factor, before, rules)
+    return clamped(nearest(steps, rules) + after, grid, rules)
+
+
+@Step
+def operand_value(x: Operand) -> Array:
+    return f32(x.steps * x.scale)
+
+
+@operand_value.convention("zero-point-premultiplied")
+def _premultiplied(x: Operand) -> Array:
+    """An operand is dequantized as code * scale - zero_point * scale, with the second product rounded beforehand,
+    so even zero can be slightly off."""
+    return fma(x.codes, x.scale, -x.zero_point * x.scale)
+
+
+@Step
+def scalar_tail(codes: Array, scalar_path: Kernel, loop: Loop) -> Array:
+    return codes
+
+
+def _register_tail(width: int) -> None:
+    @scalar_tail.convention(
+        f"tail-of-{width}-zero-point-first",
+        description=f"Elements after the last whole block of {width} take a scalar path that rounds "
+        "x * (1 / scale) + zero_point in one fused operation, so equal inputs can get different codes. Where the "
+        "blocks end depends on the layout, on broadcasting and on the number of threads.",
+    )
+    def _tail(codes: Array, scalar_path: Kernel, loop: Loop) -> Array:
+        tail = loop.tail(width)
+        return np.where(tail, scalar_path(_SCALAR_PATH), codes) if tail.any() else codes
+
+
+for _width in (8, 16, 64, 128):
+    _register_tail(_width)
+
+
+@Step
+def domain(on_integers: Kernel, on_floats: Kernel) -> Kernel:
+    return on_integers
+
+
+@domain.convention("operands-dequantized")
+def _on_floats(on_integers: Kernel, on_floats: Kernel) -> Kernel:
+    """The operands are dequantized, the op runs in float32 and its result is quantized, which moves values beside a
+    tie."""
+    return on_floats
+
+
+def computed(
+    on_integers: Kernel,
+    function: Callable[..., Array],
+    operands: Sequence[Operand],
+    grid: Grid,
+    loop: Loop | None,
+    rules: Rules,
+) -> Array:
+    """The codes, as floats, that a kernel yields: `on_integers`, or `function` of the operands' real values."""
+
+    def body(chosen: Rules) -> Array:
+        return quantized(f32(function(*map(chosen[operand_value], operands))), grid, chosen)
+
+    def on_floats(chosen: Rules) -> Array:
+        return body(chosen) if loop is None else chosen[scalar_tail](body(chosen), body, loop)
+
+    return rules[domain](on_integers, on_floats)(rules)

@@ -1,0 +1,59 @@
+"""Moving codes from one grid to another."""
+
+import numpy as np
+
+from qconform.reference.conventions.encoding import multiply_add
+from qconform.reference.conventions.floating import clamped, computed
+from qconform.reference.conventions.requantization import Scaled, ratio, requantized
+from qconform.reference.conventions.rounding import nearest
+from qconform.reference.floats import Array, f32
+from qconform.reference.grid import Grid
+from qconform.reference.loops import Loop
+from qconform.reference.operands import Operand
+from qconform.reference.rules import STANDARD, Rules, Step
+
+_SHIFT_OF_HALF = Rules.named("ties-away-from-zero")
+
+
+def scaled_steps(x: Operand) -> Scaled:
+    return Scaled(x.steps, x.scale, f32(1))
+
+
+@Step
+def rescaling(x: Operand, grid: Grid, rules: Rules) -> Array:
+    return requantized(scaled_steps(x), grid, rules)
+
+
+@rescaling.convention("input-zero-point-scaled-apart")
+def _scaled_apart(x: Operand, grid: Grid, rules: Rules) -> Array:
+    """The stored code and its zero point are each multiplied by a float32 ratio of the scales before one is taken
+    from the other, which moves values beside a tie."""
+    factor = ratio(scaled_steps(x), grid, f32, rules)
+    steps = rules[multiply_add](f32(x.codes), factor, f32(-x.zero_point * factor))
+    return clamped(nearest(steps, rules) + grid.zero_point, grid, rules)
+
+
+@Step
+def merged_shift(shift: Array) -> Array:
+    return shift
+
+
+@merged_shift.convention("merged-shift-unsigned", fault=True, advice="Requantize tensors whose zero point is 0.")
+def _unsigned_shift(shift: Array) -> Array:
+    """The shift that stands for both zero points is clamped to 0..255, so a negative one is lost."""
+    return f32(np.clip(shift, 0, 255))
+
+
+@rescaling.convention("zero-points-merged-into-shift")
+def _merged(x: Operand, grid: Grid, rules: Rules) -> Array:
+    """The stored code is multiplied by a ratio of the scales' float32 reciprocals. Both zero points become one shift,
+    which is rounded on its own, so the result can be a whole step off."""
+    one = f32(1)
+    factor = f32(one / ((one / x.scale) / (one / grid.scale)))
+    shift = rules[merged_shift](nearest(f32(grid.zero_point - factor * x.zero_point), _SHIFT_OF_HALF))
+    return clamped(nearest(rules[multiply_add](f32(x.codes), factor, shift), rules), grid, rules)
+
+
+def rescaled(x: Operand, grid: Grid, loop: Loop, rules: Rules = STANDARD) -> Array:
+    """The codes of `x` on `grid`, as floats."""
+    return computed(lambda chosen: chosen[rescaling](x, grid, chosen), f32, [x], grid, loop, rules)

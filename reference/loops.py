@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -75,4 +76,14 @@ class Loop:
             edges = np.union1d(np.arange(0, size + 1, self.run), np.arange(0, size, share))
             lengths = np.diff(edges)
             marks = np.arange(size) >= np.repeat(edges[1:] - lengths % width, lengths)
-        return marks.reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
+        return self._in_logical_order(marks)
+
+    def each_run(self, function: Callable[..., Array], *tensors: Array) -> Array:
+        """Apply a function of flat arrays to each innermost loop."""
+        if 0 in self.shape:
+            return tensors[0]
+        runs = (np.transpose(tensor, self.order).reshape(-1, self.run) for tensor in tensors)
+        return self._in_logical_order(np.concatenate(list(map(function, *runs))))
+
+    def _in_logical_order(self, stored: Array) -> Array:
+        return stored.reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order))

@@ -47,4 +47,7 @@ def qavg_pool2d(call: Call, x: Array, **params: Any) -> Outputs:
 
 def qmax_pool2d(call: Call, x: Array, dilation: list[int], **params: Any) -> Outputs:
     supported_if(dilation == [1, 1], "pooling has no dilation")
+    if call.variant == "xnnpack":
+        gapless = all(stride <= size for stride, size in zip(params["stride"], params["kernel"], strict=True))
+        supported_if(gapless, "XNNPACK takes no stride that is larger than the window")
     return _pool(call, "MAX_POOL_2D", x, params)

@@ -1,8 +1,10 @@
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import megengine
+import numpy as np
 from megengine.core.tensor import dtype as dtypes
 from megengine.module import quantized
 
@@ -28,13 +30,24 @@ def output_type(call: Call, y: Output) -> Any:
     return _type(call, y.scale, y.zero_point, y.dtype)
 
 
+def _kernel(*inputs: megengine.Tensor) -> str:
+    """The vector kernels take equal shapes, or one operand with a single value or one for each channel."""
+    shape = np.broadcast_shapes(*(x.shape for x in inputs))
+    patterns = []
+    for x in inputs:
+        sizes = (1,) * (len(shape) - len(x.shape)) + tuple(x.shape)
+        marks = ("1" if size == 1 else "n" for size, whole in zip(sizes, shape, strict=True) if whole != 1)
+        patterns.append("".join(mark for mark, _ in itertools.groupby(marks)) or "n")
+    return "vector" if "n" in patterns and set(patterns) <= {"n", "1", "n1", "1n1"} else "general"
+
+
 def _binary(call: Call, method: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
     supported_if(threads == 1, "the default CPU device runs on one thread")
     first, second, y = operands(a, b, params)
     module = quantized.Elemwise(method, output_type(call, y))
     module.eval()
     inputs = [tensor(call, x, layout) for x in (first, second)]
-    call.using(f"megengine.module.quantized.Elemwise, q{y.dtype}")
+    call.using(f"megengine.module.quantized.Elemwise, q{y.dtype}, {_kernel(*inputs)} kernel")
     return {"y": restored(get(call, module(*inputs)).view(y.dtype), layout)}
 
 

@@ -21,6 +21,7 @@ def qconcat(call: Call, axis: int, layout: str, **params: Any) -> Outputs:
     y = output_of(params)
     supported_if(not y.relu, "concatenation has no fused ReLU")
     module, parts = quantized.Concat(output_type(call, y)), [tensor(call, x, layout) for x in parts_of(params)]
+    module.eval()
     call.using(f"megengine.module.quantized.Concat, q{y.dtype}")
     joined = module(parts, stored_axis(axis, parts[0].ndim, layout))
     return {"y": restored(get(call, joined).view(y.dtype), layout)}

@@ -13,9 +13,8 @@ def requantize(call: Call, x: Array, **params: Any) -> Outputs:
     graph, y = Graph(), output_of(params)
     supported_if(y.unclamped, "QuantizeLinear always uses the type's whole range")
     call.using("DequantizeLinear, then QuantizeLinear", native=False)
-    return {
-        "y": run(call, graph, graph.quantized(graph.dequantized(*input_of(x, params)), y.scale, y.zero_point, y.dtype))
-    }
+    codes = graph.quantized(graph.dequantized(*input_of(x, params)), y.scale, y.zero_point, y.dtype)
+    return {"y": run(call, graph, codes, kernels=[])}  # the optimizer drops a pair that changes nothing
 
 
 def qconcat(call: Call, axis: int, layout: str, **params: Any) -> Outputs:

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,22 @@ def qadd(call: Call, a: Array, b: Array, layout: str, threads: int, **params: An
     supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
     supported_if(threads == 1, "the thread count is fixed once TensorFlow has started")
     first, second, y = operands(a, b, params)
-    limits = np.iinfo(y.dtype)
-    ranges = {"lhs": (limits.min, limits.max), "rhs": (limits.min, limits.max), "output": (y.lowest, y.qmax)}
+    # The op takes qint32 only, so the codes travel in that type, with their own range.
+    codes = [tf.constant(stored(x, layout).astype(np.int32), tf.qint32) for x in (a, b)]
+    grids = [value for x in (first, second, y) for value in (np.float32(x.scale), np.int32(x.zero_point))]
+    call.using("tf.raw_ops.UniformQuantizedAdd")
+    return {
+        "y": restored(
+            get(call, _adder(call.variant, call.device, y.dtype, y.lowest, y.qmax)(*codes, *grids)).view(np.int32),
+            layout,
+        )
+    }
+
+
+@functools.cache
+def _adder(variant: str, device: str, dtype: str, qmin: int, qmax: int) -> Callable[..., Any]:
+    limits = np.iinfo(dtype)
+    ranges = {"lhs": (limits.min, limits.max), "rhs": (limits.min, limits.max), "output": (qmin, qmax)}
     ends = {
         f"{name}_quantization_{end}_val": code
         for name, codes in ranges.items()
@@ -26,11 +42,7 @@ def qadd(call: Call, a: Array, b: Array, layout: str, threads: int, **params: An
         names = [f"{name}_{field}" for name in ranges for field in ("scales", "zero_points")]
         return tf.raw_ops.UniformQuantizedAdd(lhs=lhs, rhs=rhs, **dict(zip(names, grids, strict=True)), **ends)
 
-    # The op takes qint32 only, so the codes travel in that type, with their own range.
-    codes = [tf.constant(stored(x, layout).astype(np.int32), tf.qint32) for x in (a, b)]
-    grids = [value for x in (first, second, y) for value in (np.float32(x.scale), np.int32(x.zero_point))]
-    call.using("tf.raw_ops.UniformQuantizedAdd")
-    return {"y": restored(get(call, compiled(call, add)(*codes, *grids)).view(np.int32), layout)}
+    return compiled(Call(variant, device), add)
 
 
 def qmul(call: Call, **params: Any) -> Outputs:

@@ -46,16 +46,20 @@ def _binary(call: Call, name: str, kernel: str, a: Array, b: Array, params: dict
         return {"y": get(call, function(*inputs, y.scale, y.zero_point).int_repr())}
 
 
+def _general_kernel(call: Call, dtype: str) -> str:
+    """Not every build has XNNPACK."""
+    return "XNNPACK" if call.variant == "qnnpack" and dtype == "int8" and torch._C._is_xnnpack_enabled() else "ATen"
+
+
 def qadd(call: Call, a: Array, b: Array, **params: Any) -> Outputs:
-    kernel = "ATen"
-    if call.variant == "qnnpack":
-        kernel = "XNNPACK" if params["dtype"] == "int8" else "QNNPACK" if a.shape == b.shape else "ATen"
+    kernel = _general_kernel(call, params["dtype"])
+    if call.variant == "qnnpack" and params["dtype"] == "uint8" and a.shape == b.shape:
+        kernel = "QNNPACK"
     return _binary(call, "add", kernel, a, b, params)
 
 
 def qmul(call: Call, a: Array, b: Array, **params: Any) -> Outputs:
-    kernel = "XNNPACK" if call.variant == "qnnpack" and params["dtype"] == "int8" else "ATen"
-    return _binary(call, "mul", kernel, a, b, params)
+    return _binary(call, "mul", _general_kernel(call, params["dtype"]), a, b, params)
 
 
 def _scalar(call: Call, name: str, x: Array, params: dict[str, Any]) -> Outputs:

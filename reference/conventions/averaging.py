@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from qconform.reference.conventions.encoding import origin, scale_and_shift
-from qconform.reference.conventions.floating import clamped, quantized, scalar_tail
+from qconform.reference.conventions.floating import clamped, nearest_in_runs, quantized, scalar_tail
+from qconform.reference.conventions.requantization import multiply_twice_rounded
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.exact import exact_steps
 from qconform.reference.fixed_point import high_product, i64, split_multiplier
@@ -43,11 +44,12 @@ def _overhang(counts: Counts, count_padding: bool) -> Array:
 
 @dataclass(frozen=True)
 class Mean:
-    """The real values `sums * scale / counts`."""
+    """The real values `sums * scale / counts`. `zero_point` is the one that was taken off each code."""
 
     sums: Array
     counts: Array
     scale: Array
+    zero_point: Array
 
     def steps(self, grid: Grid) -> Array:
         return exact_steps(self.sums, self.scale, f64(grid.scale) * self.counts)
@@ -83,6 +85,12 @@ def _count_in_scale(mean: Mean, grid: Grid) -> Array:
     return f32(mean.scale / (grid.scale * f32(mean.counts)))
 
 
+@mean_multiplier.convention("count-by-reciprocal")
+def _count_by_reciprocal(mean: Mean, grid: Grid) -> Array:
+    """The multiplier is x_scale / y_scale * (1 / count) in float32, which can move it by an ulp."""
+    return f32(mean.scale / grid.scale * (f32(1) / f32(mean.counts)))
+
+
 @averaging.convention("mean-by-float32-multiplier")
 def _by_multiplier(mean: Mean, grid: Grid, rules: Rules) -> Array:
     """The sum is multiplied by one float32 number that holds the scales and 1 / count, which moves values beside a
@@ -104,3 +112,13 @@ def _by_fixed_point(mean: Mean, grid: Grid, rules: Rules) -> Array:
     sums = np.clip(i64(mean.sums) << np.clip(exponent, 0, 31), -(2**31), 2**31 - 1)
     steps = high_product(sums, mantissa) * np.ldexp(1.0, np.minimum(exponent, 0).astype(np.int32))
     return clamped(nearest(steps, rules) + grid.zero_point, grid, rules)
+
+
+@averaging.convention("mean-and-zero-point-rounded-apart")
+def _rounded_apart(mean: Mean, grid: Grid, rules: Rules) -> Array:
+    """The sum of the stored codes is scaled by a fixed-point product that rounds twice. The input zero point is scaled
+    and rounded on its own, so the mean can be a whole step off."""
+    factor = np.minimum(f64(_count_in_scale(mean, grid)), 2.0**31)
+    steps = multiply_twice_rounded(i64(mean.sums + f64(mean.zero_point) * mean.counts), factor, rules)
+    shift = nearest(f32(mean.zero_point * mean.scale / grid.scale), Rules.named("ties-away-from-zero"))
+    return clamped(nearest_in_runs(steps, rules, Loop.over_channels(steps)) - shift + grid.zero_point, grid, rules)

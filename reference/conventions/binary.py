@@ -6,8 +6,14 @@ import numpy as np
 
 from qconform.reference.conventions.encoding import multiply_add
 from qconform.reference.conventions.floating import clamped
-from qconform.reference.conventions.requantization import Scaled, multiply_twice_rounded, requantization, requantized
-from qconform.reference.conventions.rescaling import scaled_steps
+from qconform.reference.conventions.requantization import (
+    Scaled,
+    multiply_twice_rounded,
+    ratio,
+    requantization,
+    requantized,
+)
+from qconform.reference.conventions.rescaling import scaled_steps, with_folded_offset
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.exact import exact_steps
 from qconform.reference.fixed_point import i64
@@ -18,13 +24,13 @@ from qconform.reference.operands import Operand
 from qconform.reference.rules import Rules, Step
 
 _HEADROOM = 20
+_KEEP_IN_RANGE = "Choose an output scale on which no result is 2^15 steps or more from zero."
 
 
 @Step
 def addition(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
-    """The codes of the sum, not yet saturated."""
     first, second = np.broadcast_arrays(a.steps, f64(b.steps) * f64(b.scale))
-    return f64(nearest(exact_steps(first, a.scale, grid.scale, second), rules) + grid.zero_point)
+    return clamped(nearest(exact_steps(first, a.scale, grid.scale, second), rules) + grid.zero_point, grid, rules)
 
 
 def _register_short_multipliers(bits: int) -> None:
@@ -37,11 +43,58 @@ def _register_short_multipliers(bits: int) -> None:
         ratios = f64([a.scale / grid.scale, b.scale / grid.scale])
         unit = np.ldexp(1.0, np.frexp(ratios.max())[1] - bits)
         first, second = np.rint(ratios / unit) * unit
-        return f64(nearest(f64(a.steps) * first + f64(b.steps) * second, rules) + grid.zero_point)
+        return clamped(nearest(f64(a.steps) * first + f64(b.steps) * second, rules) + grid.zero_point, grid, rules)
 
 
 _register_short_multipliers(21)
 _register_short_multipliers(22)
+
+
+@Step
+def narrowing(steps: Array, zero_point: Array, loop: Loop) -> Array:
+    """Add the zero point to whole steps, on their way from 32 bits down to 8."""
+    return f64(steps) + zero_point
+
+
+def _int16(values: Array) -> Array:
+    return f64((f64(values) + 2**15) % 2**16 - 2**15)
+
+
+@Step
+def operand_shift(values: Array, loop: Loop, rules: Rules) -> Array:
+    return nearest(values, rules)
+
+
+def _register_blocks(width: int) -> None:
+    @operand_shift.convention(
+        f"operands-floored-in-blocks-of-{width}",
+        description=f"In whole blocks of {width}, the shift that brings an operand to the common scale rounds down, "
+        "so equal inputs beside a tie can get different codes.",
+    )
+    def _floored(values: Array, loop: Loop, rules: Rules) -> Array:
+        return np.where(loop.tail(width), nearest(values, rules), np.floor(values))
+
+    @narrowing.convention(
+        f"int16-wraps-in-blocks-of-{width}",
+        fault=True,
+        advice=_KEEP_IN_RANGE,
+        description=f"In whole blocks of {width} the result is cut to 16 bits before it is clamped, so from 2^15 steps "
+        "in size it can get the opposite end of the range.",
+    )
+    def _wraps(steps: Array, zero_point: Array, loop: Loop) -> Array:
+        return np.where(loop.tail(width), f64(steps) + zero_point, _int16(steps + zero_point))
+
+
+_register_blocks(8)
+_register_blocks(16)
+
+
+@narrowing.convention("zero-point-overflows-int16", fault=True, advice=_KEEP_IN_RANGE)
+def _zero_point_overflows(steps: Array, zero_point: Array, loop: Loop) -> Array:
+    """In whole blocks of 8 the result is saturated to 16 bits and the zero point is added there, which wraps: the
+    largest results get the lowest code."""
+    wrapped = _int16(np.clip(steps, -(2**15), 2**15 - 1) + zero_point)
+    return np.where(loop.tail(8), f64(steps) + zero_point, wrapped)
 
 
 @addition.convention("added-on-common-scale")
@@ -49,19 +102,40 @@ def _common_scale(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) 
     """Each operand is shifted left by 20 bits and brought to a common scale, and their sum to the output's, by three
     fixed-point products that each round twice. This moves values beside a tie."""
     common = 2 * f64(np.maximum(a.scale, b.scale))
-
-    def times(values: Array, factor: Array) -> Array:
-        return nearest(multiply_twice_rounded(i64(values), factor, rules), rules)
-
-    first, second = (times(x.steps * f32(2**_HEADROOM), f64(x.scale) / common) for x in (a, b))
-    return f64(times(first + second, common / (f64(grid.scale) * 2**_HEADROOM)) + grid.zero_point)
+    parts = (multiply_twice_rounded(i64(x.steps) << _HEADROOM, f64(x.scale) / common, rules) for x in (a, b))
+    first, second = (rules[operand_shift](part, loop, rules) for part in parts)
+    steps = multiply_twice_rounded(i64(first + second), common / (f64(grid.scale) * 2**_HEADROOM), rules)
+    return clamped(rules[narrowing](nearest(steps, rules), grid.zero_point, loop), grid, rules)
 
 
 @addition.convention("operands-rounded-separately")
 def _separately(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """Each operand is rounded to the output scale before they are added, so the sum can be a whole step off."""
     steps = (rules[requantization](scaled_steps(x), grid, rules)[0] for x in (a, b))
-    return f64(sum(nearest(f64(part), rules) for part in steps) + grid.zero_point)
+    return clamped(sum(nearest(f64(part), rules) for part in steps) + grid.zero_point, grid, rules)
+
+
+@Step
+def part_range(grid: Grid) -> Grid:
+    """The grid that each operand is requantized to, where that comes before the sum."""
+    return replace(grid, qmin=-(2**24), qmax=2**24)
+
+
+@addition.convention("operands-requantized-with-offset")
+def _with_offsets(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    """Each operand is requantized to the output's grid, by a float32 ratio and one offset for both zero points, before
+    they are added. The sum can be a whole step off."""
+    first, second = (with_folded_offset(x, rules[part_range](grid), loop, rules) for x in (a, b))
+    codes = f32(first + second - grid.zero_point)
+    return clamped(codes, grid, rules) if rules[part_range] is part_range.standard else codes
+
+
+@part_range.convention(
+    "operands-clamped-instead-of-sum", fault=True, advice="Choose an output range that holds each operand and the sum."
+)
+def _parts_clamped(grid: Grid) -> Grid:
+    """Each operand is clamped to the output's range, and their sum is not, so it can be wrong or outside the range."""
+    return grid
 
 
 @addition.convention("zero-points-folded-into-sum")
@@ -72,7 +146,7 @@ def _folded(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Arr
         a, b = b, a
     first, second, add = f32(a.scale / grid.scale), f32(b.scale / grid.scale), rules[multiply_add]
     constant = f32(grid.zero_point - add(first, a.zero_point, f32(second * b.zero_point)))
-    return nearest(add(f32(a.codes), first, add(f32(b.codes), second, constant)), rules)
+    return clamped(nearest(add(f32(a.codes), first, add(f32(b.codes), second, constant)), rules), grid, rules)
 
 
 @addition.convention("sum-by-inverse-scales")
@@ -81,7 +155,7 @@ def _sum_by_inverses(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rule
     values beside a tie."""
     factors = (f32(1) / grid.scale) / (f32(1) / f32([a.scale, b.scale]))
     first, second = rules[paired](a, b, factors)
-    return f32(nearest(f32(first + second), rules) + grid.zero_point)
+    return clamped(nearest(f32(first + second), rules) + grid.zero_point, grid, rules)
 
 
 @Step
@@ -96,12 +170,22 @@ def _swapped(a: Operand, b: Operand, factors: Array) -> tuple[Array, Array]:
 
 
 @Step
-def multiplication(a: Operand, b: Operand, grid: Grid, rules: Rules) -> Array:
-    return requantized(Scaled(f32(a.steps * b.steps), a.scale, b.scale), grid, rules, nearest)
+def multiplication(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    steps, after = rules[requantization](Scaled(f32(a.steps * b.steps), a.scale, b.scale), grid, rules)
+    return clamped(rules[narrowing](nearest(steps, rules), after, loop), grid, rules)
+
+
+@multiplication.convention("product-rounded-with-zero-point")
+def _with_zero_point(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    """The integer product is multiplied by a float32 ratio of the scales, and the zero point is added before rounding,
+    so an odd one flips ties and a large one costs precision."""
+    product = Scaled(f32(a.steps * b.steps), a.scale, b.scale)
+    codes = rules[multiply_add](product.sums, ratio(product, grid, f32, rules), grid.zero_point)
+    return clamped(nearest(codes, rules), grid, rules)
 
 
 @multiplication.convention("product-by-inverse-scales")
-def _product_by_inverses(a: Operand, b: Operand, grid: Grid, rules: Rules) -> Array:
+def _product_by_inverses(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """Scales are given as their float32 reciprocals. One operand is brought to the output scale and the other to its
     real value before they are multiplied, which moves values beside a tie."""
     one = f32(1)

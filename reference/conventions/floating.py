@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from qconform.reference.conventions.encoding import multiplier, origin, saturation, scale_and_shift
-from qconform.reference.conventions.rounding import nearest
+from qconform.reference.conventions.rounding import loop_tail, nearest
 from qconform.reference.floats import Array, f32, fma
 from qconform.reference.grid import Grid
 from qconform.reference.loops import Loop
@@ -15,7 +15,7 @@ from qconform.reference.rules import Rules, Step
 Kernel = Callable[[Rules], Array]
 
 #: How the elements that a vector loop leaves over are quantized.
-_SCALAR_PATH = Rules.named("multiply-by-reciprocal", "zero-point-before-rounding", "fused-multiply-add")
+_SCALAR_PATH = Rules.named("multiply-by-reciprocal", "zero-point-before-rounding")
 
 
 def clamped(codes: Array, grid: Grid, rules: Rules) -> Array:
@@ -23,12 +23,20 @@ def clamped(codes: Array, grid: Grid, rules: Rules) -> Array:
     return f32(np.fmax(rules[saturation](f32(codes), grid), f32(grid.qmin)))
 
 
-def quantized(values: Array, grid: Grid, rules: Rules) -> Array:
+def nearest_in_runs(values: Array, rules: Rules, loop: Loop | None) -> Array:
+    """`nearest`, where each innermost loop may end in another way of rounding."""
+    rounded = nearest(values, rules)
+    if loop is None or rules[loop_tail] is loop_tail.standard:
+        return rounded
+    return loop.each_run(rules[loop_tail], values, rounded)
+
+
+def quantized(values: Array, grid: Grid, rules: Rules, loop: Loop | None = None) -> Array:
     """The codes of float32 `values`, as floats."""
     values, before, after = rules[origin](values, grid)
     factor = rules[multiplier](grid, grid, rules)
     steps = values / grid.scale + before if factor is None else rules[scale_and_shift](values, factor, before, rules)
-    return clamped(nearest(steps, rules) + after, grid, rules)
+    return clamped(nearest_in_runs(steps, rules, loop) + after, grid, rules)
 
 
 @Step
@@ -52,7 +60,7 @@ def _register_tail(width: int) -> None:
     @scalar_tail.convention(
         f"tail-of-{width}-zero-point-first",
         description=f"Elements after the last whole block of {width} take a scalar path that rounds "
-        "x * (1 / scale) + zero_point in one fused operation, so equal inputs can get different codes. Where the "
+        "x * (1 / scale) + zero_point, so equal inputs can get different codes. Where the "
         "blocks end depends on the layout, on broadcasting and on the number of threads.",
     )
     def _tail(codes: Array, scalar_path: Kernel, loop: Loop) -> Array:
@@ -87,7 +95,7 @@ def computed(
     """The codes, as floats, that a kernel yields: `on_integers`, or `function` of the operands' real values."""
 
     def body(chosen: Rules) -> Array:
-        return quantized(f32(function(*map(chosen[operand_value], operands))), grid, chosen)
+        return quantized(f32(function(*map(chosen[operand_value], operands))), grid, chosen, loop)
 
     def on_floats(chosen: Rules) -> Array:
         return body(chosen) if loop is None else chosen[scalar_tail](body(chosen), body, loop)

@@ -1,18 +1,20 @@
 """Moving codes from one grid to another."""
 
+from functools import partial
+
 import numpy as np
 
 from qconform.reference.conventions.encoding import multiply_add
-from qconform.reference.conventions.floating import clamped, computed
+from qconform.reference.conventions.floating import clamped, computed, nearest_in_runs
 from qconform.reference.conventions.requantization import Scaled, ratio, requantized
 from qconform.reference.conventions.rounding import nearest
-from qconform.reference.floats import Array, f32
+from qconform.reference.floats import Array, f32, f64
 from qconform.reference.grid import Grid
 from qconform.reference.loops import Loop
 from qconform.reference.operands import Operand
-from qconform.reference.rules import STANDARD, Rules, Step
+from qconform.reference.rules import Rules, Step
 
-_SHIFT_OF_HALF = Rules.named("ties-away-from-zero")
+_TIES_AWAY = Rules.named("ties-away-from-zero")
 
 
 def scaled_steps(x: Operand) -> Scaled:
@@ -20,17 +22,26 @@ def scaled_steps(x: Operand) -> Scaled:
 
 
 @Step
-def rescaling(x: Operand, grid: Grid, rules: Rules) -> Array:
-    return requantized(scaled_steps(x), grid, rules)
+def rescaling(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    return requantized(scaled_steps(x), grid, rules, partial(nearest_in_runs, loop=loop))
 
 
 @rescaling.convention("input-zero-point-scaled-apart")
-def _scaled_apart(x: Operand, grid: Grid, rules: Rules) -> Array:
+def _scaled_apart(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """The stored code and its zero point are each multiplied by a float32 ratio of the scales before one is taken
     from the other, which moves values beside a tie."""
     factor = ratio(scaled_steps(x), grid, f32, rules)
     steps = rules[multiply_add](f32(x.codes), factor, f32(-x.zero_point * factor))
     return clamped(nearest(steps, rules) + grid.zero_point, grid, rules)
+
+
+@rescaling.convention("zero-points-folded-into-offset")
+def with_folded_offset(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    """The stored code is multiplied by a float32 ratio of the scales and added to one float32 that holds both zero
+    points, so an odd output zero point flips ties and large ones cost precision."""
+    factor = f64(x.scale) / f64(grid.scale)
+    offset = f64(grid.zero_point) - f64(x.zero_point) * factor
+    return clamped(nearest(rules[multiply_add](f32(x.codes), f32(factor), f32(offset)), rules), grid, rules)
 
 
 @Step
@@ -45,15 +56,15 @@ def _unsigned_shift(shift: Array) -> Array:
 
 
 @rescaling.convention("zero-points-merged-into-shift")
-def _merged(x: Operand, grid: Grid, rules: Rules) -> Array:
+def _merged(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """The stored code is multiplied by a ratio of the scales' float32 reciprocals. Both zero points become one shift,
     which is rounded on its own, so the result can be a whole step off."""
     one = f32(1)
     factor = f32(one / ((one / x.scale) / (one / grid.scale)))
-    shift = rules[merged_shift](nearest(f32(grid.zero_point - factor * x.zero_point), _SHIFT_OF_HALF))
+    shift = rules[merged_shift](nearest(f32(grid.zero_point - factor * x.zero_point), _TIES_AWAY))
     return clamped(nearest(rules[multiply_add](f32(x.codes), factor, shift), rules), grid, rules)
 
 
-def rescaled(x: Operand, grid: Grid, loop: Loop, rules: Rules = STANDARD) -> Array:
+def rescaled(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """The codes of `x` on `grid`, as floats."""
-    return computed(lambda chosen: chosen[rescaling](x, grid, chosen), f32, [x], grid, loop, rules)
+    return computed(lambda chosen: chosen[rescaling](x, grid, loop, chosen), f32, [x], grid, loop, rules)

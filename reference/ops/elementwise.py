@@ -8,7 +8,7 @@ import numpy as np
 
 from qconform.reference.arguments import as_tensor, require, require_choice
 from qconform.reference.conventions.binary import addition, multiplication, scalar_addition
-from qconform.reference.conventions.floating import clamped, computed
+from qconform.reference.conventions.floating import computed
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64
 from qconform.reference.grid import CodeType, Grid, complete_range
@@ -47,9 +47,11 @@ def qadd(
     grid, loop = output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu), Loop.over_pairs(a, b, layout, threads)
 
     def on_integers(chosen: Rules) -> Array:
-        return clamped(chosen[addition](first, second, grid, loop, chosen), grid, chosen)
+        return chosen[addition](first, second, grid, loop, chosen)
 
-    return {"y": Expected(computed(on_integers, np.add, [first, second], grid, loop, rules).astype(dtype))}
+    codes = computed(on_integers, np.add, [first, second], grid, loop, rules)
+    in_range = np.all((codes >= qmin) & (codes <= qmax))  # a faulty kernel's codes may need a wider type
+    return {"y": Expected(codes.astype(dtype if in_range else "int32"))}
 
 
 @op(inputs={"a": "dtype", "b": "dtype"}, complete=complete_range, elementwise=True)
@@ -81,7 +83,7 @@ def qmul(
     grid, loop = output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu), Loop.over_pairs(a, b, layout, threads)
 
     def on_integers(chosen: Rules) -> Array:
-        return chosen[multiplication](first, second, grid, chosen)
+        return chosen[multiplication](first, second, grid, loop, chosen)
 
     return {"y": Expected(computed(on_integers, np.multiply, [first, second], grid, loop, rules).astype(dtype))}
 

@@ -7,6 +7,7 @@ import numpy as np
 from qconform.reference.arguments import InvalidArgument, as_tensor, require
 from qconform.reference.conventions.averaging import Counts, Mean, averaging, divisor
 from qconform.reference.conventions.floating import computed
+from qconform.reference.conventions.windowing import adds_window, candidates
 from qconform.reference.convolution import Geometry, Padding, Pair, as_pair, windows
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32
@@ -37,8 +38,8 @@ def _complete(arguments: Arguments) -> None:
             arguments[f"y_{name}"] = arguments[f"x_{name}"]
 
 
-def _covering(x: Array, kernel: tuple[int, int], geometry: Geometry, ceil_mode: bool) -> Geometry:
-    """The geometry with the further padding that `ceil_mode` needs. No window starts in the padding at the end."""
+def _covering(x: Array, kernel: tuple[int, int], geometry: Geometry, ceil_mode: bool, rules: Rules) -> Geometry:
+    """The geometry with the further padding that `ceil_mode` needs."""
     after = []
     for axis, reach in enumerate(geometry.reach(kernel)):
         stride, sides = geometry.stride[axis], (geometry.before[axis], geometry.after[axis])
@@ -47,7 +48,7 @@ def _covering(x: Array, kernel: tuple[int, int], geometry: Geometry, ceil_mode: 
         room = end + sides[1] - reach
         require(room >= 0, "kernel", f"covers {reach}, more than the padded x, {end + sides[1]}; enlarge or pad x")
         overhang = -room % stride
-        after.append(sides[1] + (overhang if ceil_mode and room + overhang < end else 0))
+        after.append(sides[1] + (overhang if ceil_mode and rules[adds_window](room + overhang, end) else 0))
     return replace(geometry, after=(after[0], after[1]))
 
 
@@ -57,7 +58,7 @@ def _counts(x: Array, kernel: tuple[int, int], geometry: Geometry, covering: Geo
         starts = np.arange(-before, size + covering.after[axis] - kernel[axis] + 1, geometry.stride[axis])
         inside.append(np.minimum(starts + kernel[axis], size) - np.maximum(starts, 0))
         padded.append(np.minimum(starts + kernel[axis], size + geometry.after[axis]) - starts)
-    return Counts(np.outer(*inside), np.outer(*padded), kernel[0] * kernel[1])
+    return Counts(np.outer(*inside).clip(1), np.outer(*padded).clip(1), kernel[0] * kernel[1])
 
 
 def _summed_in_turn(values: Array, kernel: tuple[int, int], geometry: Geometry) -> Array:
@@ -99,12 +100,12 @@ def qavg_pool2d(
     operand, grid = Operand.of("x", x, x_scale, x_zero_point), output_grid(y_scale, y_zero_point, dtype, qmin, qmax)
     window, geometry = as_pair("kernel", kernel, 1), Geometry.of(stride, padding)
     require(window[0] * window[1] <= LARGEST_WINDOW, "kernel", f"is too large; keep to {LARGEST_WINDOW:,} elements")
-    covering = _covering(x, window, geometry, ceil_mode)
+    covering = _covering(x, window, geometry, ceil_mode, rules)
     counts = rules[divisor](_counts(x, window, geometry, covering), count_padding)
 
     def on_integers(chosen: Rules) -> Array:
         sums = windows(operand.steps, window, covering).sum(axis=(2, 3), dtype=np.float64)
-        return chosen[averaging](Mean(sums, counts, operand.scale), grid, chosen)
+        return chosen[averaging](Mean(sums, counts, operand.scale, operand.zero_point), grid, chosen)
 
     def mean(values: Array) -> Array:
         return f32(_summed_in_turn(values, window, covering) / f32(counts))
@@ -134,6 +135,7 @@ def qmax_pool2d(
     >>> qmax_pool2d(x=[[[[-5, -9]]]], x_scale=0.1, x_zero_point=0, dtype="int8", kernel=2, padding=1).tolist()[0][0][0]
     [-5, -5, -9]
     """
-    lowest, window = whole_grid("x", x_scale, x_zero_point, dtype).qmin, as_pair("kernel", kernel, 1)
-    covering = _covering(x, window, Geometry.of(stride, padding, dilation), ceil_mode)
-    return {"y": Expected(np.clip(windows(x, window, covering, lowest).max(axis=(2, 3)), qmin, qmax).astype(dtype))}
+    whole_grid("x", x_scale, x_zero_point, dtype)
+    window = as_pair("kernel", kernel, 1)
+    covering = _covering(x, window, Geometry.of(stride, padding, dilation), ceil_mode, rules)
+    return {"y": Expected(np.clip(rules[candidates](x, window, covering).max(axis=(2, 3)), qmin, qmax).astype(dtype))}

@@ -48,8 +48,11 @@ def each_code(source: Source, shape: list[int]) -> Array:
 
 
 @generator
-def tying(source: Source, by: Literal["sum", "product"]) -> Array:
-    """For `b`: the codes whose sum or product with those of `a` lands nearest to a tie, and does not saturate."""
+def tying(source: Source, by: Literal["sum", "product"], shape: list[int] | None = None) -> Array:
+    """For `b`: the codes whose sum or product with those of `a` lands nearest to a tie, and does not saturate.
+
+    `shape` is that of `a`, unless it is given as one that `a` broadcasts to.
+    """
     _require_two_operands(source)
     require("a" in source.arguments, "generator", "makes b to suit a; choose another for a")
     given, codes = source.arguments, _every_code(source)
@@ -60,4 +63,9 @@ def tying(source: Source, by: Literal["sum", "product"]) -> Array:
     distance = np.maximum(np.abs(results - np.floor(results) - 0.5), 1e-4 * (1 + source.unit(list(results.shape))))
     ranked = np.argsort(distance + ((results < y.qmin) | (results > y.qmax)), axis=1, kind="stable")
     rows = as_tensor("a", given["a"], given["dtype"]).astype(np.int64) - codes[0]
+    if shape is not None:
+        check_shape(shape)
+        fits = len(shape) >= rows.ndim and all(m in (1, n) for m, n in zip(rows.shape[::-1], shape[::-1], strict=False))
+        require(fits, "shape", f"is not one that a, {list(rows.shape)}, broadcasts to; make the two agree")
+        rows = np.broadcast_to(rows, shape)
     return np.asarray(codes[ranked[rows, source.integers(list(rows.shape), 0, _CANDIDATES - 1)]])

@@ -68,7 +68,7 @@ def _register_tail(width: int) -> None:
         return np.where(tail, scalar_path(_SCALAR_PATH), codes) if tail.any() else codes
 
 
-for _width in (8, 16, 64, 128):
+for _width in (8, 16, 64):
     _register_tail(_width)
 
 

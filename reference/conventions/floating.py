@@ -84,6 +84,17 @@ def _on_floats(on_integers: Kernel, on_floats: Kernel) -> Kernel:
     return on_floats
 
 
+def through_floats(
+    function: Callable[..., Array], operands: Sequence[Operand], grid: Grid, loop: Loop | None, rules: Rules
+) -> Array:
+    """The codes, as floats, of `function` of the operands' float32 values."""
+
+    def body(chosen: Rules) -> Array:
+        return quantized(f32(function(*map(chosen[operand_value], operands))), grid, chosen, loop)
+
+    return body(rules) if loop is None else rules[scalar_tail](body(rules), body, loop)
+
+
 def computed(
     on_integers: Kernel,
     function: Callable[..., Array],
@@ -93,11 +104,4 @@ def computed(
     rules: Rules,
 ) -> Array:
     """The codes, as floats, that a kernel yields: `on_integers`, or `function` of the operands' real values."""
-
-    def body(chosen: Rules) -> Array:
-        return quantized(f32(function(*map(chosen[operand_value], operands))), grid, chosen, loop)
-
-    def on_floats(chosen: Rules) -> Array:
-        return body(chosen) if loop is None else chosen[scalar_tail](body(chosen), body, loop)
-
-    return rules[domain](on_integers, on_floats)(rules)
+    return rules[domain](on_integers, lambda chosen: through_floats(function, operands, grid, loop, chosen))(rules)

@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 
 from qconform.reference.conventions.encoding import multiply_add
-from qconform.reference.conventions.floating import clamped, computed, nearest_in_runs
-from qconform.reference.conventions.requantization import Scaled, ratio, requantized
+from qconform.reference.conventions.floating import clamped, nearest_in_runs, through_floats
+from qconform.reference.conventions.requantization import Scaled, ratio, requantization, requantized
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.floats import Array, f32, f64
 from qconform.reference.grid import Grid
 from qconform.reference.loops import Loop
 from qconform.reference.operands import Operand
-from qconform.reference.rules import Rules, Step
+from qconform.reference.rules import CONVENTIONS, Rules, Step
 
 _TIES_AWAY = Rules.named("ties-away-from-zero")
 
@@ -23,6 +23,9 @@ def scaled_steps(x: Operand) -> Scaled:
 
 @Step
 def rescaling(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    """The codes of `x` on `grid`, as floats."""
+    if rules[requantization] is CONVENTIONS["requantized-through-float32"].form:  # with its bodies and tails
+        return through_floats(f32, [x], grid, loop, rules)
     return requantized(scaled_steps(x), grid, rules, partial(nearest_in_runs, loop=loop))
 
 
@@ -63,8 +66,3 @@ def _merged(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     factor = f32(one / ((one / x.scale) / (one / grid.scale)))
     shift = rules[merged_shift](nearest(f32(grid.zero_point - factor * x.zero_point), _TIES_AWAY))
     return clamped(nearest(rules[multiply_add](f32(x.codes), factor, shift), rules), grid, rules)
-
-
-def rescaled(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
-    """The codes of `x` on `grid`, as floats."""
-    return computed(lambda chosen: chosen[rescaling](x, grid, loop, chosen), f32, [x], grid, loop, rules)

@@ -5,7 +5,7 @@ from typing import get_args
 import numpy as np
 
 from qconform.reference.arguments import InvalidArgument, as_axis, require, require_choice
-from qconform.reference.conventions.rescaling import rescaled
+from qconform.reference.conventions.rescaling import rescaling
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array
 from qconform.reference.grid import CodeType, Scale, ZeroPoint, complete_range
@@ -44,7 +44,7 @@ def requantize(
     [1, 3, 51]
     """
     grid = output_grid(y_scale, y_zero_point, y_dtype, qmin, qmax)
-    codes = rescaled(Operand.of("x", x, x_scale, x_zero_point), grid, Loop.flat(x), rules)
+    codes = rules[rescaling](Operand.of("x", x, x_scale, x_zero_point), grid, Loop.flat(x), rules)
     return {"y": Expected(codes.astype(y_dtype))}
 
 
@@ -93,5 +93,5 @@ def qconcat(
             raise InvalidArgument(name, f"{shapes}; let them differ along axis {axis} only")
         by_channels = x.ndim == 4 and axis == 1 and layout == "channels_last"
         loop = Loop.over_channels(x) if by_channels else Loop.flat(x, layout)
-        joined.append(rescaled(Operand.of("x", x, scale, zero_point), grid, loop, rules))
+        joined.append(rules[rescaling](Operand.of("x", x, scale, zero_point), grid, loop, rules))
     return {"y": Expected(np.concatenate(joined, axis).astype(dtype))}

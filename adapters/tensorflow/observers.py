@@ -9,71 +9,109 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from qconform.adapters.api import Array, Call, Outputs, needs, supported_if, trajectory
+from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
+from qconform.adapters.streams import BEYOND, Events, Subject, follow, forward_grid
 from qconform.adapters.tensorflow import bits_and_narrow, compiled, get, on_device
 
 needs("tensorflow_model_optimization")
 
-import tf_keras  # noqa: E402
-from tensorflow_model_optimization.python.core.quantization.keras import quant_ops, quantizers  # noqa: E402
+from tensorflow_model_optimization.python.core.quantization.keras import (  # noqa: E402
+    quant_ops,
+    quantize_layer,
+    quantizers,
+)
 
-#: The only momentum that the public class offers.
-_PUBLIC_MOMENTUM = 0.999
-
-
-def observe_minmax(call: Call, x: Array, **scheme: Any) -> Outputs:
-    return _observe(call, x, "AllValuesQuantizer", None, **scheme)
-
-
-def observe_ema(call: Call, x: Array, momentum: float, **scheme: Any) -> Outputs:
-    return _observe(call, x, "MovingAverageQuantizer", momentum, **scheme)
+#: The classes for no momentum, for 0, and for the only other that a public class offers.
+_PUBLIC = {None: "AllValuesQuantizer", 0: "LastValueQuantizer", 0.999: "MovingAverageQuantizer"}
 
 
-def _observe(
-    call: Call,
-    x: Array,
-    name: str,
-    momentum: float | None,
-    dtype: str,
-    qmin: int,
-    qmax: int,
-    symmetric: bool,
-    axis: int | None,
+def observe_minmax(call: Call, x: Array, **settings: Any) -> Outputs:
+    return observe_ema(call, x, momentum=None, group_size=None, **settings)
+
+
+def observe_ema(
+    call: Call, x: Array, axis: int | None, group_size: int | None, events: Events, **settings: Any
 ) -> Outputs:
-    settings = {**bits_and_narrow(qmin, qmax), "symmetric": symmetric}
+    supported_if(group_size is None, "its quantizers keep one range a tensor or a channel")
     if axis is not None:
-        supported_if(x.ndim - 1 in (1, 2, 4), "its per-axis quantizers take tensors of rank 1, 2 or 4")
         x = np.moveaxis(x, 1 + axis % (x.ndim - 1), -1)
-    quantizer = getattr(quantizers, name)(per_axis=axis is not None, **settings)
-    with on_device(call):
-        weights = quantizer.build(tf.TensorShape(x.shape[1:]), "x", tf_keras.layers.Layer())
+    return follow(Observer(call, x.shape[1:], axis is not None, **settings), x, events)
 
-    train: Callable[..., tf.Tensor] = functools.partial(quantizer, training=True, weights=weights)
-    api = f"tfmot.quantization.keras.quantizers.{name}"
-    if momentum not in (None, _PUBLIC_MOMENTUM):
-        api = "tfmot quant_ops.MovingAvgQuantize"
-        train = functools.partial(
-            quant_ops.MovingAvgQuantize,
-            **weights,
-            ema_decay=momentum,
-            per_channel=axis is not None,
-            **settings,
+
+class _AnyMomentum(quantizers.MovingAverageQuantizer):  # type: ignore[misc]
+    """The public class, but for passing a momentum to the function that it calls."""
+
+    def __init__(self, momentum: float, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._momentum = momentum
+
+    def __call__(self, inputs: tf.Tensor, training: bool, weights: dict[str, Any]) -> Any:
+        settings = {name: getattr(self, name) for name in ("num_bits", "narrow_range", "symmetric")}
+        return quant_ops.MovingAvgQuantize(
+            inputs, **weights, ema_decay=self._momentum, per_channel=self.per_axis, is_training=training, **settings
         )
-    call.using(f"{api}, {'symmetric' if symmetric else 'affine'}")
 
-    def step(batch: tf.Tensor, beyond: tf.Tensor) -> Any:
-        train(batch)
-        ends = quantizer(beyond, training=False, weights=weights)
+
+class Observer(Subject):
+    """A quantizer as a model holds it, in a `QuantizeLayer`. Keras's way to freeze a layer stands for disabling."""
+
+    def __init__(
+        self,
+        call: Call,
+        shape: tuple[int, ...],
+        per_axis: bool,
+        momentum: float | None,
+        dtype: str,
+        qmin: int,
+        qmax: int,
+        symmetric: bool,
+    ) -> None:
+        settings = {**bits_and_narrow(qmin, qmax), "symmetric": symmetric, "per_axis": per_axis}
+        if momentum in _PUBLIC:
+            api = f"tfmot.quantization.keras.quantizers.{_PUBLIC[momentum]}"
+            self._quantizer = getattr(quantizers, _PUBLIC[momentum])(**settings)
+        else:
+            api, self._quantizer = "tfmot quant_ops.MovingAvgQuantize", _AnyMomentum(momentum or 0, **settings)
+        call.using(f"{api}, {'symmetric' if symmetric else 'affine'}")
+        for output in ("scale", "zero_point"):
+            call.omit(output, "it reports a range, from which the converter derives its own parameters")
+        self.call, self._shape, self._codes, self._training = call, shape, (qmin, qmax), True
+        self._build()
+
+    def scope(self) -> Any:
+        return on_device(self.call)
+
+    def _build(self) -> None:
+        with self.scope():
+            self._layer = quantize_layer.QuantizeLayer(self._quantizer)
+            self._layer.build(tf.TensorShape(self._shape))
+            self._layer.built = True
+        self._steps: dict[tuple[bool, bool], Callable[..., Any]] = {}
+
+    def step(self, batch: tf.Tensor, beyond: tf.Tensor) -> Any:
+        self._layer(batch, training=self._training)
+        weights = self._layer.quantizer_vars
+        ends = self._quantizer(beyond, training=False, weights=weights)
         return tf.identity(weights["min_var"]), tf.identity(weights["max_var"]), ends
 
-    run = compiled(call, step)
-    beyond = np.multiply.outer([-np.inf, np.inf], np.ones(weights["min_var"].shape)).astype(np.float32)
-    return trajectory([_state(qmin, qmax, *(get(call, t) for t in run(batch, beyond))) for batch in x])
+    def observe(self, batch: Array) -> Outputs:
+        flags = self._training, self._layer.trainable  # a compiled step holds the flags that it was traced with
+        if flags not in self._steps:
+            self._steps[flags] = compiled(self.call, functools.partial(self.step))
+        beyond = np.multiply.outer(BEYOND, np.ones(self._layer.quantizer_vars["min_var"].shape, np.float32))
+        return self.state(*self._steps[flags](batch, beyond))
 
+    def state(self, low: tf.Tensor, high: tf.Tensor, ends: tf.Tensor) -> Outputs:
+        grid = forward_grid(get(self.call, ends), *self._codes)
+        return {"min": get(self.call, low), "max": get(self.call, high), **grid}
 
-def _state(qmin: int, qmax: int, low: Array, high: Array, ends: Array) -> Outputs:
-    """Restate the real values of the lowest and the highest code as a scale and a zero point."""
-    with np.errstate(all="ignore"):
-        first, last = ends.astype(np.float64)
-        scale = (last - first) / (qmax - qmin)
-        return {"min": low, "max": high, "scale": scale, "zero_point": qmin - np.rint(first / scale)}
+    def enable(self, on: bool) -> None:
+        self._layer.trainable = on
+
+    def train(self, on: bool) -> None:
+        self._training = on
+
+    def reload(self) -> None:
+        saved = self._layer.get_weights()
+        self._build()
+        self._layer.set_weights(saved)

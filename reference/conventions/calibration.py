@@ -1,6 +1,6 @@
 """From an observed range to a scale and a zero point."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Scheme:
 
 
 @Step
-def range_read(observed: Range) -> Range:
+def range_read(observed: Range, first_read: Array) -> Range:
     """The range that the parameters after each batch are computed from."""
     return observed
 
@@ -37,9 +37,9 @@ def range_read(observed: Range) -> Range:
 @range_read.convention(
     "parameters-frozen-at-first-read", fault=True, advice="Read the scale only once, after the last batch."
 )
-def _frozen(observed: Range) -> Range:
+def _frozen(observed: Range, first_read: Array) -> Range:
     """The scale is computed when it is first read and never again, though the range goes on moving."""
-    return Range(*(np.broadcast_to(end[:1], end.shape) for end in observed))
+    return Range(*(end[first_read] for end in observed))
 
 
 @Step
@@ -120,13 +120,51 @@ def _round_first(steps_below_zero: Array, qmin: int, rules: Rules) -> Array:
     return qmin + nearest(steps_below_zero, rules)
 
 
+@Step
+def forward_scale(scale: Expected, scheme: Scheme) -> Expected:
+    """The step of the forward pass, as its output for the largest code shows it."""
+    return scale
+
+
+@forward_scale.convention("largest-code-overflows", fault=True, advice="Keep magnitudes below 2.6e36.")
+def _overflowing(scale: Expected, scheme: Scheme) -> Expected:
+    """The forward pass multiplies a code by the threshold before it divides by the largest code, so a finite
+    threshold near the end of float32 gives infinite outputs."""
+    top = f32(scheme.qmax - scheme.middle)
+    return replace(scale, value=f32(np.where(np.isinf(scale.value * top * top), np.inf, scale.value)))
+
+
+@Step
+def reporting_rules(forward: Rules) -> Rules:
+    """The arithmetic of the parameters reported for conversion, given that of the forward pass."""
+    return forward
+
+
+@reporting_rules.convention(
+    "reported-parameters-differ-from-forward",
+    fault=True,
+    advice="Train with an observer that is separate from its fake quantizer, at least for the last steps.",
+)
+def _other_formulas(forward: Rules) -> Rules:
+    """The model trains on one grid and is converted to another. The reported one divides a symmetric range by
+    half the steps, has 127 as its unsigned middle, rounds the zero point before adding qmin, works in float32
+    and keeps the scale above 1.19e-07. The forward pass has formulas of its own."""
+    return Rules.named(
+        "symmetric-scale-over-half-the-steps",
+        "unsigned-middle-rounds-down",
+        "zero-point-rounded-before-qmin",
+        "range-width-overflows",
+        "scale-at-least-epsilon",
+    )
+
+
 def choose_parameters(observed: Range, error: Range, scheme: Scheme, rules: Rules) -> Outputs:
     """The scale and zero point for a range whose ends are known to within `error`.
 
     Affine: ONNX DynamicQuantizeLinear. Symmetric: the largest magnitude gets the largest code. A range that
     is all zero or not finite has no defined parameters.
     """
-    span = rules[range_read](observed).holding_zero()
+    span = observed.holding_zero()
     symmetric = rules[is_symmetric](span, scheme)
     ideal = rules[width](span) / scheme.steps
     if symmetric.any():
@@ -148,7 +186,7 @@ def choose_parameters(observed: Range, error: Range, scheme: Scheme, rules: Rule
 
     central, lower, upper = zero_point(0.0), zero_point(-noise), zero_point(noise)
     # A convention can leave no usable scale. The grid is then meaningless, and may well read as NaN.
-    broken = (scale == 0) | np.isinf(scale)
+    broken = (scale == 0) | ~np.isfinite(scale)
     return {
         "scale": Expected(
             f32(scale),
@@ -159,6 +197,7 @@ def choose_parameters(observed: Range, error: Range, scheme: Scheme, rules: Rule
         ),
         "zero_point": Expected(
             central,
+            np.where(np.isnan(scale), 2.0**32, 0.0),  # whatever NaN becomes as an integer
             basis="within the scale's error of a tie, either neighbour is right",
             other=np.where(broken, np.nan, np.where(lower != central, lower, upper)),
             unjudged=undefined,

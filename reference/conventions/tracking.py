@@ -32,6 +32,17 @@ def _whole_tensor(axis: int | None) -> int | None:
 
 
 @Step
+def group_length(group_size: int) -> int:
+    return group_size
+
+
+@group_length.convention("group-size-fixed-at-128", fault=True, advice="Use groups of 128.")
+def _groups_of_128(group_size: int) -> int:
+    """Groups hold 128 elements, whatever size was asked for."""
+    return 128
+
+
+@Step
 def batch_extremes(batches: Array) -> Range:
     """The extremes along the last axis. NaN spreads, as in IEEE 754's minimum and maximum."""
     return Range(batches.min(axis=-1, initial=np.inf), batches.max(axis=-1, initial=-np.inf))
@@ -81,13 +92,25 @@ def _by_reciprocal(high: Array, ratio: Array) -> Array:
     return f32(high * f32(f32(1) / ratio))
 
 
+@Step
+def balancing_minimum(low: Array, balanced_low: Array) -> Array:
+    return low
+
+
+@balancing_minimum.convention("maximum-balanced-twice")
+def _twice(low: Array, balanced_low: Array) -> Array:
+    """The maximum is balanced against a minimum that was itself found from the maximum, which can round it up."""
+    return balanced_low
+
+
 @statistic.convention("batch-range-balanced-to-grid", excludes=("symmetric-scale-fits-each-side",))
 def _balanced(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) -> Range:
     """Each batch's range is widened to the proportions of the grid, such as -128 : 127, before it is tracked."""
     steps = qmax - qmin
     ratio = f32(-(steps // 2) / (steps - steps // 2))
     low, high = f32(extremes.low), f32(extremes.high)
-    return Range(f64(np.minimum(low, rules[ratio_division](high, ratio))), f64(np.maximum(high, low * ratio)))
+    balanced_low = np.minimum(low, rules[ratio_division](high, ratio))
+    return Range(f64(balanced_low), f64(np.maximum(high, rules[balancing_minimum](low, balanced_low) * ratio)))
 
 
 @Step
@@ -109,6 +132,30 @@ def _nan_erases_minimum(batches: Range) -> Range:
         _accumulate(lambda old, new: np.where(old < new, old, new), np.inf, batches.low),
         _accumulate(lambda old, new: np.where(old < new, new, old), -np.inf, batches.high),
     )
+
+
+@running_extremes.convention("nan-erases-range", fault=True, advice="Keep batches with NaN away from the observer.")
+def _nan_erases_range(batches: Range) -> Range:
+    """A batch with NaN replaces the range, and the next batch replaces the NaN, so all before it is forgotten."""
+    return Range(
+        _accumulate(lambda old, new: np.where(old < new, old, new), np.inf, batches.low),
+        _accumulate(lambda old, new: np.where(old > new, old, new), -np.inf, batches.high),
+    )
+
+
+@Step
+def stored_range(state: Range) -> Range:
+    """The range that an observer keeps and reports, given the one that its forward pass works with."""
+    return state
+
+
+@stored_range.convention(
+    "stored-range-sticks", fault=True, advice="Make a new observer after a batch of zeros or with NaN."
+)
+def _sticks(state: Range) -> Range:
+    """Once the stored range is 0 or NaN it is never written again, though the forward pass follows the data."""
+    stored = _accumulate(lambda old, new: np.where(old > 0, new, old), 1.0, state.high)
+    return Range(np.where(stored > 0, state.low, -stored), stored)
 
 
 @Step
@@ -149,13 +196,19 @@ def _phantom_batch(batches: Array, momentum: float, side: float) -> tuple[Array,
 
 @Step
 def blend(old: Array, new: Array, weight: float) -> Array:
+    return new if weight == 0 else weight * old + (1 - weight) * new
+
+
+@blend.convention("nan-outlives-zero-momentum")
+def _times_zero(old: Array, new: Array, weight: float) -> Array:
+    """With momentum 0 the old state is multiplied by 0, not dropped, so NaN and infinity leave NaN for good."""
     return weight * old + (1 - weight) * new
 
 
 @blend.convention("average-by-difference")
 def _by_difference(old: Array, new: Array, weight: float) -> Array:
     """The average moves by a share of new - old, which overflows on huge values and turns infinity to NaN."""
-    return new if weight == 0 else old + (1 - weight) * f64(f32(new - old))
+    return old + (1 - weight) * f64(f32(new - old))
 
 
 @blend.convention("average-restarts-after-infinity")
@@ -173,9 +226,9 @@ def moving_average(
     than the unit roundoff times |old| + |new|. Earlier errors decay with the old state's weight.
     """
     states, errors = [start], [np.zeros_like(start)]
-    for batch, weight in zip(batches, weights.tolist(), strict=True):
+    for index, (batch, weight) in enumerate(zip(batches, weights.tolist(), strict=True)):
         old = states[-1]
         states.append(update(old, batch, weight))
-        fresh = gamma(4) * (np.abs(old) + np.abs(batch)) if weight else np.zeros_like(start)
-        errors.append(weight * errors[-1] + fresh)
+        fresh = gamma(4) * (np.abs(old) + np.abs(batch)) if weight or index else np.zeros_like(start)
+        errors.append(np.where(np.isfinite(fresh), weight * errors[-1] + fresh, 0.0))
     return np.array(states[1:]), np.array(errors[1:])

@@ -1,0 +1,33 @@
+"""Streams on which clipping pays."""
+
+import numpy as np
+
+from qconform.reference.arguments import require
+from qconform.reference.floats import Array
+from qconform.spec.generators import Source, generator
+from qconform.spec.generators.basic import normal
+
+
+@generator
+def long_tailed(
+    source: Source,
+    shape: list[int],
+    final_std: float = 1.0,
+    rectified: bool = False,
+    first_batch: float | None = None,
+    outlier: float | None = None,
+) -> Array:
+    """Products of two bell-shaped floats, whose spread drifts from 1 to `final_std` along the first axis.
+
+    With `rectified`, negative values become 0. `first_batch` fills the first row, and `outlier` replaces the
+    middle element of the whole stream.
+    """
+    require(shape and all(shape), "shape", "holds no batch; give sizes from 1 up")
+    values = np.array(normal(source, shape, final_std=final_std) * normal(source, shape))
+    if rectified:
+        values[values < 0] = 0
+    if first_batch is not None:
+        values[0] = first_batch
+    if outlier is not None:
+        values.flat[values.size // 2] = outlier
+    return values

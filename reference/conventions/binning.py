@@ -1,0 +1,100 @@
+"""The span of a histogram as its stream outgrows it, and what its counts can then be."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from qconform.reference.expected import Expected
+from qconform.reference.floats import Array, f32, gamma
+from qconform.reference.rules import Rules, Step
+
+Span = tuple[float, float]
+
+
+@Step
+def is_counted(batch: Array) -> bool:
+    return True
+
+
+@is_counted.convention("batch-of-zeros-not-counted")
+def _unless_all_zero(batch: Array) -> bool:
+    """A batch that is all zeros is left out of the histogram, though zeros in other batches count."""
+    return bool(batch.any())
+
+
+@Step
+def grown_span(old: Span, needed: Span) -> Span:
+    return needed
+
+
+def _whole_parts(old: Span, width: float, parts: int) -> float:
+    """`width`, rounded up to whole parts of the old span."""
+    part = (old[1] - old[0]) / parts
+    return math.ceil(width / part) * part if part > 0 and math.isfinite(width / part) else width
+
+
+@grown_span.convention("histogram-padded-on-both-sides")
+def _padded_evenly(old: Span, needed: Span) -> Span:
+    """A histogram grows by whole 128ths of its old span, and the excess is split between its two ends."""
+    width = float(f32(needed[1] - needed[0]))
+    width_with_excess = _whole_parts((0.0, float(f32(old[1] - old[0]))), width, 128)
+    excess = width_with_excess - width if math.isfinite(width) else 0.0
+    return float(f32(needed[0] - excess / 2)), float(f32(needed[1] + excess / 2))
+
+
+@grown_span.convention("histogram-padded-upward")
+def _padded_upward(old: Span, needed: Span) -> Span:
+    """A histogram grows by whole 64ths of its old span, so it ends beyond the largest value."""
+    return needed[0], needed[0] + _whole_parts(old, needed[1] - needed[0], 64)
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """All that a histogram of `bins` equal bins stands for."""
+
+    bins: int
+    #: Every finite value so far, sorted.
+    values: Array
+    span: Span = (0.0, 0.0)
+    #: How far re-binning may have moved a count from its value.
+    blur: float = 0.0
+    rebinnings: int = 0
+
+    @property
+    def bin_width(self) -> float:
+        return (self.span[1] - self.span[0]) / self.bins
+
+    @property
+    def noise(self) -> float:
+        """The float32 error of an edge."""
+        return gamma(6) * max(-self.span[0], self.span[1])
+
+    def adding(self, batch: Array, from_zero: bool, rules: Rules) -> "Histogram":
+        batch = batch[np.isfinite(batch)]
+        if not batch.size or not rules[is_counted](batch):
+            return self
+        values = np.sort(np.concatenate([self.values, batch]), kind="stable")
+        span = (0.0 if from_zero else float(values[0]), float(values[-1]))
+        if not self.values.size:
+            return Histogram(self.bins, values, span)
+        needed = (min(self.span[0], span[0]), max(self.span[1], span[1]))
+        if needed == self.span:
+            return Histogram(self.bins, values, self.span, self.blur, self.rebinnings)
+        # A count forgets where in its old bin it was, and lining the old bins up with the new costs half a bin.
+        blur = self.blur + 1.5 * self.bin_width + self.noise
+        return Histogram(self.bins, values, rules[grown_span](self.span, needed), blur, self.rebinnings + 1)
+
+    def cumulative(self) -> Expected:
+        """How many values lie in each bin or below it."""
+        edges = self.span[0] + self.bin_width * np.arange(1, self.bins + 1)
+        edges[-1] = np.inf
+        reach = self.blur + self.noise
+        fewest, count = (np.searchsorted(self.values, edges - shift) for shift in (reach, 0.0))
+        most = np.searchsorted(self.values, edges + reach, side="right")
+        summing = gamma(64) * self.rebinnings * self.values.size
+        return Expected(
+            count.astype(np.float64),
+            np.maximum(count - fewest, most - count) + summing,
+            unjudged=np.isfinite(edges) & (self.bin_width == 0) | (self.values.size == 0),
+        )

@@ -1,0 +1,130 @@
+"""What is done to an observer between batches, and which batches it then takes in."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from qconform.reference.arguments import require, require_choice
+from qconform.reference.floats import Array
+from qconform.reference.rules import Rules, Step
+
+Event = Literal["disable", "enable", "eval", "train", "reload", "empty"]
+#: For each batch, what happens just before it.
+Events = list[list[Event]] | None
+
+
+class Switches(NamedTuple):
+    enabled: bool = True
+    training: bool = True
+    #: Whether the last of the two to be set was turned on.
+    latest: bool = True
+
+
+@Step
+def mode_allows(training: bool) -> bool:
+    return training
+
+
+@mode_allows.convention("observes-in-evaluation-mode", advice="Disable the observers before you validate.")
+def _also_in_evaluation(training: bool) -> bool:
+    """Evaluation mode does not stop the observer, so validation data moves its range."""
+    return True
+
+
+@Step
+def switch_allows(enabled: bool) -> bool:
+    return enabled
+
+
+@switch_allows.convention("disabling-ignored", fault=True, advice="Keep data away from an observer that must not move.")
+def _no_switch(enabled: bool) -> bool:
+    """A disabled or frozen observer goes on moving."""
+    return True
+
+
+@Step
+def is_observing(switches: Switches, rules: Rules) -> bool:
+    return all((rules[switch_allows](switches.enabled), rules[mode_allows](switches.training)))
+
+
+@is_observing.convention(
+    "training-mode-enables-observer", fault=True, advice="Disable the observers again after every change of mode."
+)
+def _one_flag(switches: Switches, rules: Rules) -> bool:
+    """The mode and the switch are one flag, so returning to training starts an observer that was disabled."""
+    return switches.latest
+
+
+@Step
+def survives_reload() -> bool:
+    return True
+
+
+@survives_reload.convention("state-lost-on-reload", fault=True, advice="Calibrate again after loading a checkpoint.")
+def _lost() -> bool:
+    """The observer's state is not in its checkpoint, so a reloaded one starts afresh without a word."""
+    return False
+
+
+@Step
+def takes_empty_batch() -> bool:
+    return False
+
+
+@takes_empty_batch.convention("empty-batch-taken-in", fault=True, advice="Keep empty batches away from the observer.")
+def _taken_in() -> bool:
+    """An empty batch is averaged in with the extremes of nothing, inf and -inf. That ruins the range, or pulls it
+    toward zero where each batch's range is first widened to hold zero."""
+    return True
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One flag a batch."""
+
+    observed: Array
+    #: The observer forgets all before this batch.
+    restarts: Array
+    empty: Array
+    training: Array
+
+    @classmethod
+    def of(cls, events: Events, count: int, rules: Rules) -> "Schedule":
+        """Play the events.
+
+        >>> Schedule.of([[], ["eval"], [], ["train"]], 4, Rules()).observed.tolist()
+        [True, False, False, True]
+        """
+        if events is None:
+            return cls(np.ones(count, bool), np.zeros(count, bool), np.zeros(count, bool), np.ones(count, bool))
+        require(len(events) == count, "events", f"has {len(events)} entries; give a list for each of {count} batches")
+        switches, rows = Switches(), []
+        for before in events:
+            for event in before:
+                switches = _after(event, switches)
+            empty = "empty" in before
+            observed = rules[is_observing](switches, rules) and (not empty or rules[takes_empty_batch]())
+            rows.append((observed, "reload" in before and not rules[survives_reload](), empty, switches.training))
+        return cls(*np.array(rows, bool).T)
+
+    def lives(self) -> list[Array]:
+        """The indices of the batches, split wherever the observer starts afresh."""
+        parts = np.split(np.arange(len(self.observed)), np.flatnonzero(self.restarts))
+        return [part for part in parts if part.size]
+
+    def first_of_life(self) -> Array:
+        """For each batch, the index of the first that the same observer was shown."""
+        return np.maximum.accumulate(np.where(self.restarts, np.arange(len(self.restarts)), 0))
+
+
+def _after(event: Event, switches: Switches) -> Switches:
+    require_choice("events", event, get_args(Event))
+    if event in ("enable", "disable"):
+        return switches._replace(enabled=event == "enable", latest=event == "enable")
+    if event in ("train", "eval"):
+        return switches._replace(training=event == "train", latest=event == "train")
+    if event == "reload":
+        problem = "reloads a stopped observer, and a checkpoint need not hold that; reload first, then stop it"
+        require(switches.enabled and switches.training, "events", problem)
+    return switches

@@ -1,0 +1,153 @@
+"""Observers that choose a range from a histogram."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from qconform.reference.arguments import require, require_choice
+from qconform.reference.conventions.binning import Histogram
+from qconform.reference.conventions.calibration import Scheme
+from qconform.reference.conventions.clipping import divergence_thresholds, percentile_thresholds
+from qconform.reference.conventions.least_squares import Choice, least_squares
+from qconform.reference.conventions.schedule import Events, Schedule
+from qconform.reference.expected import Expected, Outputs
+from qconform.reference.floats import Array, f32, f64, gamma
+from qconform.reference.grid import CodeType, complete_range
+from qconform.reference.observer import check_stream, checked_scheme
+from qconform.reference.registry import DERIVED, op
+from qconform.reference.rules import Rules
+
+Method = Literal["l2", "percentile", "kl"]
+
+MOST_BINS = 1 << 14
+
+
+@op(inputs={"x": "float32"}, complete=complete_range)
+def observe_histogram(
+    x: Array,
+    *,
+    method: Method,
+    dtype: CodeType,
+    qmin: int = DERIVED,
+    qmax: int = DERIVED,
+    symmetric: bool = False,
+    bins: int = 2048,
+    percentile: float = 99.999,
+    events: Events = None,
+    rules: Rules,
+    observed: Mapping[str, Array] | None,
+) -> Outputs:
+    """Count all finite values so far in equal bins, and choose a range by least error, percentile or divergence.
+
+    After each batch, the histogram runs from `min` to `max`, and `cumulative` counts the values in each bin or
+    below it. `percentile` and `kl` count magnitudes from 0. The other outputs are those of `observe_minmax`.
+
+    >>> out = observe_histogram(x=[[1, -2, 3, 8]], method="percentile", percentile=75, bins=4, dtype="int8",
+    ...                         symmetric=True)
+    >>> out["cumulative"].tolist(), round(127 * float(out["scale"][0]), 4)
+    ([[1.0, 3.0, 3.0, 4.0]], 3.0)
+    """
+    check_stream(x)
+    scheme = checked_scheme(qmin, qmax, symmetric)
+    _check(method, scheme, bins, percentile)
+    values = f64(x) if method == "l2" else np.abs(f64(x))
+    rows = []
+    for index, histogram in enumerate(_histograms(values, bins, method != "l2", events, rules)):
+        seen = {name: output[index] for name, output in (observed or {}).items()}
+        rows.append(_row(histogram, seen, method, percentile, scheme, rules))
+    return {name: _stacked([row[name] for row in rows]) for name in rows[0]}
+
+
+def _check(method: Method, scheme: Scheme, bins: int, percentile: float) -> None:
+    require_choice("method", method, get_args(Method))
+    require(method == "l2" or scheme.symmetric, "symmetric", f"{method} clips magnitudes; set it to true")
+    fewest = scheme.qmax - scheme.middle + 1 if method == "kl" else 2
+    require(fewest <= bins <= MOST_BINS, "bins", f"{bins} is out of range for {method}; give {fewest} to {MOST_BINS}")
+    require(0 < percentile <= 100, "percentile", f"{percentile} is no percentile; give more than 0, up to 100")
+
+
+def _histograms(values: Array, bins: int, from_zero: bool, events: Events, rules: Rules) -> Iterator[Histogram]:
+    schedule = Schedule.of(events, len(values), rules)
+    for life in schedule.lives():
+        histogram = Histogram(bins, np.zeros(0))
+        for index in life:
+            if schedule.observed[index] and not schedule.empty[index]:
+                histogram = histogram.adding(values[index].ravel(), from_zero, rules)
+            yield histogram
+
+
+def _row(
+    histogram: Histogram, seen: Mapping[str, Array], method: Method, percentile: float, scheme: Scheme, rules: Rules
+) -> Outputs:
+    """The state after one batch. The range is judged on the target's own counts, which are judged themselves."""
+    counted = histogram.cumulative()
+    cumulative = counted.value
+    if "cumulative" in seen and _is_cumulative(seen["cumulative"]):
+        cumulative = f64(seen["cumulative"])
+    chosen = (float(seen["scale"]), float(seen["zero_point"])) if {"scale", "zero_point"} <= set(seen) else None
+
+    if not histogram.values.any():
+        parameters = {
+            "scale": Expected(f32(0), unjudged=np.asarray(True)),
+            "zero_point": Expected(np.asarray(scheme.middle, np.int32), unjudged=np.asarray(True)),
+        }
+    elif method == "l2":
+        parameters = rules[least_squares](histogram, cumulative, scheme, chosen, rules)
+    elif method == "percentile":
+        parameters = _clipped_at(percentile_thresholds(cumulative, percentile, rules), histogram, scheme, chosen)
+    else:
+        thresholds = divergence_thresholds(cumulative, scheme.qmax - scheme.middle, rules)
+        parameters = _clipped_at(thresholds, histogram, scheme, chosen)
+
+    unseen = np.asarray(histogram.values.size == 0)
+    edge_error = histogram.noise if histogram.rebinnings else 0.0
+    basis = "values that re-binning or float32 edges can move across this edge"
+    return {
+        "min": Expected(f32(histogram.span[0]), edge_error, "6 float32 roundings of an edge", unjudged=unseen),
+        "max": Expected(f32(histogram.span[1]), edge_error, "6 float32 roundings of an edge", unjudged=unseen),
+        "cumulative": replace(counted, basis=basis),
+        **parameters,
+        **{f"forward_{name}": _as_reported(output, seen.get(name)) for name, output in parameters.items()},
+    }
+
+
+def _is_cumulative(counts: Array) -> bool:
+    return bool(0 < counts[-1] < np.inf and (np.diff(counts, prepend=0) >= 0).all())
+
+
+def _clipped_at(thresholds: list[float], histogram: Histogram, scheme: Scheme, chosen: Choice | None) -> Outputs:
+    """Parameters for the first threshold, or for the one of its equals that the target took."""
+    per_bin = histogram.bin_width / (scheme.qmax - scheme.middle)
+    taken = thresholds[0] if chosen is None else min(thresholds, key=lambda bins: abs(bins * per_bin - chosen[0]))
+    bound = per_bin * (0.5 + gamma(8) * histogram.bins)
+    return {
+        "scale": Expected(f32(taken * per_bin), bound, "half a bin, and 8 float32 roundings"),
+        "zero_point": Expected(np.asarray(scheme.middle, np.int32)),
+    }
+
+
+def _as_reported(parameter: Expected, reported: Array | None) -> Expected:
+    """The forward pass must use what the target reports, whichever range it chose."""
+    if reported is None or not np.isfinite(reported):
+        return parameter
+    if parameter.value.dtype.kind != "f":
+        return Expected(np.asarray(reported).astype(np.int32), unjudged=parameter.unjudged)
+    basis = "the reported scale, and 3 float32 roundings"
+    return Expected(f32(reported), gamma(3) * abs(float(reported)), basis, unjudged=parameter.unjudged)
+
+
+def _stacked(rows: list[Expected]) -> Expected:
+    def stack(parts: list[Array | float]) -> Array:
+        return np.stack([np.broadcast_to(part, rows[0].value.shape) for part in parts])
+
+    bases = [row.basis for row in rows]
+    each = "; ".join(f"batch {index}: {basis}" for index, basis in enumerate(bases) if basis)
+    return Expected(
+        stack([row.value for row in rows]),
+        stack([0.0 if row.bound is None else row.bound for row in rows]),
+        max(bases) if len(set(bases) - {""}) < 2 else each,
+        other=stack([row.value if row.other is None else row.other for row in rows]),
+        unjudged=stack([False if row.unjudged is None else row.unjudged for row in rows]),
+    )

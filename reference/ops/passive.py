@@ -1,0 +1,74 @@
+"""Observers that are told their parameters."""
+
+import numpy as np
+
+from qconform.reference.arguments import require
+from qconform.reference.conventions.given_grid import given_grid
+from qconform.reference.conventions.schedule import Events, Schedule
+from qconform.reference.expected import Expected, Outputs
+from qconform.reference.floats import Array, f32, f64, gamma
+from qconform.reference.grid import CodeType, Grid, Scale, ZeroPoint, as_scale, as_zero_point, complete_range
+from qconform.reference.observer import check_stream
+from qconform.reference.registry import DERIVED, op
+from qconform.reference.rules import Rules
+
+
+@op(inputs={"x": "float32"}, complete=complete_range)
+def observe_passive(
+    x: Array,
+    *,
+    scale: Scale,
+    zero_point: ZeroPoint,
+    dtype: CodeType,
+    qmin: int = DERIVED,
+    qmax: int = DERIVED,
+    events: Events = None,
+    rules: Rules,
+) -> Outputs:
+    """Keep given parameters whatever the data, report them, and fake-quantize each batch with them.
+
+    `scale` and `zero_point` are one value, or one a batch. The observer is made with the first, and is set anew
+    before each batch at which they change, after that batch's events.
+
+    >>> out = observe_passive(x=[[0.6, 900], [0.6, 900]], scale=[1, 0.5], zero_point=5, dtype="uint8")
+    >>> out["scale"].tolist(), out["y"].tolist()
+    ([1.0, 0.5], [[1.0, 250.0], [0.5, 125.0]])
+    """
+    check_stream(x)
+    schedule = Schedule.of(events, len(x), rules)
+    require(not schedule.empty.any(), "events", "an empty batch has no row in `y`; leave out `empty`")
+    scales = _one_a_batch("scale", as_scale("scale", scale), len(x))
+    zero_points = _one_a_batch("zero_point", as_zero_point("zero_point", zero_point, qmin, qmax), len(x))
+    changed = np.append(False, (np.diff(scales) != 0) | (np.diff(zero_points) != 0))
+    source = np.concatenate([np.maximum.accumulate(np.where(changed[life], life, 0)) for life in schedule.lives()])
+    scales, zero_points = scales[source], zero_points[source]
+    column = (-1, *[1] * (x.ndim - 1))
+    return {
+        "scale": Expected(scales, gamma(3) * f64(scales), "3 float32 roundings, where it is kept as a range"),
+        "zero_point": Expected(zero_points.astype(np.int32)),
+        "y": _on_grid(x, rules[given_grid](Grid(scales.reshape(column), zero_points.reshape(column), qmin, qmax))),
+    }
+
+
+def _one_a_batch(field: str, values: Array, count: int) -> Array:
+    require(values.shape in ((), (count,)), field, f"has {values.size} values; give one, or {count}: one a batch")
+    return np.broadcast_to(values, (count,))
+
+
+def _on_grid(x: Array, grid: Grid) -> Expected:
+    """How ties round is the subject of `fake_quantize`. Here only the grid is judged."""
+    noise = gamma(8) * f64(grid.steps)
+
+    def value(offset: Array | float) -> Array:
+        codes = np.clip(np.rint(f64(x) / grid.scale + offset) + grid.zero_point, grid.qmin, grid.qmax)
+        return f32((codes - grid.zero_point) * grid.scale)
+
+    central, lower = value(0.0), value(-noise)
+    return Expected(
+        central,
+        noise * grid.scale,
+        "8 float32 roundings of the grid's width; so near a tie, either neighbour is right",
+        step=grid.scale,
+        other=np.where(lower != central, lower, value(noise)),
+        unjudged=np.isnan(x),
+    )

@@ -31,7 +31,7 @@ class Ranks:
         if sys.platform == "win32":
             raise Unavailable("ranks cannot be held to the loopback interface by name on Windows")
         boot, folder = Path(__file__).with_name("boot.py"), Path(adapter_file).parent
-        command = [sys.executable, str(boot), str(folder), module, call.device]
+        command = [sys.executable, str(boot), str(folder), module, call.device, ""]
         self._processes = [
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | _ON_LOOPBACK)
             for _ in range(count)

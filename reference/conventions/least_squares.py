@@ -66,7 +66,7 @@ def least_squares(
             passing = chosen
     return {
         "scale": Expected(f32(scale), abs(passing[0] - float(f32(scale))), basis),
-        "zero_point": Expected(np.asarray(zero_point, np.int32), other=f64(passing[1])),
+        "zero_point": Expected(np.asarray(zero_point, np.int32), basis=basis, other=f64(passing[1])),
     }
 
 

@@ -39,7 +39,7 @@ def _joined_late(local: Range, track: Tracker, training: Array) -> State:
     return State(*(np.where(training[:, None], own, shared) for own, shared in zip(apart, joined, strict=True)))
 
 
-@across_ranks.convention("first-rank-overwrites-others", fault=True, advice=_ADVICE)
+@across_ranks.convention("ranks-overwritten-by-first", fault=True, advice=_ADVICE)
 def _broadcast(local: Range, track: Tracker, training: Array) -> State:
     """Before each batch every rank takes the first rank's state, so what the others saw is lost a step later."""
     rows = []

@@ -1,6 +1,6 @@
 """Runtimes that turn a quantized model back into floats and thresholds, and quantize it anew for their own kernels."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,9 +31,35 @@ def _is_row_per_output(layer: Layer) -> bool:
     return layer.w.ndim == 2 if layer.geometry is None else layer.output_padding is None
 
 
+@dataclass(frozen=True, eq=False)
+class _Dequantized(Layer):
+    """A layer whose weights no longer lie on their grid. `w` holds them in steps, and `real` as they were computed."""
+
+    real: Array = field(kw_only=True)
+
+
+def _fractions(layer: Layer) -> Array:
+    """The weights as fractions of their threshold."""
+    return f32((f64(layer.w) - _by_row(layer.w_zero_point, layer)) / _HIGHEST)
+
+
 def _real_weights(layer: Layer) -> Array:
-    centred = f64(layer.w) - _by_row(layer.w_zero_point, layer)
-    return f32(f32(centred / _HIGHEST) * _by_row(_threshold(layer.w_scale), layer))
+    if isinstance(layer, _Dequantized):
+        return layer.real
+    return f32(_fractions(layer) * _by_row(_threshold(layer.w_scale), layer))
+
+
+@weight_scales_in_use.convention(
+    "square-weights-scaled-along-inputs", fault=True, advice="Give square weights one scale for the whole matrix."
+)
+def _along_inputs(layer: Layer) -> Layer:
+    """The axis of per-channel scales is guessed from their number, so in a square matrix they are applied to the
+    inputs and not to the outputs."""
+    if layer.w.shape != (layer.w_scale.size,) * 2 or layer.w_scale.size == 1:
+        return layer
+    real = f32(_fractions(layer) * _threshold(layer.w_scale))
+    steps = np.clip(np.nan_to_num(f64(real) / _by_row(layer.w_scale, layer)), -(2**14), 2**14)
+    return _Dequantized(layer.x, layer.x_scale, layer.x_zero_point, steps, layer.w_scale, f32(0), real=real)
 
 
 def _requantized(layer: Layer, real: Array, measured: Array, multiple: int = 1) -> Layer:
@@ -45,7 +71,7 @@ def _requantized(layer: Layer, real: Array, measured: Array, multiple: int = 1) 
     return replace(layer, w=codes, w_scale=f64(threshold) / _HIGHEST, w_zero_point=f32(0))
 
 
-@weight_scales_in_use.convention("weights-requantized-per-channel")
+@weights_in_use.convention("weights-requantized-per-channel")
 def _per_channel(layer: Layer) -> Layer:
     """The weights are dequantized and rounded again, with each output channel's largest at 127, which moves them
     unless it is there already."""
@@ -55,7 +81,7 @@ def _per_channel(layer: Layer) -> Layer:
     return _requantized(layer, real, real)
 
 
-@weight_scales_in_use.convention(
+@weights_in_use.convention(
     "weight-scales-from-memory-chunks", fault=True, advice="Write the layer as a 1x1 convolution, or leave it in float."
 )
 def _from_chunks(layer: Layer) -> Layer:
@@ -71,7 +97,6 @@ def _from_chunks(layer: Layer) -> Layer:
     "weights-halved",
     fault=True,
     advice="Use a CPU with VNNI, where the kernel takes all 8 bits.",
-    excludes=("weights-requantized-per-channel",),
 )
 def _halved(layer: Layer) -> Layer:
     """The weights are quantized again, with each output channel's largest at 127, but halved before rounding to keep

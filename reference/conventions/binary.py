@@ -16,7 +16,7 @@ from qconform.reference.conventions.requantization import (
 from qconform.reference.conventions.rescaling import scaled_steps, with_folded_offset
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.exact import exact_steps
-from qconform.reference.fixed_point import i64
+from qconform.reference.fixed_point import high_product, i64, split_multiplier
 from qconform.reference.floats import Array, f32, f64
 from qconform.reference.grid import Grid
 from qconform.reference.loops import Loop
@@ -60,20 +60,7 @@ def _int16(values: Array) -> Array:
     return f64((f64(values) + 2**15) % 2**16 - 2**15)
 
 
-@Step
-def operand_shift(values: Array, loop: Loop, rules: Rules) -> Array:
-    return nearest(values, rules)
-
-
 def _register_blocks(width: int) -> None:
-    @operand_shift.convention(
-        f"operands-floored-in-blocks-of-{width}",
-        description=f"In whole blocks of {width}, the shift that brings an operand to the common scale rounds down, "
-        "so equal inputs beside a tie can get different codes.",
-    )
-    def _floored(values: Array, loop: Loop, rules: Rules) -> Array:
-        return np.where(loop.tail(width), nearest(values, rules), np.floor(values))
-
     @narrowing.convention(
         f"int16-wraps-in-blocks-of-{width}",
         fault=True,
@@ -97,13 +84,34 @@ def _zero_point_overflows(steps: Array, zero_point: Array, loop: Loop) -> Array:
     return np.where(loop.tail(8), f64(steps) + zero_point, wrapped)
 
 
+@Step
+def on_common_scale(x: Operand, factor: Array, loop: Loop, rules: Rules) -> Array:
+    return nearest(multiply_twice_rounded(i64(x.steps) << _HEADROOM, factor, rules), rules)
+
+
+@on_common_scale.convention("operands-floored-in-blocks-of-8")
+def _floored(x: Operand, factor: Array, loop: Loop, rules: Rules) -> Array:
+    """In whole blocks of 8, the shift that brings an operand to the common scale rounds down, so equal inputs beside a
+    tie can get different codes."""
+    values = multiply_twice_rounded(i64(x.steps) << _HEADROOM, factor, rules)
+    return np.where(loop.tail(8), nearest(values, rules), np.floor(values))
+
+
+@on_common_scale.convention("operands-shifted-first-in-blocks-of-16")
+def _shifted_first(x: Operand, factor: Array, loop: Loop, rules: Rules) -> Array:
+    """In whole blocks of 16, an operand is shifted before it is multiplied and so is rounded only once. Equal inputs
+    beside a tie can get different codes."""
+    mantissa, exponent = split_multiplier(factor)
+    once = high_product(i64(np.floor(f64(x.steps) * 2.0 ** (_HEADROOM + int(exponent)))), mantissa)
+    return np.where(loop.tail(16), on_common_scale.standard(x, factor, loop, rules), once)
+
+
 @addition.convention("added-on-common-scale")
 def _common_scale(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """Each operand is shifted left by 20 bits and brought to a common scale, and their sum to the output's, by three
     fixed-point products that each round twice. This moves values beside a tie."""
     common = 2 * f64(np.maximum(a.scale, b.scale))
-    parts = (multiply_twice_rounded(i64(x.steps) << _HEADROOM, f64(x.scale) / common, rules) for x in (a, b))
-    first, second = (rules[operand_shift](part, loop, rules) for part in parts)
+    first, second = (rules[on_common_scale](x, f64(x.scale) / common, loop, rules) for x in (a, b))
     steps = multiply_twice_rounded(i64(first + second), common / (f64(grid.scale) * 2**_HEADROOM), rules)
     return clamped(rules[narrowing](nearest(steps, rules), grid.zero_point, loop), grid, rules)
 
@@ -116,26 +124,23 @@ def _separately(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) ->
 
 
 @Step
-def part_range(grid: Grid) -> Grid:
-    """The grid that each operand is requantized to, where that comes before the sum."""
-    return replace(grid, qmin=-(2**24), qmax=2**24)
+def sum_clamp(codes: Array, grid: Grid, rules: Rules) -> Array:
+    return clamped(codes, grid, rules)
+
+
+@sum_clamp.convention("sum-not-clamped", fault=True, advice="Clip the result to its range.")
+def _not_clamped(codes: Array, grid: Grid, rules: Rules) -> Array:
+    """The sum is returned in 32 bits and never clamped, so it can lie outside the output's range."""
+    return codes
 
 
 @addition.convention("operands-requantized-with-offset")
 def _with_offsets(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """Each operand is requantized to the output's grid, by a float32 ratio and one offset for both zero points, before
     they are added. The sum can be a whole step off."""
-    first, second = (with_folded_offset(x, rules[part_range](grid), loop, rules) for x in (a, b))
-    codes = f32(first + second - grid.zero_point)
-    return clamped(codes, grid, rules) if rules[part_range] is part_range.standard else codes
-
-
-@part_range.convention(
-    "operands-clamped-instead-of-sum", fault=True, advice="Choose an output range that holds each operand and the sum."
-)
-def _parts_clamped(grid: Grid) -> Grid:
-    """Each operand is clamped to the output's range, and their sum is not, so it can be wrong or outside the range."""
-    return grid
+    unbounded = replace(grid, qmin=-(2**24), qmax=2**24)
+    first, second = (with_folded_offset(x, unbounded, loop, rules) for x in (a, b))
+    return rules[sum_clamp](f32(first + second - grid.zero_point), grid, rules)
 
 
 @addition.convention("zero-points-folded-into-sum")

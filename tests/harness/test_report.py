@@ -1,6 +1,5 @@
 """The HTML report, in a real browser."""
 
-
 import pytest
 from msgspec.structs import replace
 

@@ -87,7 +87,8 @@ def qconcat(
     parts = {name: x for name, x in zip("abcd", (a, b, c, d), strict=True) if x is not None}
     axis, limits = as_axis(axis, a.ndim), np.iinfo(dtype)
     grid, joined = output_grid(y_scale, y_zero_point, dtype, limits.min, limits.max, relu), []
-    for (name, x), scale, zero_point in zip(parts.items(), np.ravel(x_scale), np.ravel(x_zero_point), strict=True):
+    scales, zero_points = np.ravel(x_scale).tolist(), np.ravel(x_zero_point).tolist()
+    for (name, x), scale, zero_point in zip(parts.items(), scales, zero_points, strict=True):
         if x.ndim != a.ndim or any(x.shape[other] != a.shape[other] for other in range(a.ndim) if other != axis):
             shapes = f"has shape {list(x.shape)}, and a has {list(a.shape)}"
             raise InvalidArgument(name, f"{shapes}; let them differ along axis {axis} only")

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any, Literal, cast
 
 from qconform.adapters import protocol
+from qconform.environments.recipe import cache_root
 from qconform.reference.floats import Array
 from qconform.targets import ADAPTERS, Framework
 
@@ -78,12 +79,15 @@ class Worker:
         # The worker's guard ends its process group when this pipe closes.
         watched, self._lifeline = os.pipe()
         passed = [] if sys.platform == "win32" else [watched]
+        environment = worker_environment(framework) | {"QCONFORM_LIFELINE": "".join(map(str, passed))}
+        if python.is_relative_to(cache_root()):  # uv compiles nothing, and compiling triples the time of an import
+            environment.pop("PYTHONDONTWRITEBYTECODE", None)
         self._process = subprocess.Popen(
             [python, ADAPTERS / "boot.py", framework.path, framework.manifest.module, device, trace or ""],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=worker_environment(framework) | {"QCONFORM_LIFELINE": "".join(map(str, passed))},
+            env=environment,
             pass_fds=passed,
             start_new_session=True,
         )

@@ -20,6 +20,8 @@ def observe_minmax(
     call.using("DynamicQuantizeLinear")
     for name in ("min", "max"):
         call.omit(name, "DynamicQuantizeLinear does not yield the range")
+    for name in ("forward_scale", "forward_zero_point"):
+        call.omit(name, "DynamicQuantizeLinear is given all batches at once, so no batch has a forward pass")
     return trajectory([_parameters(call, x[: count + 1]) for count in range(len(x))])
 
 

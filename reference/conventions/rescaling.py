@@ -14,6 +14,7 @@ from qconform.reference.loops import Loop
 from qconform.reference.operands import Operand
 from qconform.reference.rules import CONVENTIONS, Rules, Step
 
+_FUSED_QUANTIZER = Rules.named("multiply-by-reciprocal", "zero-point-before-rounding", "fused-multiply-add")
 _TIES_AWAY = Rules.named("ties-away-from-zero")
 
 
@@ -27,6 +28,15 @@ def rescaling(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     if rules[requantization] is CONVENTIONS["requantized-through-float32"].form:  # with its bodies and tails
         return through_floats(f32, [x], grid, loop, rules)
     return requantized(scaled_steps(x), grid, rules, partial(nearest_in_runs, loop=loop))
+
+
+# One convention, because no part of it alone comes nearer to the result than its rivals do, so a search that changes
+# one step at a time would not pass through them.
+@rescaling.convention("rescaled-by-fused-quantizer")
+def _fused_quantizer(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    """The code is dequantized, and x * (1 / scale) + zero_point is rounded in one fused float32 operation, which moves
+    values beside a tie and lets an odd zero point flip ties."""
+    return through_floats(f32, [x], grid, None, _FUSED_QUANTIZER)
 
 
 @rescaling.convention("input-zero-point-scaled-apart")

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from qconform.judge.compare import count_misses
@@ -53,13 +53,26 @@ def missed(evidence: Sequence[Observation], choice: Choice) -> int:
     return sum(observation.trial(choice)[0] for observation in evidence)
 
 
-def neighbours(evidence: Sequence[Observation], choice: Choice) -> Iterator[Choice]:
-    """Every choice that differs in the form of one step."""
-    steps = set[Step[Any]]().union(*(observation.trial(choice)[1] for observation in evidence))
-    for step in sorted(steps, key=lambda step: (step.name, names(step.conventions))):
+def _consulted(evidence: Sequence[Observation], choice: Choice) -> set[Step[Any]]:
+    return set[Step[Any]]().union(*(observation.trial(choice)[1] for observation in evidence))
+
+
+def neighbours(
+    evidence: Sequence[Observation], choice: Choice, fixed: Set[Step[Any]] = frozenset()
+) -> Iterator[Choice]:
+    """Every choice that differs in the form of one step, other than those that are `fixed`."""
+    for step in sorted(_consulted(evidence, choice) - fixed, key=lambda step: (step.name, names(step.conventions))):
         rest = frozenset(convention for convention in choice if convention.step is not step)
         options = (rest, *(rest | {convention} for convention in step.conventions))
         yield from (option for option in options if option != choice and _compatible(option))
+
+
+def _moves(evidence: Sequence[Observation], choice: Choice) -> Iterator[Choice]:
+    """The neighbours, each with the forms of the steps that it brings in, without which it may look no better."""
+    familiar = _consulted(evidence, choice)
+    for neighbour in neighbours(evidence, choice):
+        yield neighbour
+        yield from neighbours(evidence, neighbour, familiar)
 
 
 def _compatible(choice: Choice) -> bool:
@@ -79,7 +92,7 @@ def best_choices(evidence: Sequence[Observation], starts: Sequence[Choice], tria
     frontier = [(0, 0, next(order), start) for start in (*starts, NONE)]
     while frontier and min(scores.values()) > 0 and len(scores) < budget:
         _, depth, _, choice = heapq.heappop(frontier)
-        for neighbour in neighbours(evidence, choice):
+        for neighbour in _moves(evidence, choice):
             if neighbour not in scores:
                 scores[neighbour] = missed(evidence, neighbour)
                 heapq.heappush(frontier, (scores[neighbour], depth + 1, next(order), neighbour))

@@ -15,6 +15,8 @@ from qconform.reference.grid import Grid
 from qconform.reference.loops import Loop
 from qconform.reference.rules import Rules, Step
 
+_UP_THEN_AWAY = Rules.named("ties-toward-positive", "tail-of-16-ties-away")
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -117,8 +119,10 @@ def _by_fixed_point(mean: Mean, grid: Grid, rules: Rules) -> Array:
 @averaging.convention("mean-and-zero-point-rounded-apart")
 def _rounded_apart(mean: Mean, grid: Grid, rules: Rules) -> Array:
     """The sum of the stored codes is scaled by a fixed-point product that rounds twice. The input zero point is scaled
-    and rounded on its own, so the mean can be a whole step off."""
+    and rounded on its own, so the mean can be a whole step off. Ties go up in whole blocks of 16 channels, and away
+    from zero after them."""
     factor = np.minimum(f64(_count_in_scale(mean, grid)), 2.0**31)
     steps = multiply_twice_rounded(i64(mean.sums + f64(mean.zero_point) * mean.counts), factor, rules)
     shift = nearest(f32(mean.zero_point * mean.scale / grid.scale), Rules.named("ties-away-from-zero"))
-    return clamped(nearest_in_runs(steps, rules, Loop.over_channels(steps)) - shift + grid.zero_point, grid, rules)
+    rounded = nearest_in_runs(steps, _UP_THEN_AWAY, Loop.over_channels(steps))
+    return clamped(rounded - shift + grid.zero_point, grid, rules)

@@ -6,15 +6,16 @@ import numpy as np
 
 from qconform.reference.conventions.encoding import multiply_add
 from qconform.reference.conventions.floating import clamped, nearest_in_runs, through_floats
-from qconform.reference.conventions.requantization import Scaled, ratio, requantization, requantized
+from qconform.reference.conventions.requantization import Scaled, ratio, requantized
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.floats import Array, f32, f64
 from qconform.reference.grid import Grid
 from qconform.reference.loops import Loop
 from qconform.reference.operands import Operand
-from qconform.reference.rules import CONVENTIONS, Rules, Step
+from qconform.reference.rules import Rules, Step
 
 _FUSED_QUANTIZER = Rules.named("multiply-by-reciprocal", "zero-point-before-rounding", "fused-multiply-add")
+_IN_BLOCKS = Rules.named("multiply-by-reciprocal", "zero-point-premultiplied", "tail-of-8-zero-point-first")
 _TIES_AWAY = Rules.named("ties-away-from-zero")
 
 
@@ -25,18 +26,23 @@ def scaled_steps(x: Operand) -> Scaled:
 @Step
 def rescaling(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """The codes of `x` on `grid`, as floats."""
-    if rules[requantization] is CONVENTIONS["requantized-through-float32"].form:  # with its bodies and tails
-        return through_floats(f32, [x], grid, loop, rules)
     return requantized(scaled_steps(x), grid, rules, partial(nearest_in_runs, loop=loop))
 
 
-# One convention, because no part of it alone comes nearer to the result than its rivals do, so a search that changes
+# The next two are whole formulas: no part of one alone comes nearer to the result than its rivals do, so a search that changes
 # one step at a time would not pass through them.
 @rescaling.convention("rescaled-by-fused-quantizer")
 def _fused_quantizer(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """The code is dequantized, and x * (1 / scale) + zero_point is rounded in one fused float32 operation, which moves
     values beside a tie and lets an odd zero point flip ties."""
     return through_floats(f32, [x], grid, None, _FUSED_QUANTIZER)
+
+
+@rescaling.convention("rescaled-in-blocks-of-8")
+def _in_blocks(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    """Whole blocks of 8 are dequantized with a premultiplied zero point, and multiplied by 1 / scale. The elements
+    after them add the zero point before rounding, so equal inputs can get different codes."""
+    return through_floats(f32, [x], grid, loop, _IN_BLOCKS)
 
 
 @rescaling.convention("input-zero-point-scaled-apart")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconform.reference.conventions.encoding import origin, scale_and_shift
+from qconform.reference.conventions.encoding import multiply_add, origin, scale_and_shift
 from qconform.reference.conventions.floating import clamped, nearest_in_runs, quantized, scalar_tail
 from qconform.reference.conventions.requantization import multiply_twice_rounded
 from qconform.reference.conventions.rounding import nearest
@@ -87,10 +87,13 @@ def _count_in_scale(mean: Mean, grid: Grid) -> Array:
     return f32(mean.scale / (grid.scale * f32(mean.counts)))
 
 
-@mean_multiplier.convention("count-by-reciprocal")
-def _count_by_reciprocal(mean: Mean, grid: Grid) -> Array:
-    """The multiplier is x_scale / y_scale * (1 / count) in float32, which can move it by an ulp."""
-    return f32(mean.scale / grid.scale * (f32(1) / f32(mean.counts)))
+@averaging.convention("mean-with-folded-offset")
+def _with_offset(mean: Mean, grid: Grid, rules: Rules) -> Array:
+    """The sum of the stored codes is multiplied by x_scale / y_scale * (1 / count) in float32, and added to one float32
+    that holds both zero points, so an odd output zero point flips ties and large ones cost precision."""
+    factor, stored = f32(mean.scale / grid.scale * (f32(1) / f32(mean.counts))), f64(mean.zero_point) * mean.counts
+    offset = rules[multiply_add](f32(-stored), factor, grid.zero_point)
+    return clamped(nearest(rules[multiply_add](f32(mean.sums + stored), factor, offset), rules), grid, rules)
 
 
 @averaging.convention("mean-by-float32-multiplier")

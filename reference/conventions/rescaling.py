@@ -16,6 +16,7 @@ from qconform.reference.rules import Rules, Step
 
 _FUSED_QUANTIZER = Rules.named("multiply-by-reciprocal", "zero-point-before-rounding", "fused-multiply-add")
 _IN_BLOCKS = Rules.named("multiply-by-reciprocal", "zero-point-premultiplied", "tail-of-8-zero-point-first")
+_ADDING_HALF = Rules.named("ties-away-from-zero", "round-by-adding-half", "tail-of-32-ties-away")
 _TIES_AWAY = Rules.named("ties-away-from-zero")
 
 
@@ -29,8 +30,8 @@ def rescaling(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     return requantized(scaled_steps(x), grid, rules, partial(nearest_in_runs, loop=loop))
 
 
-# The next two are whole formulas: no part of one alone comes nearer to the result than its rivals do, so a search that changes
-# one step at a time would not pass through them.
+# The next three are whole formulas. No part of one comes nearer to the result than its rivals do, so a search that
+# changes one step at a time would not pass through the parts.
 @rescaling.convention("rescaled-by-fused-quantizer")
 def _fused_quantizer(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """The code is dequantized, and x * (1 / scale) + zero_point is rounded in one fused float32 operation, which moves
@@ -43,6 +44,14 @@ def _in_blocks(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """Whole blocks of 8 are dequantized with a premultiplied zero point, and multiplied by 1 / scale. The elements
     after them add the zero point before rounding, so equal inputs can get different codes."""
     return through_floats(f32, [x], grid, loop, _IN_BLOCKS)
+
+
+@rescaling.convention("rescaled-by-adding-half-in-blocks-of-32")
+def _adding_half(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    """The code is multiplied by a float32 ratio of the scales, and ties round away from zero. Whole blocks of 32 round
+    by adding 0.5, so that 0.49999997 becomes 1 there and 0 after them."""
+    steps = f32(x.steps * ratio(scaled_steps(x), grid, f32, rules))
+    return clamped(nearest_in_runs(steps, _ADDING_HALF, loop) + grid.zero_point, grid, rules)
 
 
 @rescaling.convention("input-zero-point-scaled-apart")

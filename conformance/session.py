@@ -16,8 +16,9 @@ from qconform.judge.search import Observation
 from qconform.judge.verdict import explained, measure
 from qconform.known import Known
 from qconform.process import Reply, Worker, worker_environment
+from qconform.reference.floats import Array
 from qconform.results import Result, TargetInfo
-from qconform.spec.case import Case, Prepared, digest
+from qconform.spec.case import Case, Prepared
 from qconform.spec.loader import built_in_cases
 from qconform.targets import Framework, Target, frameworks
 
@@ -41,7 +42,8 @@ class Session:
         self._greetings: dict[Framework, Reply] = {}
         self._infos: dict[Framework, TargetInfo] = {}
         self._probes: dict[tuple[Target, str], dict[str, list[Observation]]] = {}
-        self._dialects: dict[tuple[Target, str, str], Dialect] = {}
+        self._dialects: dict[tuple[tuple[Case, str], ...], Dialect] = {}
+        self._recent: list[Observation] = []
 
     def run(self, prepared: Prepared, target: Target) -> Result:
         return self.assess(prepared, target, self.execute(prepared, target))
@@ -81,12 +83,12 @@ class Session:
             stderr=reply.stderr,
         )
         if reply.status == "ok":
-            observation = Observation(prepared, reply.outputs)
+            observation = self._observe(prepared, reply.outputs)
             result = measure(result, observation)
             if explain and result.verdict == "deviates":
                 result = explained(result, self.dialect(target, case.op.name, reply.api).explain(observation))
             if whole:
-                result = replace(result, digest=digest(reply.outputs), plots=plots(result, observation))
+                result = replace(result, digest=observation.digest, plots=plots(result, observation))
         return self._known.mark(result, self.info(target.framework))
 
     def execute(self, prepared: Prepared, target: Target) -> Reply:
@@ -117,9 +119,21 @@ class Session:
                     reply = self.execute(prepared, target)
                     if reply.status == "ok":
                         by_api.setdefault(reply.api, []).append(Observation(prepared, reply.outputs))
-        if (target, op, api) not in self._dialects:
-            self._dialects[target, op, api] = Dialect(self._probes[target, op].get(api, []))
-        return self._dialects[target, op, api]
+        probes = self._probes[target, op].get(api, [])
+        answers = tuple((probe.prepared.case, probe.digest) for probe in probes)
+        if answers not in self._dialects:  # variants that answer alike share the search
+            self._dialects[answers] = Dialect(probes)
+        return self._dialects[answers]
+
+    def _observe(self, prepared: Prepared, outputs: dict[str, Array]) -> Observation:
+        """Variants often give equal outputs for a case, and then share what was tried on them."""
+        self._recent = [seen for seen in self._recent if seen.prepared is prepared]
+        fresh = Observation(prepared, outputs)
+        for seen in self._recent:
+            if seen.digest == fresh.digest:
+                return seen
+        self._recent.append(fresh)
+        return fresh
 
     def _evidence(self) -> Sequence[Case]:
         """The cases among which the probes are."""
@@ -161,6 +175,7 @@ class Session:
             self._workers.popitem()[1].close()
         self._probes.clear()
         self._dialects.clear()
+        self._recent.clear()
 
 
 def request_for(prepared: Prepared, target: Target) -> dict[str, Any]:

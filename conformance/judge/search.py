@@ -3,12 +3,14 @@
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from functools import cached_property
 from typing import Any
 
 from qconform.judge.compare import count_misses
+from qconform.reference.expected import Outputs
 from qconform.reference.floats import Array
 from qconform.reference.rules import Convention, RecordingRules, Step
-from qconform.spec.case import Prepared
+from qconform.spec.case import Prepared, digest
 
 Choice = frozenset[Convention]
 NONE: Choice = frozenset()
@@ -33,11 +35,20 @@ class Observation:
         self.prepared = prepared
         self.actual = actual
         self.size = sum(values.size for values in (*actual.values(), *prepared.inputs.values()))
-        op = prepared.case.op
         shaped_alike = all(values.shape == prepared.truth[name].value.shape for name, values in actual.items())
-        self._observed = actual if op.observes and shaped_alike else None
-        self.truth = op.expect(prepared.arguments, observed=actual) if self._observed else prepared.truth
+        self._observed = actual if prepared.case.op.observes and shaped_alike else None
         self._trials: dict[Choice, tuple[int, set[Step[Any]]]] = {}
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.actual)
+
+    @cached_property
+    def truth(self) -> Outputs:
+        """The ground truth, which for some ops depends on what the target did at earlier stages."""
+        if self._observed is None:
+            return self.prepared.truth
+        return self.prepared.case.op.expect(self.prepared.arguments, observed=self._observed)
 
     def trial(self, choice: Choice) -> tuple[int, set[Step[Any]]]:
         """How many elements these conventions fail to reproduce, and which steps the op consulted."""

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from dataclasses import replace
+
 import numpy as np
 
 from qconform.reference.arguments import require
@@ -87,7 +89,7 @@ def range_outputs(state: State, schedule: Schedule, scheme: Scheme, rules: Rules
     same = read is used and reporting is rules
     basis = "4 float32 roundings an update, of |old| + |new| each, decaying with the momentum"
     unseen = (state.low == np.inf) & (state.high == -np.inf)
-    return {
+    outputs = {
         **{
             name: Expected(f32(end), bound, basis if bound.any() else "", unjudged=unseen)
             for name, end, bound in zip(("min", "max"), stored, error, strict=True)
@@ -96,3 +98,4 @@ def range_outputs(state: State, schedule: Schedule, scheme: Scheme, rules: Rules
         "forward_scale": rules[forward_scale](forward["scale"], scheme),
         "forward_zero_point": forward["zero_point"],
     }
+    return {name: replace(output, along="batch") for name, output in outputs.items()}

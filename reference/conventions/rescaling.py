@@ -1,5 +1,6 @@
 """Moving codes from one grid to another."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -51,7 +52,8 @@ def _adding_half(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """The code is multiplied by a float32 ratio of the scales, and ties round away from zero. Whole blocks of 32 round
     by adding 0.5, so that 0.49999997 becomes 1 there and 0 after them."""
     steps = f32(x.steps * ratio(scaled_steps(x), grid, f32, rules))
-    return clamped(nearest_in_runs(steps, _ADDING_HALF, loop) + grid.zero_point, grid, rules)
+    flat = replace(loop, run=x.codes.size)
+    return clamped(nearest_in_runs(steps, _ADDING_HALF, flat) + grid.zero_point, grid, rules)
 
 
 @rescaling.convention("input-zero-point-scaled-apart")

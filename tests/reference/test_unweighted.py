@@ -111,7 +111,7 @@ def test_each_thread_and_each_broadcast_row_has_a_tail():
     assert Loop.over_pairs(image, image, "channels_last", 1).tail(4)[0, :, 0].tolist() == [[0, 0], [0, 1], [0, 1]]
 
 
-@pytest.mark.parametrize("name", ["every-sum-int8-decimal", "every-product-uint8-zero-points-decimal"])
+@pytest.mark.parametrize("name", ["every-sum-int8", "every-product-uint8-zero-points"])
 def test_the_default_run_has_every_pair(name):
     [case] = [case for case in built_in_cases() if case.id == name]
     inputs = case.prepare().inputs

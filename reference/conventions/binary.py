@@ -24,6 +24,7 @@ from qconform.reference.operands import Operand
 from qconform.reference.rules import Rules, Step
 
 _HEADROOM = 20
+_ROUNDED_ONCE = Rules.named("fixed-point-rounded-once", "ties-toward-positive")
 _KEEP_IN_RANGE = "Choose an output scale on which no result is 2^15 steps or more from zero."
 
 
@@ -118,9 +119,10 @@ def _common_scale(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) 
 
 @addition.convention("operands-rounded-separately")
 def _separately(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
-    """Each operand is rounded to the output scale before they are added, so the sum can be a whole step off."""
-    steps = (rules[requantization](scaled_steps(x), grid, rules)[0] for x in (a, b))
-    return clamped(sum(nearest(f64(part), rules) for part in steps) + grid.zero_point, grid, rules)
+    """Each operand is brought to the output scale by a 31-bit multiplier and rounded, ties up, before they are
+    added, so the sum can be a whole step off."""
+    steps = (_ROUNDED_ONCE[requantization](scaled_steps(x), grid, _ROUNDED_ONCE)[0] for x in (a, b))
+    return clamped(sum(nearest(f64(part), _ROUNDED_ONCE) for part in steps) + grid.zero_point, grid, rules)
 
 
 @Step

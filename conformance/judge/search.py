@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any
@@ -100,13 +101,17 @@ def best_choices(evidence: Sequence[Observation], starts: Sequence[Choice], tria
     budget = max(_FEWEST_TRIALS, min(trials, _ELEMENT_BUDGET // max(size, 1)))
     scores = {start: missed(evidence, start) for start in starts}
     order = itertools.count()
+    # A choice that misses just what others miss waits longer, or idle conventions would use up the trials on a plateau.
+    alike = Counter[tuple[int, ...]]()
     frontier = [(0, 0, next(order), start) for start in (*starts, NONE)]
     while frontier and min(scores.values()) > 0 and len(scores) < budget:
         _, depth, _, choice = heapq.heappop(frontier)
         for neighbour in _moves(evidence, choice):
             if neighbour not in scores:
                 scores[neighbour] = missed(evidence, neighbour)
-                heapq.heappush(frontier, (scores[neighbour], depth + 1, next(order), neighbour))
+                pattern = tuple(observation.trial(neighbour)[0] for observation in evidence)
+                alike[pattern] += 1
+                heapq.heappush(frontier, (scores[neighbour] * alike[pattern], depth + 1, next(order), neighbour))
     best = min(scores.values())
     return [choice for choice, score in scores.items() if score == best]
 

@@ -178,13 +178,13 @@ class Port:
         """A setting is offered only if, tried here and now, it removes the cause from cases that showed it."""
         seed = self._session.settings.seed
 
-        def cured(prepared: Prepared | None, target: Target) -> bool:
-            result = self._session.run(prepared, target) if prepared else None
-            judged = result is not None and result.verdict in (*PASSED, *DIFFERED)
-            return result is not None and judged and not _causes(result) & {cause, "unexplained"}
+        def cured(prepared: Prepared, target: Target) -> bool:
+            result = self._session.run(prepared, target)
+            return result.verdict in (*PASSED, *DIFFERED) and not _causes(result) & {cause, "unexplained"}
 
         for remedy in REMEDIES:
-            if all(cured(remedy.apply(pairing.case, seed), pairing.targets[side]) for pairing in showing):
+            trials = [(new, p.targets[side]) for p in showing if (new := remedy.apply(p.case, seed))]
+            if 2 * len(trials) >= len(showing) and all(cured(*trial) for trial in trials):
                 return remedy.setting
         for sibling in showing[0].targets[side].framework.targets:
             if all(self._matches_other_side(pairing, side, sibling) for pairing in showing):

@@ -21,7 +21,7 @@ class Remedy:
     def apply(self, case: Case, seed: int) -> Prepared | None:
         """The case under this setting, with its inputs generated anew so that they still aim at its ties.
 
-        None if the setting changes nothing, if the op refuses it, or if fixed inputs would now miss their aim.
+        None if the op refuses the setting, or if fixed inputs would now miss their aim.
         """
         params = {name: self.param(name, value) for name, value in case.params.items()}
         generated = any(isinstance(item, dict) and "generator" in item for item in case.inputs.values())
@@ -29,10 +29,9 @@ class Remedy:
             return None
         try:
             prepared = replace(case, params=params, expect={}).prepare(seed)
-            changed = case.given(prepared.arguments | {k: self.input(k, v) for k, v in prepared.inputs.items()})
+            return case.given(prepared.arguments | {k: self.input(k, v) for k, v in prepared.inputs.items()})
         except (UserError, InvalidArgument):
             return None
-        return changed if changed.fingerprint != case.prepare(seed).fingerprint else None
 
 
 def _each(suffix: str, change: Callable[[Any], Any]) -> Callable[[str, Any], Any]:

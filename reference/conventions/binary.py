@@ -193,10 +193,10 @@ def _with_zero_point(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rule
 
 @multiplication.convention("product-by-inverse-scales")
 def _product_by_inverses(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
-    """Scales are given as their float32 reciprocals. One operand is brought to the output scale and the other to its
-    real value before they are multiplied, which moves values beside a tie."""
-    one = f32(1)
-    first, second = rules[paired](a, b, f32([(one / grid.scale) / (one / a.scale), one / (one / b.scale)]))
+    """Scales are given as their float32 reciprocals. The larger operand is brought to the output scale and the other
+    to its real value before they are multiplied, which moves values beside a tie."""
+    one = f32(1)  # swapping the factors of a product is no fault
+    first, second = _swapped(a, b, f32([(one / grid.scale) / (one / a.scale), one / (one / b.scale)]))
     return clamped(nearest(f32(first * second), rules) + grid.zero_point, grid, rules)
 
 

@@ -31,9 +31,11 @@ class Layer:
     output_padding: tuple[int, int] | None = None
 
     @property
-    def channel_axis(self) -> int:
-        """The axis of the output along which the weights' scales and the bias run."""
-        return -1 if self.geometry is None else 1
+    def outputs(self) -> int:
+        """The number of output channels."""
+        if self.geometry is None:
+            return int(self.w.shape[-2])
+        return int(len(self.w) if self.output_padding is None else self.w.shape[1] * self.geometry.groups)
 
     def per_output(self, values: Array) -> Array:
         """Shape one value an output channel so that it broadcasts against the output."""

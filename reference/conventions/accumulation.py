@@ -1,10 +1,13 @@
 """Summing the products of a weighted kernel."""
 
+import functools
 from collections.abc import Iterator
+from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from qconform.reference.floats import Array, f64
+from qconform.reference.floats import Array, f32, f64
 from qconform.reference.layer import Layer
 from qconform.reference.rules import Rules, Step
 
@@ -26,6 +29,28 @@ def weight_scales_in_use(layer: Layer) -> Layer:
 
 
 @Step
+def transposed_weights(layer: Layer) -> Layer:
+    return layer
+
+
+@transposed_weights.convention(
+    "weight-channels-scrambled", fault=True, advice="Use as many output channels as input channels, or another engine."
+)
+def _scrambled(layer: Layer) -> Layer:
+    """The weights' input and output axes are swapped twice, both times as if they were [out, in], so filters
+    land on the wrong channels unless the two counts are equal."""
+    return _scramble(layer)
+
+
+@functools.lru_cache(maxsize=16)
+def _scramble(layer: Layer) -> Layer:
+    assert layer.geometry is not None
+    w = layer.w.reshape(layer.geometry.groups, -1, *layer.w.shape[1:])
+    swapped = w.swapaxes(1, 2).shape
+    return replace(layer, w=w.reshape(swapped).swapaxes(1, 2).reshape(swapped).swapaxes(1, 2).reshape(layer.w.shape))
+
+
+@Step
 def accumulation(layer: Layer) -> Array:
     return layer.sums
 
@@ -39,7 +64,18 @@ def _pairs(factors: Array, across_taps: bool) -> Iterator[Array]:
         yield runs[..., start:whole:2].astype(np.int32)
 
 
+_SATURATED: WeakKeyDictionary[Layer, dict[tuple[bool, bool], Array]] = WeakKeyDictionary()
+
+
 def saturated_pairs(layer: Layer, *, across_taps: bool, skips_padding: bool) -> Array:
+    """`_saturate`, worked out once for each layer."""
+    known, key = _SATURATED.setdefault(layer, {}), (across_taps, skips_padding)
+    if key not in known:
+        known[key] = _saturate(layer, across_taps, skips_padding)
+    return known[key]
+
+
+def _saturate(layer: Layer, across_taps: bool, skips_padding: bool) -> Array:
     """The sums as x86's PMADDUBSW leaves them. It multiplies unsigned activations by signed weights, and adds each two
     neighbours into an int16. Zero points are corrected for afterwards, in 32 bits."""
     if layer.geometry is None and not across_taps:
@@ -81,6 +117,16 @@ def _unpadded_pairs_saturate(layer: Layer) -> Array:
     return saturated_pairs(layer, across_taps=False, skips_padding=True)
 
 
+@accumulation.convention("matrix-sums-in-float32", fault=True, advice="Keep sums of products below 2^24.")
+def _in_float32(layer: Layer) -> Array:
+    """The running sum of a matrix product passes through float32 at every term, so above 2^24 it drifts."""
+    if layer.geometry is not None or layer.sums.dtype == np.float32:
+        return layer.sums
+    x, w = f32(layer.x) - f32(layer.x_zero_point), f32(layer.w) - f32(layer.w_zero_point).reshape(-1, 1)
+    rows = [np.cumsum(x[..., [row], :] * w, axis=-1)[..., -1] for row in range(x.shape[-2])]
+    return f64(np.stack(rows, axis=-2))
+
+
 @Step
 def accumulator_width(sums: Array) -> Array:
     return sums
@@ -95,4 +141,6 @@ def _wraps(sums: Array) -> Array:
 
 
 def in_accumulator(sums: Array, rules: Rules) -> Array:
-    return rules[accumulator_width](sums) if max(sums.max(), -sums.min()) >= 2.0**31 else sums
+    """Sums come as float32 only if they are far below the limit."""
+    overflows = sums.dtype != np.float32 and max(sums.max(), -sums.min()) >= 2.0**31
+    return rules[accumulator_width](sums) if overflows else sums

@@ -26,7 +26,7 @@ def integer_bias_passed(bias: Array, scale: Array) -> Array:
     return bias
 
 
-@integer_bias_passed.convention("bias-passed-as-float32")
+@integer_bias_passed.convention("bias-passed-as-float32", excludes=("requantized-through-float32",))
 def _passed_as_float(bias: Array, scale: Array) -> Array:
     """The API takes its bias as a real value in float32, which cannot tell large int32 biases apart."""
     return _real(bias, scale)
@@ -46,27 +46,41 @@ def _rounded(bias: Array, scale: Array, rules: Rules) -> Array:
 
 
 @Step
+def int32_read(values: Array) -> Array:
+    return values
+
+
+@int32_read.convention("int32-read-through-float32", excludes=("float32-multiplier", "requantized-through-float32"))
+def _through_float(values: Array) -> Array:
+    """The sum, the bias and their total each pass through float32, which rounds those above 2^24."""
+    return f64(f32(values))
+
+
+@Step
 def bias_addition(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     if _is_whole(bias):
-        return replace(values, sums=in_accumulator(np.add(values.sums, bias, dtype=np.float64), rules))
+        read = rules[int32_read]
+        return replace(
+            values, sums=read(in_accumulator(np.add(read(values.sums), read(bias), dtype=np.float64), rules))
+        )
     return replace(values, sums=in_accumulator(values.sums, rules), offset=f64(bias))
 
 
-@bias_addition.convention("bias-divided-by-scale")
+@bias_addition.convention("bias-divided-by-scale", excludes=("requantized-through-float32",))
 def _divided(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     """The bias, a real value in float32, is divided by x_scale * w_scale and added to the sum in float32."""
     scale = f32(values.scale)
     return replace(values, sums=f32(f32(in_accumulator(values.sums, rules)) + _real(bias, scale) / scale))
 
 
-@bias_addition.convention("bias-times-reciprocal-scale")
+@bias_addition.convention("bias-times-reciprocal-scale", excludes=("requantized-through-float32",))
 def _times_reciprocal(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     """The bias, a real value in float32, is multiplied by 1 / (x_scale * w_scale) and added to the sum in float32."""
     sums, scale = f32(in_accumulator(values.sums, rules)), f32(values.scale)
     return replace(values, sums=rules[multiply_add](_real(bias, scale), f32(1) / scale, sums))
 
 
-@bias_addition.convention("bias-added-as-real-value")
+@bias_addition.convention("bias-added-as-real-value", excludes=("float32-multiplier",))
 def _added_last(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     """The bias is scaled apart from the sum, and the two are added as real values in float32."""
     return replace(values, sums=in_accumulator(values.sums, rules), offset=f64(_real(bias, f32(values.scale))))
@@ -75,7 +89,7 @@ def _added_last(values: Scaled, bias: Array, rules: Rules) -> Scaled:
 def biased(values: Scaled, bias: Array | None, rules: Rules) -> Scaled:
     """Add an int32 or a float32 bias, shaped to broadcast."""
     if bias is None:
-        return replace(values, sums=in_accumulator(values.sums, rules))
+        return replace(values, sums=rules[int32_read](in_accumulator(values.sums, rules)))
     scale = f32(values.scale)
     if _is_whole(bias):
         bias = rules[integer_bias_passed](bias, scale)

@@ -4,11 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.accumulation import accumulation, weight_scales_in_use, weights_in_use
+from qconform.reference.conventions.accumulation import (
+    accumulation,
+    transposed_weights,
+    weight_scales_in_use,
+    weights_in_use,
+)
 from qconform.reference.conventions.bias import biased
 from qconform.reference.conventions.requantization import Scaled, requantized
 from qconform.reference.conventions.rounding import in_tail, nearest_in_loop
-from qconform.reference.floats import Array
+from qconform.reference.floats import Array, f32
 from qconform.reference.grid import Grid
 from qconform.reference.layer import Layer
 from qconform.reference.rules import Rules, Step
@@ -17,16 +22,37 @@ _TIES_AWAY = Rules.named("ties-away-from-zero")
 
 
 @Step
-def inner_tail(shape: tuple[int, ...], channel_axis: int) -> Array | None:
+def inner_tail(shape: tuple[int, ...], layer: Layer) -> Array | None:
     """Mark the outputs that an inner loop leaves to scalar code, which rounds exactly and ties away from zero."""
     return None
 
 
 @inner_tail.convention("channel-tail-of-8-ties-away")
-def _channel_tail(shape: tuple[int, ...], channel_axis: int) -> Array | None:
+def _channel_tail(shape: tuple[int, ...], layer: Layer) -> Array | None:
     """Channels after the last whole block of 8 take a scalar path that rounds ties away from zero, so equal channels
     can get different codes."""
-    return in_tail((shape[channel_axis], *[1] * (len(shape) - 1 - channel_axis % len(shape))), 8)
+    return layer.per_output(in_tail((layer.outputs,), 8))
+
+
+def _register_tails(width: int) -> None:
+    ending = f"after the last whole block of {width} take a scalar path that rounds exactly, ties away from zero."
+
+    @inner_tail.convention(f"plane-tail-of-{width}-ties-away", description=f"In each channel, outputs {ending}")
+    def _plane(shape: tuple[int, ...], layer: Layer) -> Array | None:
+        return in_tail(shape[2:], width) if layer.geometry else None
+
+    @inner_tail.convention(
+        f"image-tail-of-{width}-ties-away", description=f"In each group of an image, outputs {ending}"
+    )
+    def _image(shape: tuple[int, ...], layer: Layer) -> Array | None:
+        if layer.geometry is None:
+            return None
+        groups = layer.geometry.groups
+        return np.tile(in_tail((shape[1] // groups, *shape[2:]), width), (groups, 1, 1))
+
+
+_register_tails(8)
+_register_tails(16)
 
 
 @Step
@@ -41,6 +67,45 @@ def _no_relu(grid: Grid) -> Grid:
 
 
 @Step
+def scales_passed(scale: Array) -> Array:
+    return scale
+
+
+@scales_passed.convention("scales-inverted-twice")
+def _inverted_twice(scale: Array) -> Array:
+    """The scales reach the kernel as float32 reciprocals and are inverted again, which can move each by an ulp."""
+    return f32(f32(1) / (f32(1) / scale))
+
+
+@Step
+def signed_output(grid: Grid) -> int:
+    """How much higher than its own codes an int8 output is computed."""
+    return 0
+
+
+@signed_output.convention("computed-as-uint8")
+def _as_unsigned(grid: Grid) -> int:
+    """The kernel is for uint8 only, so int8 codes pass through it 128 higher. That shows where the zero point is added
+    before rounding."""
+    return 128
+
+
+@Step
+def columns_added(layer: Layer) -> int:
+    """How many columns the output padding of a transposed convolution adds."""
+    return (layer.output_padding or (0, 0))[1]
+
+
+@columns_added.convention(
+    "output-padding-needs-height", fault=True, advice="Pad the height too, and cut the extra rows off."
+)
+def _needs_height(layer: Layer) -> int:
+    """The output padding of the width is left out when that of the height is 0, so the result is too narrow."""
+    rows, columns = layer.output_padding or (0, 0)
+    return columns if rows else 0
+
+
+@Step
 def bias_axis(bias: Array, shape: tuple[int, ...]) -> Array:
     """Shape the bias of a batch of matrix products, which has one value a column."""
     return bias
@@ -52,15 +117,28 @@ def _along_rows(bias: Array, shape: tuple[int, ...]) -> Array:
     return bias[:, None] if shape[-2] == shape[-1] else bias
 
 
+def _summed(given: Layer, bias: Array | None, rules: Rules) -> Scaled:
+    layer = given if given.output_padding is None else rules[transposed_weights](given)
+    layer = rules[weights_in_use](rules[weight_scales_in_use](layer))
+    if bias is not None and bias.dtype.kind == "i" and layer.w_scale is not given.w_scale:
+        bias = f32(bias) * (given.x_scale * given.per_output(given.w_scale))  # its real value stays what it was
+    sums = rules[accumulation](layer)
+    if columns := columns_added.standard(layer):
+        sums = sums[..., : max(1, sums.shape[-1] - columns + rules[columns_added](layer))]
+    return biased(Scaled(sums, layer.x_scale, layer.per_output(layer.w_scale)), bias, rules)
+
+
 def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rules) -> Array:
     """The codes of a layer's output on `grid`, as floats. `bias` broadcasts against them."""
 
     def rounding(steps: Array, rules: Rules) -> Array:
-        body, tail = nearest_in_loop(steps, rules), rules[inner_tail](steps.shape, layer.channel_axis)
+        body, tail = nearest_in_loop(steps, rules), rules[inner_tail](steps.shape, layer)
         return body if tail is None else np.where(tail, nearest_in_loop(steps, _TIES_AWAY), body)
 
-    given, layer = layer, rules[weights_in_use](rules[weight_scales_in_use](layer))
-    if bias is not None and bias.dtype.kind == "i" and layer.w_scale is not given.w_scale:
-        bias = bias.astype(np.float32) * (given.x_scale * given.per_output(given.w_scale))
-    values = Scaled(rules[accumulation](layer), layer.x_scale, layer.per_output(layer.w_scale))
-    return requantized(biased(values, bias, rules), rules[fused_relu](grid) if relu else grid, rules, rounding)
+    values, passed = _summed(layer, bias, rules), rules[scales_passed]
+    values = Scaled(values.sums, passed(values.a_scale), passed(values.b_scale), values.offset)
+    grid = rules[fused_relu](grid) if relu else grid
+    shift = rules[signed_output](grid) if layer.x.dtype.kind == "i" else 0
+    grid = Grid(passed(grid.scale), f32(grid.zero_point + shift), grid.qmin + shift, grid.qmax + shift)
+    codes = requantized(values, grid, rules, rounding)
+    return codes - shift if shift else codes

@@ -94,7 +94,17 @@ def _float64(values: Scaled, grid: Grid, rules: Rules) -> Steps:
     return f64(f64(values.total) * ratio(values, grid, f64, rules)), grid.zero_point
 
 
-@requantization.convention("requantized-through-float32")
+#: These belong to ops that take a range. A kernel takes a scale, and they would only restate its reciprocal.
+_FROM_A_RANGE = (
+    "multiply-by-steps-over-range",
+    "multiply-by-code-over-range-end",
+    "multiply-by-reciprocal-threshold",
+    "measured-from-range-minimum",
+    "rounded-from-range-minimum",
+)
+
+
+@requantization.convention("requantized-through-float32", excludes=_FROM_A_RANGE)
 def _through_real_value(values: Scaled, grid: Grid, rules: Rules) -> Steps:
     """The sum is first turned into a real value in float32, and that is quantized, which moves values beside a
     tie."""
@@ -162,4 +172,6 @@ def requantized(
     """
     steps, after = rules[requantization](values, grid, rules)
     codes = rules[saturation](f32(rounding(steps, rules)) + after, grid)
-    return f32(np.fmax(codes, f32(grid.qmin)))  # NaN, which only overflowing float32 arithmetic yields, is qmin
+    if np.isnan(codes.max(initial=0)):  # only overflowing float32 arithmetic yields NaN
+        return f32(np.fmax(codes, f32(grid.qmin)))
+    return codes

@@ -17,6 +17,7 @@ from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array
 from qconform.reference.grid import CodeType, Grid, Scale, ZeroPoint, as_scale, as_zero_point, complete_range
 from qconform.reference.layer import Layer
+from qconform.reference.memo import remembered
 from qconform.reference.registry import DERIVED, Arguments, op
 from qconform.reference.rules import Rules
 
@@ -66,10 +67,9 @@ def qlinear(
     require(x.ndim == 2 and x.size, "x", f"has shape {list(x.shape)}; give [n, k], neither of them 0")
     fits = w.ndim == 2 and w.size and w.shape[1] == x.shape[1]
     require(fits, "w", f"has shape {list(w.shape)}; give [out, {x.shape[1]}], as x has {x.shape[1]} columns")
-    outputs = len(w)
-    layer = Layer(*_activations("x", x, x_scale, x_zero_point), *_weights("w", w, w_scale, w_zero_point, outputs))
+    layer = _product("xw", x, x_scale, x_zero_point, w, w_scale, w_zero_point)
     grid = _output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
-    codes = output_codes(layer, _bias(layer, outputs, bias, float_bias), grid, relu, rules)
+    codes = output_codes(layer, _bias(layer, bias, float_bias), grid, relu, rules)
     return {"y": Expected(codes.astype(dtype))}
 
 
@@ -105,12 +105,9 @@ def qconv2d(
     ...         dtype="int8", padding=[0, 1]).tolist()
     [[[[4, 10, 4]]]]
     """
-    geometry = Geometry.of(stride, padding, dilation, groups)
-    outputs = geometry.output_shape(x, w)[1]
-    weights = _weights("w", w, w_scale, w_zero_point, outputs)
-    layer = Layer(*_activations("x", x, x_scale, x_zero_point), *weights, geometry)
+    layer = _convolution(x, x_scale, x_zero_point, w, w_scale, w_zero_point, (stride, padding, dilation, groups), None)
     grid = _output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
-    codes = output_codes(layer, _bias(layer, outputs, bias, float_bias), grid, relu, rules)
+    codes = output_codes(layer, _bias(layer, bias, float_bias), grid, relu, rules)
     return {"y": Expected(codes.astype(dtype))}
 
 
@@ -147,12 +144,10 @@ def qconv_transpose2d(
     ...                   y_zero_point=0, dtype="int8", stride=2).tolist()
     [[[[1, 2, 13, 20, 30]]]]
     """
-    geometry, extra = Geometry.of(stride, padding, dilation, groups), as_pair("output_padding", output_padding, 0)
-    outputs = geometry.transposed_shape(x, w, extra)[1]
-    weights = _weights("w", w, w_scale, w_zero_point, outputs)
-    layer = Layer(*_activations("x", x, x_scale, x_zero_point), *weights, geometry, extra)
+    window = stride, padding, dilation, groups
+    layer = _convolution(x, x_scale, x_zero_point, w, w_scale, w_zero_point, window, output_padding)
     grid = _output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
-    codes = output_codes(layer, _bias(layer, outputs, bias, float_bias), grid, relu, rules)
+    codes = output_codes(layer, _bias(layer, bias, float_bias), grid, relu, rules)
     return {"y": Expected(codes.astype(dtype))}
 
 
@@ -192,8 +187,7 @@ def qbatch_matmul(
             "b", f"has leading axes {list(b.shape[:-2])}; give 1, or those of a, {list(a.shape[:-2])}"
         )
     columns = b.shape[-1]
-    weights = _weights("b", b.swapaxes(-1, -2), b_scale, b_zero_point, columns)
-    layer = Layer(*_activations("a", a, a_scale, a_zero_point), *weights)
+    layer = _product("ab", a, a_scale, a_zero_point, b.swapaxes(-1, -2), b_scale, b_zero_point)
     if bias is not None:
         require_shape("bias", bias, (columns,))
         bias = rules[bias_axis](bias, (a.shape[-2], columns))
@@ -237,18 +231,45 @@ def _weights(name: str, codes: Array, scale: Scale, zero_point: ZeroPoint, outpu
     )
 
 
-def _bias(layer: Layer, outputs: int, bias: Array | None, float_bias: Array | None) -> Array | None:
+@remembered
+def _product(
+    names: str, x: Array, x_scale: float, x_zero_point: int, w: Array, w_scale: Scale, w_zero_point: ZeroPoint
+) -> Layer:
+    weights = _weights(names[1], w, w_scale, w_zero_point, w.shape[-2])
+    return Layer(*_activations(names[0], x, x_scale, x_zero_point), *weights)
+
+
+@remembered
+def _convolution(
+    x: Array,
+    x_scale: float,
+    x_zero_point: int,
+    w: Array,
+    w_scale: Scale,
+    w_zero_point: ZeroPoint,
+    window: tuple[Pair, Padding, Pair, int],
+    output_padding: Pair | None,
+) -> Layer:
+    geometry = Geometry.of(*window)
+    extra = None if output_padding is None else as_pair("output_padding", output_padding, 0)
+    shape = geometry.output_shape(x, w) if extra is None else geometry.transposed_shape(x, w, extra)
+    weights = _weights("w", w, w_scale, w_zero_point, shape[1])
+    return Layer(*_activations("x", x, x_scale, x_zero_point), *weights, geometry, extra)
+
+
+def _bias(layer: Layer, bias: Array | None, float_bias: Array | None) -> Array | None:
     if float_bias is not None:
         require(bias is None, "float_bias", "is given along with bias; give one of the two")
-        require_shape("float_bias", float_bias, (outputs,))
+        require_shape("float_bias", float_bias, (layer.outputs,))
         require(np.isfinite(float_bias).all(), "float_bias", "is not finite; give finite float32 values")
         return layer.per_output(float_bias)
     if bias is None:
         return None
-    require_shape("bias", bias, (outputs,))
+    require_shape("bias", bias, (layer.outputs,))
     return layer.per_output(bias)
 
 
+@remembered
 def _output_grid(scale: float, zero_point: int, dtype: str, qmin: int, qmax: int, relu: bool) -> Grid:
     require(not relu or zero_point <= qmax, "qmax", "is below y_zero_point, so relu leaves no code; raise it")
     return Grid(*_per_tensor("y", scale, zero_point, dtype), qmin, qmax)

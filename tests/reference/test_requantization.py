@@ -65,3 +65,10 @@ def test_fixed_point_forms_match_integer_arithmetic(seed):
     twice = [int(math.copysign((abs(high) + (1 << shift >> 1)) >> shift, high)) for high in highs]
     assert codes(sums, a, b, y, "fixed-point-rounded-once", "ties-toward-positive") == once
     assert codes(sums, a, b, y, "fixed-point-rounded-twice", "ties-away-from-zero") == twice
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_many_float32_sums_give_the_same_codes_as_a_few(seed):
+    sums, a, b, y = near_ties(seed)
+    sums = sums.astype(np.float32)
+    assert codes(np.tile(sums, 50), a, b, y) == codes(sums, a, b, y) * 50

@@ -1,0 +1,101 @@
+"""Time one int8 convolution in the reference, in `onnx.reference` and in ONNX Runtime, each on one thread.
+
+    python tests/benchmarks/qconv2d.py
+
+It needs onnx, and builds ONNX Runtime's environment if that is missing. It exits with 1 if a goal is missed.
+"""
+
+import os
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")  # before NumPy loads
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from qconform import reference
+from qconform.environments.locate import locate
+from qconform.targets import frameworks
+
+PARAMS = {"x_scale": 0.02, "x_zero_point": 101, "w_scale": 0.011, "y_scale": 0.37, "y_zero_point": 119}
+IN_THE_RUNTIME = """
+import sys, time, numpy as np, onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+session = onnxruntime.InferenceSession(sys.argv[1] + "/model.onnx", options, ["CPUExecutionProvider"])
+feed, times = {"x": np.load(sys.argv[1] + "/x.npy")}, []
+for _ in range(30):
+    start = time.process_time()
+    [y] = session.run(None, feed)
+    times.append(time.process_time() - start)
+np.save(sys.argv[1] + "/y.npy", y)
+print(min(times))
+"""
+
+
+def best(function, runs):
+    times = []
+    for _ in range(runs):
+        start = time.process_time()
+        y = function()
+        times.append(time.process_time() - start)
+    return min(times), y
+
+
+def model_of(x, w):
+    constants = {
+        "x_scale": np.float32(PARAMS["x_scale"]),
+        "x_zero_point": np.uint8(PARAMS["x_zero_point"]),
+        "w": w,
+        "w_scale": np.float32(PARAMS["w_scale"]),
+        "w_zero_point": np.int8(0),
+        "y_scale": np.float32(PARAMS["y_scale"]),
+        "y_zero_point": np.uint8(PARAMS["y_zero_point"]),
+    }
+    graph = helper.make_graph(
+        [helper.make_node("QLinearConv", ["x", *constants], ["y"], pads=[1, 1, 1, 1])],
+        "convolution",
+        [helper.make_tensor_value_info("x", TensorProto.UINT8, x.shape)],
+        [helper.make_tensor_value_info("y", TensorProto.UINT8, None)],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+
+
+def in_the_runtime(model, x):
+    python = locate([frameworks()["onnxruntime"]], "cpu", [], None, True, print)["onnxruntime"].python
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.onnx").write_bytes(model.SerializeToString())
+        np.save(Path(folder, "x.npy"), x)
+        seconds = subprocess.check_output([python, "-c", IN_THE_RUNTIME, folder], text=True)
+        return float(seconds), np.load(Path(folder, "y.npy"))
+
+
+def main():
+    random = np.random.default_rng(0)
+    x, w = random.integers(0, 256, (1, 64, 56, 56), np.uint8), random.integers(-63, 64, (64, 64, 3, 3), np.int8)
+    model = model_of(x, w)
+    evaluator = ReferenceEvaluator(model)
+    ours, y = best(lambda: reference.qconv2d(x=x, w=w, dtype="uint8", padding=1, **PARAMS), 30)
+    plain, plain_y = best(lambda: evaluator.run(None, {"x": x})[0], 3)
+    runtime, runtime_y = in_the_runtime(model, x)
+    for name, seconds, codes in (
+        ("qconform", ours, y),
+        ("onnx.reference", plain, plain_y),
+        ("ONNX Runtime", runtime, runtime_y),
+    ):
+        assert np.abs(codes.astype(int) - y).max() <= 1, f"{name} computed something else"
+        print(f"{name:15}{seconds * 1000:8.1f} ms of CPU time")
+    print(f"{plain / ours:.1f} times as fast as onnx.reference (goal: 25 or more)")
+    print(f"{ours / runtime:.1f} times ONNX Runtime's time (goal: 4 or less)")
+    return int(plain / ours < 25 or ours / runtime > 4)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -91,6 +91,19 @@ def _as_unsigned(grid: Grid) -> int:
 
 
 @Step
+def unsigned_output(grid: Grid) -> int:
+    """How much higher than its own codes a uint8 output is computed."""
+    return 0
+
+
+@unsigned_output.convention("computed-as-int8")
+def _as_signed(grid: Grid) -> int:
+    """The kernel is for int8 only, so uint8 codes pass through it 128 lower. That shows where the zero point is added
+    before rounding."""
+    return -128
+
+
+@Step
 def columns_added(layer: Layer) -> int:
     """How many columns the output padding of a transposed convolution adds."""
     return (layer.output_padding or (0, 0))[1]
@@ -138,7 +151,7 @@ def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules
     values, passed = _summed(layer, bias, rules), rules[scales_passed]
     values = Scaled(values.sums, passed(values.a_scale), passed(values.b_scale), values.offset)
     grid = rules[fused_relu](grid) if relu else grid
-    shift = rules[signed_output](grid) if layer.x.dtype.kind == "i" else 0
+    shift = rules[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)
     grid = Grid(passed(grid.scale), f32(grid.zero_point + shift), grid.qmin + shift, grid.qmax + shift)
     codes = requantized(values, grid, rules, rounding)
     return codes - shift if shift else codes

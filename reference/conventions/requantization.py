@@ -81,19 +81,6 @@ def requantization(values: Scaled, grid: Grid, rules: Rules) -> Steps:
     return exact_steps(values.sums, values.scale, grid.scale, values.offset), grid.zero_point
 
 
-@requantization.convention("float32-multiplier")
-def _float32(values: Scaled, grid: Grid, rules: Rules) -> Steps:
-    """The sum is converted to float32 and multiplied by a float32 ratio of the scales, which moves values beside a
-    tie."""
-    return f32(f32(values.total) * ratio(values, grid, f32, rules)), grid.zero_point
-
-
-@requantization.convention("float64-multiplier")
-def _float64(values: Scaled, grid: Grid, rules: Rules) -> Steps:
-    """The sum is multiplied by a float64 ratio of the scales, which can move a value off an exact tie."""
-    return f64(f64(values.total) * ratio(values, grid, f64, rules)), grid.zero_point
-
-
 #: These belong to ops that take a range. A kernel takes a scale, and they would only restate its reciprocal.
 _FROM_A_RANGE = (
     "multiply-by-steps-over-range",
@@ -102,6 +89,20 @@ _FROM_A_RANGE = (
     "measured-from-range-minimum",
     "rounded-from-range-minimum",
 )
+
+
+@requantization.convention("float32-multiplier", excludes=_FROM_A_RANGE)
+def _float32(values: Scaled, grid: Grid, rules: Rules) -> Steps:
+    """The sum is converted to float32 and multiplied by a float32 ratio of the scales, which moves values beside a
+    tie."""
+    (sums, before, after), factor = rules[origin](f32(values.total), grid), ratio(values, grid, f32, rules)
+    return rules[multiply_add](sums, factor, before) if before.any() else f32(sums * factor), after
+
+
+@requantization.convention("float64-multiplier")
+def _float64(values: Scaled, grid: Grid, rules: Rules) -> Steps:
+    """The sum is multiplied by a float64 ratio of the scales, which can move a value off an exact tie."""
+    return f64(f64(values.total) * ratio(values, grid, f64, rules)), grid.zero_point
 
 
 @requantization.convention("requantized-through-float32", excludes=_FROM_A_RANGE)

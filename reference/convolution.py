@@ -16,7 +16,7 @@ Pair = int | list[int]
 Padding = int | list[int]
 
 #: Windows are copied out in pieces of about this size, which stay in the cache. A piece is at least one output row.
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 19
 
 
 def _whole_numbers(field: str, value: Pair, least: int, lengths: tuple[int, ...], advice: str) -> list[int]:

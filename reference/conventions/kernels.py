@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from qconform.reference.conventions.accumulation import (
     accumulation,
@@ -16,8 +17,9 @@ from qconform.reference.conventions.rounding import in_tail, nearest_in_loop
 from qconform.reference.floats import Array, f32
 from qconform.reference.grid import Grid
 from qconform.reference.layer import Layer
-from qconform.reference.rules import Rules, Step
+from qconform.reference.rules import STANDARD, Rules, Step
 
+_BLOCK = 1 << 15
 _TIES_AWAY = Rules.named("ties-away-from-zero")
 
 
@@ -141,8 +143,18 @@ def _summed(given: Layer, bias: Array | None, rules: Rules) -> Scaled:
     return biased(Scaled(sums, layer.x_scale, layer.per_output(layer.w_scale)), bias, rules)
 
 
+def _in_blocks(values: Scaled, grid: Grid, dtype: DTypeLike) -> Array:
+    """Requantize a few rows at a time, which keeps the temporaries in the cache. The standard has no loop tails."""
+    codes = np.empty(values.sums.shape, dtype)
+    rows = max(1, _BLOCK * codes.shape[-2] // codes.size)
+    for row in range(0, codes.shape[-2], rows):
+        block = replace(values, sums=np.ascontiguousarray(values.sums[..., row : row + rows, :]))
+        codes[..., row : row + rows, :] = requantized(block, grid, STANDARD)
+    return codes
+
+
 def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rules) -> Array:
-    """The codes of a layer's output on `grid`, as floats. `bias` broadcasts against them."""
+    """The codes of a layer's output on `grid`. `bias` broadcasts against them."""
 
     def rounding(steps: Array, rules: Rules) -> Array:
         body, tail = nearest_in_loop(steps, rules), rules[inner_tail](steps.shape, layer)
@@ -153,5 +165,7 @@ def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules
     grid = rules[fused_relu](grid) if relu else grid
     shift = rules[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)
     grid = Grid(passed(grid.scale), f32(grid.zero_point + shift), grid.qmin + shift, grid.qmax + shift)
+    if rules is STANDARD and values.sums.size > _BLOCK:
+        return _in_blocks(values, grid, layer.x.dtype)
     codes = requantized(values, grid, rules, rounding)
     return codes - shift if shift else codes

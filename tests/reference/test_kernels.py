@@ -136,6 +136,15 @@ def test_a_sum_past_float32_is_exact():
     assert reference.qlinear(x=x, w=w, bias=[3 - 3001 * 127 * 127], **UNIT).tolist() == [[3]]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_large_output_is_that_of_its_rows(seed):
+    random = np.random.default_rng(seed)
+    p = random_params(random, 90)
+    x, w = codes(random, (1000, 3), p["dtype"]), codes(random, (90, 3), p["w_dtype"])
+    parts = [reference.qlinear(x=part, w=w, **p) for part in np.split(x, 20)]
+    assert np.array_equal(reference.qlinear(x=x, w=w, **p), np.concatenate(parts))
+
+
 def test_changing_an_input_in_place_changes_the_answer():
     x, w = np.int8([[1, 2]]), np.int8([[3, 4]])
     assert reference.qlinear(x=x, w=w, **UNIT).tolist() == [[11]]

@@ -64,25 +64,25 @@ def _pairs(factors: Array, across_taps: bool) -> Iterator[Array]:
         yield runs[..., start:whole:2].astype(np.int32)
 
 
-_SATURATED: WeakKeyDictionary[Layer, dict[tuple[bool, bool], Array]] = WeakKeyDictionary()
+_SATURATED: WeakKeyDictionary[Layer, dict[bool, Array]] = WeakKeyDictionary()
 
 
-def saturated_pairs(layer: Layer, *, across_taps: bool, skips_padding: bool) -> Array:
+def saturated_pairs(layer: Layer, *, across_taps: bool) -> Array:
     """`_saturate`, worked out once for each layer."""
-    known, key = _SATURATED.setdefault(layer, {}), (across_taps, skips_padding)
-    if key not in known:
-        known[key] = _saturate(layer, across_taps, skips_padding)
-    return known[key]
+    known = _SATURATED.setdefault(layer, {})
+    if across_taps not in known:
+        known[across_taps] = _saturate(layer, across_taps)
+    return known[across_taps]
 
 
-def _saturate(layer: Layer, across_taps: bool, skips_padding: bool) -> Array:
+def _saturate(layer: Layer, across_taps: bool) -> Array:
     """The sums as x86's PMADDUBSW leaves them. It multiplies unsigned activations by signed weights, and adds each two
     neighbours into an int16. Zero points are corrected for afterwards, in 32 bits."""
     if layer.geometry is None and not across_taps:
         return layer.sums
     shift = 128 if layer.x.dtype.kind == "i" else 0
     x = (layer.x.astype(np.int16) + shift).astype(np.uint8)
-    fill = 0 if skips_padding else layer.x_zero_point + shift
+    fill = layer.x_zero_point + shift if across_taps else 0  # a kernel that goes tap by tap skips the padding
     w_shift = 128 if layer.w.dtype.kind == "u" else 0
     heaviest = max(int(layer.w.max()) - w_shift, w_shift - int(layer.w.min()))
     if 2 * max(int(x.max()), fill) * heaviest < 2**15:
@@ -101,20 +101,14 @@ def _saturate(layer: Layer, across_taps: bool, skips_padding: bool) -> Array:
 @accumulation.convention("product-pairs-saturate", fault=True, advice=_ADVICE)
 def _pairs_saturate(layer: Layer) -> Array:
     """Each two neighbouring products of an unsigned activation and a weight are added in 16 bits, and saturate."""
-    return saturated_pairs(layer, across_taps=True, skips_padding=False)
+    return saturated_pairs(layer, across_taps=True)
 
 
 @accumulation.convention("channel-pairs-saturate", fault=True, advice=_ADVICE)
 def _channel_pairs_saturate(layer: Layer) -> Array:
-    """At each tap of a filter, the products of two neighbouring channels are added in 16 bits, and saturate."""
-    return saturated_pairs(layer, across_taps=False, skips_padding=False)
-
-
-@accumulation.convention("unpadded-channel-pairs-saturate", fault=True, advice=_ADVICE)
-def _unpadded_pairs_saturate(layer: Layer) -> Array:
     """At each tap of a filter that is not in the padding, the products of two neighbouring channels are added in 16
     bits, and saturate."""
-    return saturated_pairs(layer, across_taps=False, skips_padding=True)
+    return saturated_pairs(layer, across_taps=False)
 
 
 @accumulation.convention("matrix-sums-in-float32", fault=True, advice="Keep sums of products below 2^24.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.reference.conventions.accumulation import in_accumulator
 from qconform.reference.conventions.encoding import multiply_add
-from qconform.reference.conventions.requantization import Scaled
+from qconform.reference.conventions.requantization import BEYOND_FLOAT32, Scaled
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.floats import Array, f32, f64
 from qconform.reference.rules import Rules, Step
@@ -26,7 +26,7 @@ def integer_bias_passed(bias: Array, scale: Array) -> Array:
     return bias
 
 
-@integer_bias_passed.convention("bias-passed-as-float32", excludes=("requantized-through-float32",))
+@integer_bias_passed.convention("bias-passed-as-float32", excludes=("requantized-through-float32", *BEYOND_FLOAT32))
 def _passed_as_float(bias: Array, scale: Array) -> Array:
     """The API takes its bias as a real value in float32, which cannot tell large int32 biases apart."""
     return _real(bias, scale)
@@ -37,7 +37,7 @@ def float_bias_in_use(bias: Array, scale: Array, rules: Rules) -> Array:
     return bias
 
 
-@float_bias_in_use.convention("integer-bias")
+@float_bias_in_use.convention("integer-bias", excludes=("bias-divided-by-scale", "bias-times-reciprocal-scale"))
 def _rounded(bias: Array, scale: Array, rules: Rules) -> Array:
     """A float bias is rounded to whole steps of the sum, x_scale * w_scale, which moves the result by up to half of
     one."""
@@ -66,21 +66,21 @@ def bias_addition(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     return replace(values, sums=in_accumulator(values.sums, rules), offset=f64(bias))
 
 
-@bias_addition.convention("bias-divided-by-scale", excludes=("requantized-through-float32",))
+@bias_addition.convention("bias-divided-by-scale", excludes=("requantized-through-float32", *BEYOND_FLOAT32))
 def _divided(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     """The bias, a real value in float32, is divided by x_scale * w_scale and added to the sum in float32."""
     scale = f32(values.scale)
     return replace(values, sums=f32(f32(in_accumulator(values.sums, rules)) + _real(bias, scale) / scale))
 
 
-@bias_addition.convention("bias-times-reciprocal-scale", excludes=("requantized-through-float32",))
+@bias_addition.convention("bias-times-reciprocal-scale", excludes=("requantized-through-float32", *BEYOND_FLOAT32))
 def _times_reciprocal(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     """The bias, a real value in float32, is multiplied by 1 / (x_scale * w_scale) and added to the sum in float32."""
     sums, scale = f32(in_accumulator(values.sums, rules)), f32(values.scale)
     return replace(values, sums=rules[multiply_add](_real(bias, scale), f32(1) / scale, sums))
 
 
-@bias_addition.convention("bias-added-as-real-value", excludes=("float32-multiplier",))
+@bias_addition.convention("bias-added-as-real-value", excludes=("float32-multiplier", *BEYOND_FLOAT32))
 def _added_last(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     """The bias is scaled apart from the sum, and the two are added as real values in float32."""
     return replace(values, sums=in_accumulator(values.sums, rules), offset=f64(_real(bias, f32(values.scale))))

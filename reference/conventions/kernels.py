@@ -12,7 +12,7 @@ from qconform.reference.conventions.accumulation import (
     weights_in_use,
 )
 from qconform.reference.conventions.bias import biased
-from qconform.reference.conventions.requantization import Scaled, requantized
+from qconform.reference.conventions.requantization import BEYOND_FLOAT32, Scaled, requantized
 from qconform.reference.conventions.rounding import in_tail, nearest_in_loop
 from qconform.reference.floats import Array, f32
 from qconform.reference.grid import Grid
@@ -47,7 +47,7 @@ def _register_tails(width: int) -> None:
         f"image-tail-of-{width}-ties-away", description=f"In each group of an image, outputs {ending}"
     )
     def _image(shape: tuple[int, ...], layer: Layer) -> Array | None:
-        if layer.geometry is None:
+        if layer.geometry is None or layer.geometry.groups == shape[1] > 1:  # there it would restate the plane's tail
             return None
         groups = layer.geometry.groups
         return np.tile(in_tail((shape[1] // groups, *shape[2:]), width), (groups, 1, 1))
@@ -73,7 +73,7 @@ def scales_passed(scale: Array) -> Array:
     return scale
 
 
-@scales_passed.convention("scales-inverted-twice")
+@scales_passed.convention("scales-inverted-twice", excludes=BEYOND_FLOAT32)
 def _inverted_twice(scale: Array) -> Array:
     """The scales reach the kernel as float32 reciprocals and are inverted again, which can move each by an ulp."""
     return f32(f32(1) / (f32(1) / scale))

@@ -53,7 +53,11 @@ def scale_ratio(a: Array, b: Array, y: Array, precision: Precision) -> Array:
     return precision(precision(a) * precision(b) / precision(y))
 
 
-@scale_ratio.convention("multiplier-by-reciprocal")
+#: The ways to requantize that go beyond float32. No kernel pairs one with a float32 reciprocal or a float32 bias.
+BEYOND_FLOAT32 = ("float64-multiplier", "fixed-point-rounded-twice", "fixed-point-rounded-once", "multiplier-in-256ths")
+
+
+@scale_ratio.convention("multiplier-by-reciprocal", excludes=BEYOND_FLOAT32)
 def _ratio_by_reciprocal(a: Array, b: Array, y: Array, precision: Precision) -> Array:
     """The multiplier is the input scales times the float32 reciprocal of the output scale, which can move it by an
     ulp."""

@@ -88,34 +88,46 @@ def _require_images(x: Array, w: Array, weights: str) -> None:
             raise InvalidArgument(field, f"has shape {list(tensor.shape)}; give {axes}, none of them 0")
 
 
+def _padded(x: Array, geometry: Geometry, fill: float) -> Array:
+    (top, left), (bottom, right) = geometry.before, geometry.after
+    if not (top or left or bottom or right):
+        return x
+    padded = np.full((*x.shape[:2], top + x.shape[2] + bottom, left + x.shape[3] + right), fill, x.dtype)
+    padded[:, :, top : top + x.shape[2], left : left + x.shape[3]] = x
+    return padded
+
+
 def windows(x: Array, kernel: tuple[int, ...], geometry: Geometry, fill: float = 0) -> Array:
     """A view [batch, channels, kernel height, kernel width, output height, output width] of `x` padded with `fill`."""
-    (top, left), (bottom, right) = geometry.before, geometry.after
-    if top or left or bottom or right:
-        padded = np.full((*x.shape[:2], top + x.shape[2] + bottom, left + x.shape[3] + right), fill, x.dtype)
-        padded[:, :, top : top + x.shape[2], left : left + x.shape[3]] = x
-        x = padded
+    x = _padded(x, geometry, fill)
     view: Array = sliding_window_view(x, geometry.reach(kernel), axis=(2, 3))  # type: ignore[call-overload, unused-ignore]
     (down, across), (tall, wide) = geometry.stride, geometry.dilation
     return view[:, :, ::down, ::across, ::tall, ::wide].transpose(0, 1, 4, 5, 2, 3)
 
 
-def convolve(x: Array, w: Array, geometry: Geometry) -> Array:
-    """Cross-correlate NCHW `x` with OIHW `w`, padding with zeros, in the float type that they share.
+def convolve(x: Array, w: Array, geometry: Geometry, zero: int = 0) -> Array:
+    """Cross-correlate NCHW `x - zero` with OIHW `w`, padding with zeros, in the float type that they share.
+
+    `x` may hold 8-bit codes, which are converted a few rows at a time.
 
     >>> convolve(np.ones((1, 1, 2, 3)), np.ones((1, 1, 2, 2)), Geometry.of(padding=[0, 1, 0, 0])).tolist()
     [[[[2.0, 4.0, 4.0]]]]
     """
     batch, outputs, height, width = geometry.output_shape(x, w)
-    groups, depth = geometry.groups, w[0].size
-    filters = w.reshape(groups, outputs // groups, depth)
-    patches = windows(x, w.shape[2:], geometry)
+    groups, depth, down = geometry.groups, w[0].size, geometry.stride[0]
+    filters, x = w.reshape(groups, outputs // groups, depth), _padded(x, geometry, zero)
     y = np.empty((batch, groups, outputs // groups, height * width), np.result_type(x, w))
     rows = max(1, PIECE_BYTES // (groups * depth * width * y.itemsize))
-    images = max(1, rows // height)
+    images, rows = min(max(1, rows // height), batch), min(rows, height)
+    band = np.zeros((images, x.shape[1], (rows - 1) * down + geometry.reach(w.shape[2:])[0], x.shape[3]), y.dtype)
+    patches = windows(band, w.shape[2:], Geometry(geometry.stride, dilation=geometry.dilation))
     for first in range(0, batch, images):
         for row in range(0, height, rows):
-            piece = patches[first : first + images, :, :, :, row : row + rows]
+            given = x[first : first + images, :, row * down : row * down + band.shape[2]]
+            band[: len(given), :, : given.shape[2]] = given
+            if zero:
+                band -= zero
+            piece = patches[: len(given), :, :, :, : height - row]
             target = y[first : first + images, :, :, row * width : (row + rows) * width]
             np.matmul(filters, piece.reshape(len(piece), groups, depth, -1), out=target)
     return y.reshape(batch, outputs, height, width)

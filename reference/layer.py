@@ -52,12 +52,13 @@ class Layer:
     @cached_property
     def sums(self) -> Array:
         """The sums of (x - x_zero_point) * (w - w_zero_point), exact, as floats."""
-        x = np.subtract(self.x, self.x_zero_point, dtype=np.float32)
+        reach = max(int(self.x.max()) - self.x_zero_point, self.x_zero_point - int(self.x.min()))
         if self.geometry is None:
-            x, w = _exact_types(x, f32(self.w) - f32(self.w_zero_point).reshape(-1, 1), -1)
-            return np.asarray(x @ w.swapaxes(-1, -2))
-        x, w, geometry = self.forward(x)
-        return convolve(*_exact_types(x, f32(w) - f32(self.w_zero_point).reshape(-1, 1, 1, 1), (1, 2, 3)), geometry)
+            w = _exact_weights(f32(self.w) - f32(self.w_zero_point).reshape(-1, 1), reach, -1)
+            return np.asarray(np.subtract(self.x, self.x_zero_point, dtype=w.dtype) @ w.swapaxes(-1, -2))
+        x, w, geometry = self.forward(self.x, self.x_zero_point)
+        w = _exact_weights(f32(w) - f32(self.w_zero_point).reshape(-1, 1, 1, 1), reach, (1, 2, 3))
+        return convolve(x, w, geometry, self.x_zero_point)
 
     def terms(self, x: Array, fill: int) -> tuple[Array, Array]:
         """The factors of each sum, as views: of `x`, padded with `fill`, and of the weights.
@@ -76,11 +77,11 @@ class Layer:
         return patches, filters
 
 
-def _exact_types(x: Array, w: Array, summed: int | tuple[int, ...]) -> tuple[Array, Array]:
-    """The operands in the narrowest float type in which their sums are exact, in whatever order BLAS adds.
+def _exact_weights(w: Array, reach: int, summed: int | tuple[int, ...]) -> Array:
+    """The weights in the narrowest float type in which the sums are exact, in whatever order BLAS adds.
 
-    No partial sum exceeds max |x| * sum |w|. Products are below 2^16, so float64 is exact up to 2^37 terms, which is
+    No partial sum exceeds `reach` * sum |w|. Products are below 2^16, so float64 is exact up to 2^37 terms, which is
     more than memory holds.
     """
-    largest = float(max(x.max(), -x.min())) * float(np.abs(w).sum(summed, dtype=np.float64).max())
-    return (x, w) if largest <= _FLOAT32_INTEGERS else (f64(x), f64(w))
+    largest = reach * float(np.abs(w).sum(summed, dtype=np.float64).max())
+    return w if largest <= _FLOAT32_INTEGERS else f64(w)

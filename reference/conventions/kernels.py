@@ -145,7 +145,7 @@ def _summed(given: Layer, bias: Array | None, rules: Rules) -> Scaled:
 
 def _in_blocks(values: Scaled, grid: Grid, dtype: DTypeLike) -> Array:
     """Requantize a few rows at a time, which keeps the temporaries in the cache. The standard has no loop tails."""
-    codes = np.empty(values.sums.shape, dtype)
+    codes: Array = np.empty(values.sums.shape, dtype)
     rows = max(1, _BLOCK * codes.shape[-2] // codes.size)
     for row in range(0, codes.shape[-2], rows):
         block = replace(values, sums=np.ascontiguousarray(values.sums[..., row : row + rows, :]))

@@ -109,7 +109,7 @@ def _float64(values: Scaled, grid: Grid, rules: Rules) -> Steps:
     return f64(f64(values.total) * ratio(values, grid, f64, rules)), grid.zero_point
 
 
-@requantization.convention("requantized-through-float32", excludes=_FROM_A_RANGE)
+@requantization.convention("requantized-through-float32", excludes=(*_FROM_A_RANGE, "half-added-in-multiply-add"))
 def _through_real_value(values: Scaled, grid: Grid, rules: Rules) -> Steps:
     """The sum is first turned into a real value in float32, and that is quantized, which moves values beside a
     tie."""

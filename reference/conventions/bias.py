@@ -33,6 +33,18 @@ def _passed_as_float(bias: Array, scale: Array) -> Array:
 
 
 @Step
+def bias_in_steps(bias: Array, scale: Array) -> Array:
+    return f32(bias / scale)
+
+
+@bias_in_steps.convention("integer-bias-by-reciprocal")
+def _steps_by_reciprocal(bias: Array, scale: Array) -> Array:
+    """The bias is multiplied by the float32 reciprocal of its scale before it is rounded, which moves one beside a
+    tie."""
+    return f32(bias * (f32(1) / scale))
+
+
+@Step
 def float_bias_in_use(bias: Array, scale: Array, rules: Rules) -> Array:
     return bias
 
@@ -41,7 +53,7 @@ def float_bias_in_use(bias: Array, scale: Array, rules: Rules) -> Array:
 def _rounded(bias: Array, scale: Array, rules: Rules) -> Array:
     """A float bias is rounded to whole steps of the sum, x_scale * w_scale, which moves the result by up to half of
     one."""
-    steps = f64(nearest(f32(bias * (f32(1) / scale)), rules))
+    steps = f64(nearest(rules[bias_in_steps](bias, scale), rules))
     return np.asarray(np.clip(np.nan_to_num(steps), -(2.0**31), 2.0**31 - 1), np.int32)
 
 

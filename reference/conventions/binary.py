@@ -72,17 +72,20 @@ def _register_blocks(width: int) -> None:
     def _wraps(steps: Array, zero_point: Array, loop: Loop) -> Array:
         return np.where(loop.tail(width), f64(steps) + zero_point, _int16(steps + zero_point))
 
+    @narrowing.convention(
+        f"zero-point-overflows-int16-in-blocks-of-{width}",
+        fault=True,
+        advice=_KEEP_IN_RANGE,
+        description=f"In whole blocks of {width} the result is saturated to 16 bits and the zero point is added there, "
+        "which wraps: the results furthest out on the zero point's side get the opposite end of the range.",
+    )
+    def _zero_point_overflows(steps: Array, zero_point: Array, loop: Loop) -> Array:
+        wrapped = _int16(np.clip(steps, -(2**15), 2**15 - 1) + zero_point)
+        return np.where(loop.tail(width), f64(steps) + zero_point, wrapped)
+
 
 _register_blocks(8)
 _register_blocks(16)
-
-
-@narrowing.convention("zero-point-overflows-int16", fault=True, advice=_KEEP_IN_RANGE)
-def _zero_point_overflows(steps: Array, zero_point: Array, loop: Loop) -> Array:
-    """In whole blocks of 8 the result is saturated to 16 bits and the zero point is added there, which wraps: the
-    largest results get the lowest code."""
-    wrapped = _int16(np.clip(steps, -(2**15), 2**15 - 1) + zero_point)
-    return np.where(loop.tail(8), f64(steps) + zero_point, wrapped)
 
 
 @Step

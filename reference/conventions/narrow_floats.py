@@ -16,6 +16,8 @@ from qconform.reference.formats import round_to
 from qconform.reference.grid import Grid
 from qconform.reference.rules import Rules, Step
 
+_LARGER_SCALES = "Keep scales above 1.53e-5, or quantize from float32."
+
 
 @Step
 def division(x: Array, grid: Grid) -> Array | None:
@@ -76,12 +78,22 @@ def reciprocal_overflow(exact: Array, rounded: Array) -> Array:
     return np.where(np.isinf(rounded), exact, rounded)
 
 
-@reciprocal_overflow.convention(
-    "reciprocal-overflows-float16", fault=True, advice="Keep scales above 1.53e-5, or quantize from float32."
-)
+@reciprocal_overflow.convention("reciprocal-overflows-float16", fault=True, advice=_LARGER_SCALES)
 def _overflows(exact: Array, rounded: Array) -> Array:
     """1 / scale is past 65504 and becomes infinite in float16, so all but zero get the lowest or highest code."""
     return rounded
+
+
+@Step
+def zero_times_infinity(grid: Grid) -> Array:
+    """The code of zero, where an infinite 1 / scale made NaN of it."""
+    return f32(grid.zero_point)
+
+
+@zero_times_infinity.convention("zero-times-infinity-is-lowest-code", fault=True, advice=_LARGER_SCALES)
+def _lowest(grid: Grid) -> Array:
+    """Zero times an infinite 1 / scale is NaN, which gets the lowest code."""
+    return f32(grid.qmin)
 
 
 def _reciprocal(grid: Grid, float_dtype: str, rules: Rules) -> Array:
@@ -146,7 +158,10 @@ def encode_half(x: Array, grid: Grid, float_dtype: str, rules: Rules, divide: Di
         steps = rules[half_division](values, used, float_dtype, rules)
         return divide(values, used) if divide and steps is None else steps
 
-    return rules[held_codes](encode(x, grid, rules, divide_half), float_dtype)
+    codes = encode(x, grid, rules, divide_half)
+    if np.any(lost := np.isnan(codes) & (x == 0)):
+        codes = np.where(lost, rules[zero_times_infinity](grid), codes)
+    return rules[held_codes](codes, float_dtype)
 
 
 def decode_half(codes: Array, grid: Grid, float_dtype: str, rules: Rules) -> Array:

@@ -1,8 +1,7 @@
 """What the observer ops share: from batches to extremes, from extremes to a state, from a state to outputs."""
 
-from typing import NamedTuple
-
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 

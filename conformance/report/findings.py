@@ -44,14 +44,17 @@ class Finding:
 
 
 def findings(results: Results) -> list[Finding]:
-    """Faults first. A result with several causes counts under each."""
+    """Faults first, then what is new, then what is most widespread. A result with several causes counts under each."""
     found: dict[str, Finding] = {}
     for result in results.results:
         for kind, name, description, advice in causes_of(result, results):
             if name not in found:
                 found[name] = Finding(kind, name, description, advice, [])
             found[name].results.append(result)
-    return sorted(found.values(), key=lambda finding: (_ORDER.index(finding.kind), not finding.new, finding.name))
+    return sorted(
+        found.values(),
+        key=lambda finding: (_ORDER.index(finding.kind), not finding.new, -len(finding.results), finding.name),
+    )
 
 
 def causes_of(result: Result, results: Results) -> Iterable[tuple[Kind, str, str, str]]:

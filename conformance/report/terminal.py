@@ -19,6 +19,7 @@ _MARKS = (
     (("deviates",), "D", "red"),
     (BROKE, "E", "magenta"),
 )
+_MOST_IN_FULL = 30
 _LEGEND = "ok: exact or close   c: convention   D: deviates   E: error, crash or timeout   *: not native"
 
 
@@ -28,9 +29,16 @@ def print_summary(results: Results, console: Console) -> None:
         for table in _tables(results, present, console.width):
             console.print(table)
         console.print(_LEGEND, style="dim")
-    for finding in findings(results):
-        console.print()
-        _print_finding(finding, results, console)
+    found = findings(results)
+    brief = [finding for finding in found if not finding.new] if len(found) > _MOST_IN_FULL else []
+    if brief:
+        console.print("\nKnown causes; the report has each in full:")
+    for finding in brief:
+        _print_briefly(finding, console)
+    for finding in found:
+        if finding.new or not brief:
+            console.print()
+            _print_finding(finding, results, console)
     console.print()
     for result in results.results:
         if result.exhaustive and result.elements:
@@ -39,7 +47,7 @@ def print_summary(results: Results, console: Console) -> None:
         console.print(Text(f"Not run: {reason}"))
     for entry in results.stale:
         console.print(Text(f"Known deviation that did not occur: {entry}"))
-    console.print(Text(wording.closing_line(results), style="bold"))
+    console.print(Text(wording.closing_line(results), style="bold"), soft_wrap=True)
 
 
 def _ran(results: Results, target: str) -> bool:
@@ -73,8 +81,18 @@ def _tables(results: Results, targets: list[str], width: int) -> Iterable[Table]
     for ops in groups:
         table = Table("", *ops, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for row, target in enumerate(targets):
-            table.add_row(Text(target), *(columns[op][row] for op in ops))
+            cells = [columns[op][row] for op in ops]
+            if len(groups) == 1 or any(cell.plain != "unsupported" for cell in cells):
+                table.add_row(Text(target), *cells)
         yield table
+
+
+def _print_briefly(finding: Finding, console: Console) -> None:
+    names = ", ".join(dict.fromkeys(result.target.partition("/")[0] for result in finding.results))
+    name = Text(finding.name, _STYLES[finding.kind])
+    console.print(
+        Text.assemble(f"  {finding.kind:11} ", name, f": {len(finding.results):,} on {names}"), soft_wrap=True
+    )
 
 
 def _print_finding(finding: Finding, results: Results, console: Console) -> None:

@@ -12,10 +12,12 @@ from qconform.targets import frameworks
 from support import qconform
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.frameworks)
+            item.add_marker(pytest.mark.xdist_group("frameworks"))  # they share one run of the suite
 
 
 @pytest.fixture(scope="session")

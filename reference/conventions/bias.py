@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.reference.conventions.accumulation import in_accumulator
 from qconform.reference.conventions.encoding import multiply_add
-from qconform.reference.conventions.requantization import BEYOND_FLOAT32, Scaled
+from qconform.reference.conventions.requantization import BEYOND_FLOAT32, Scaled, around
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.floats import Array, f32, f64
 from qconform.reference.rules import Rules, Step
@@ -104,7 +104,7 @@ def biased(values: Scaled, bias: Array | None, rules: Rules) -> Scaled:
         return replace(values, sums=rules[int32_read](in_accumulator(values.sums, rules)))
     scale = f32(values.scale)
     if _is_whole(bias):
-        bias = rules[integer_bias_passed](bias, scale)
+        bias = around(rules)[integer_bias_passed](bias, scale)
     if not _is_whole(bias):
         bias = rules[float_bias_in_use](bias, scale, rules)
-    return rules[bias_addition](values, bias, rules)
+    return around(rules)[bias_addition](values, bias, rules)

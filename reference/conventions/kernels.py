@@ -12,7 +12,7 @@ from qconform.reference.conventions.accumulation import (
     weights_in_use,
 )
 from qconform.reference.conventions.bias import biased
-from qconform.reference.conventions.requantization import BEYOND_FLOAT32, Scaled, requantized
+from qconform.reference.conventions.requantization import BEYOND_FLOAT32, Scaled, around, requantized
 from qconform.reference.conventions.rounding import in_tail, nearest_in_loop
 from qconform.reference.floats import Array, f32
 from qconform.reference.grid import Grid
@@ -34,6 +34,12 @@ def _channel_tail(shape: tuple[int, ...], layer: Layer) -> Array | None:
     """Channels after the last whole block of 8 take a scalar path that rounds ties away from zero, so equal channels
     can get different codes."""
     return layer.per_output(in_tail((layer.outputs,), 8))
+
+
+@inner_tail.convention("channels-last-tail-of-16-ties-away")
+def _channels_last_tail(shape: tuple[int, ...], layer: Layer) -> Array | None:
+    """In NHWC order, outputs after the last whole block of 16 take a scalar path that rounds ties away from zero."""
+    return np.moveaxis(in_tail((shape[0], *shape[2:], shape[1]), 16), -1, 1) if layer.geometry else None
 
 
 def _register_tails(width: int) -> None:
@@ -160,10 +166,10 @@ def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules
         body, tail = nearest_in_loop(steps, rules), rules[inner_tail](steps.shape, layer)
         return body if tail is None else np.where(tail, nearest_in_loop(steps, _TIES_AWAY), body)
 
-    values, passed = _summed(layer, bias, rules), rules[scales_passed]
+    values, passed = _summed(layer, bias, rules), around(rules)[scales_passed]
     values = Scaled(values.sums, passed(values.a_scale), passed(values.b_scale), values.offset)
     grid = rules[fused_relu](grid) if relu else grid
-    shift = rules[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)
+    shift = around(rules)[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)
     grid = Grid(passed(grid.scale), f32(grid.zero_point + shift), grid.qmin + shift, grid.qmax + shift)
     if rules is STANDARD and values.sums.size > _BLOCK:
         return _in_blocks(values, grid, layer.x.dtype)

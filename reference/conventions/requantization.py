@@ -14,7 +14,7 @@ from qconform.reference.exact import exact_steps
 from qconform.reference.fixed_point import high_product, i64, shifted, split_multiplier, wrap_int32
 from qconform.reference.floats import Array, f32, f64
 from qconform.reference.grid import Grid
-from qconform.reference.rules import Rules, Step
+from qconform.reference.rules import STANDARD, Rules, Step
 
 Precision = Callable[[Array], Array]
 #: Steps to be rounded, and what is added to them afterwards.
@@ -162,6 +162,11 @@ def _rounded_once(values: Scaled, grid: Grid, rules: Rules) -> Steps:
 def _in_256ths(values: Scaled, grid: Grid, rules: Rules) -> Steps:
     """The ratio of the scales is rounded to a multiple of 1/256, which moves an 8-bit input by up to half a step."""
     return f64(values.whole * (np.rint(f64(ratio(values, grid, f32, rules)) * 256) / 256)), grid.zero_point
+
+
+def around(rules: Rules) -> Rules:
+    """The rules for float32 work around the requantization. A kernel that requantizes exactly has none to get wrong."""
+    return STANDARD if rules[requantization] is requantization.standard else rules
 
 
 def requantized(

@@ -114,7 +114,7 @@ class Known:
             for cause in {*causes_of(result), *(name for names in result.alternatives for name in names)}
             for deviation in self._matches(result, targets[result.target], cause)
         }
-        return sorted(
+        described = {
             f"{item.path.name}: {item.cause} in {item.op} on {item.target}"
             for items in self._by_cause.values()
             for item in items
@@ -122,7 +122,8 @@ class Known:
             and not item.entry.some_cpus
             and (item.target, item.op) in covered
             and any(item.concerns(name, info) for name, info in targets.items())
-        )
+        }
+        return sorted(described)
 
 
 def _listed(value: str | list[str]) -> list[str]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import pytest
 
+from qconform.reference.registry import OPS
 from qconform.report.wording import describe
 from qconform.results import DIFFERED, SKIPPED, read_results
 from qconform.targets import frameworks
@@ -12,9 +13,12 @@ from support import one, qconform
 TRAINING_FRAMEWORKS = {"torch", "paddle", "megengine", "tensorflow"}
 
 
-def test_nothing_is_outside_the_known_deviations(suite):
+@pytest.mark.parametrize("op", sorted(OPS))
+def test_nothing_is_outside_the_known_deviations(suite, op):
+    results = [result for result in suite.results if result.op == op]
     assert suite.complete
-    new = [describe(result, suite) for result in suite.results if result.is_new]
+    assert any(result.verdict not in SKIPPED for result in results)
+    new = [describe(result, suite) for result in results if result.is_new]
     assert not new, "\n".join(new[:20])
 
 

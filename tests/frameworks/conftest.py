@@ -11,10 +11,10 @@ from qconform.reference.registry import OPS
 from qconform.results import read_results
 from qconform.session import Session, Settings
 from qconform.targets import frameworks
+from support import qconform
 
 KERNEL_TOPICS = {"kernels", "elementwise", "rescale", "pooling", "dynamic"}
 KERNEL_TESTS = {"test_kernels", "test_kernels_in_paddle", "test_unweighted", "test_dynamic"}
-from support import qconform
 
 
 def has_the_recorded_kernels():

@@ -5,6 +5,7 @@ run did, for every op and every adapter.
 """
 
 import ast
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from qconform.targets import ADAPTERS
 
 _PACKAGE = "qconform.adapters"
 #: Calls that only talk to the harness.
-_BOOKKEEPING = {"supported_if", "needs", "call.using", "call.omit"}
+_BOOKKEEPING = re.compile(r"supported_if|needs|(.+\.)?call\.(using|omit)")
 
 
 class _Simplify(ast.NodeTransformer):
@@ -52,8 +53,9 @@ class _Simplify(ast.NodeTransformer):
         return node
 
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
-        """Annotated fields stay, because a dataclass is made of them."""
-        members = (item if isinstance(item, ast.AnnAssign) else self.visit(item) for item in node.body)
+        """Methods that never ran go. Annotated fields stay, because a dataclass is made of them."""
+        used = (item for item in node.body if not isinstance(item, ast.FunctionDef) or any(map(self._ran, item.body)))
+        members = (item if isinstance(item, ast.AnnAssign) else self.visit(item) for item in used)
         node.body = [item for item in members if item] or [ast.Pass()]
         for item in node.body:
             if isinstance(item, ast.AnnAssign):
@@ -79,8 +81,8 @@ class _Simplify(ast.NodeTransformer):
         return node.value and ast.Assign([node.target], node.value, lineno=node.lineno)
 
     def visit_Expr(self, node: ast.Expr) -> Any:
-        called = ast.unparse(node.value.func) if isinstance(node.value, ast.Call) else None
-        return None if isinstance(node.value, ast.Constant) or called in _BOOKKEEPING else node
+        called = ast.unparse(node.value.func) if isinstance(node.value, ast.Call) else ""
+        return None if isinstance(node.value, ast.Constant) or _BOOKKEEPING.fullmatch(called) else node
 
 
 def _is_idle(statement: ast.stmt, read: set[str]) -> bool:

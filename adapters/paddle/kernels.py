@@ -18,9 +18,9 @@ def qlinear(call: Call, **arguments: Any) -> Outputs:
     call.using("Paddle Inference, fc")
     x, w = _input(model, kernel.x), kernel.w.to("int8")
     y = model.op("matmul_v2", {"X": x, "Y": model.weights(w.values.T, threshold(w.scale, 127), axis=1)})
-    # The int8 op is the fusion of a product and a sum, so it needs a bias.
-    bias = np.zeros(kernel.outputs, np.float32) if kernel.real_bias is None else kernel.real_bias
-    return _output(model, kernel, model.op("elementwise_add", {"X": y, "Y": model.constant(bias)}, axis=1), "fc")
+    if kernel.real_bias is not None:
+        y = model.op("elementwise_add", {"X": y, "Y": model.constant(kernel.real_bias)}, axis=1)
+    return _output(model, kernel, y, "fc")
 
 
 def qconv2d(call: Call, **arguments: Any) -> Outputs:

@@ -92,9 +92,6 @@ def _chain(call: Call, kernel: Kernel, op: str, lhs: Array, rhs: Array, channels
     """The scales are constants, as XLA requires of these ops. `channels` is the result's channel axis."""
     supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
     supported_if(kernel.threads == 1, "TensorFlow fixes its thread count when it starts")
-    if call.variant == "xla" and kernel.w.per_channel:
-        supported_if(op != "UniformQuantizedDot", "XLA has no lowering of UniformQuantizedDot with a scale a channel")
-        supported_if(kernel.bias is None, "XLA cannot broadcast a bias that has a scale a channel")
     bias = kernel.integer_bias("the uniform ops take a qint32 bias only")
     x, w, y = kernel.x.to("int8"), kernel.w.to("int8"), kernel.y.to("int8")
     lowest, highest = as_codes(np.array([kernel.lowest, kernel.qmax], kernel.y.dtype), "int8").tolist()

@@ -14,7 +14,6 @@ from qconform.adapters.tensorflow.observers import Observer
 
 def observe_sync(call: Call, x: Array, events: Events, **settings: Any) -> Outputs:
     supported_if(x.shape[1] > 1, "it has no separate quantizer for replicas, so one is the plain quantizer")
-    supported_if(call.variant != "xla", "the strategy runs each replica itself, outside the compiled function")
     return follow(_Mirrored(call, _strategy(call.device, x.shape[1]), x.shape[2:], settings), x, events)
 
 
@@ -40,5 +39,11 @@ class _Mirrored(Observer):
         shares = self._strategy.experimental_distribute_values_from_function(
             lambda replica: tf.constant(batch[replica.replica_id_in_sync_group])
         )
-        results = self._strategy.run(self.step, (shares, tf.constant(BEYOND)))
+        flags = self._training, self._layer.trainable
+        if flags not in self._steps:
+            step = functools.partial(self.step)
+            xla = self.call.variant == "xla"
+            self._steps[flags] = tf.function(step, jit_compile=True, autograph=False) if xla else step
+        # Given the compiled function itself, the strategy would compile all replicas as one, which XLA cannot place.
+        results = self._strategy.run(lambda *own: self._steps[flags](*own), (shares, tf.constant(BEYOND)))
         return trajectory([self.state(*own) for own in self._strategy.experimental_local_results(results)])

@@ -75,6 +75,13 @@ def test_a_float_fallback_is_no_match(suite):
     assert one(suite, "kernels/transposed-plain-uint8", "onnxruntime/optimized").verdict == "unsupported"
 
 
+@pytest.mark.parametrize("case", ["kernels/matmul-per-column", "symmetric_kernels/conv-per-channel"])
+def test_what_xla_fails_to_compile_is_an_error(suite, case):
+    result = one(suite, case, "tensorflow/xla")
+    assert (result.verdict, result.known) == ("error", True)
+    assert one(suite, case, "tensorflow/eager").verdict in ("exact", "convention")
+
+
 def fresh(case, random):
     """A probe with other sizes and another output scale, which no dialect has seen."""
     inputs, params = dict(case.inputs), dict(case.params)
@@ -88,10 +95,11 @@ def fresh(case, random):
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
-def test_the_dialect_predicts_fresh_cases(session, target):
+def test_the_dialect_predicts_fresh_cases(session, results, target):
+    known_errors = {r.case for r in results if r.target == target.name and r.verdict == "error" and r.known}
     random, wrong, differing = np.random.default_rng(7), [], 0
     for case in built_in_cases():
-        if case.probe and case.op.name in OPS:
+        if case.probe and case.op.name in OPS and case.name not in known_errors:
             prepared = fresh(case, random)
             reply = session.execute(prepared, target)
             assert reply.status in ("ok", "unsupported"), reply.message

@@ -43,9 +43,10 @@ class Dialect:
     def __init__(self, probes: Sequence[Observation] = ()) -> None:
         self.probes = probes
         best = min(best_choices(probes, [NONE], _TRIALS_FOR_A_DIALECT), key=_rank)
-        found = smallest_part(probes, best)
+        found = smallest_part(probes, best, {})
         #: The elements of the probes that no choice reproduced.
         self.residue = missed(probes, found)
+        self._reach = {member: missed(probes, found - {member}) for member in found}
         swaps = {swap for member in found for swap in neighbours(probes, found - {member})}
         rivals = {found} | {swap for swap in swaps if self._agrees(swap)}
         least = min(map(_rank, rivals))[:2]
@@ -66,6 +67,6 @@ class Dialect:
         if not fits:
             return None
         consistent = [choice for choice in fits if self._agrees(choice)]
-        parts = sorted({smallest_part(case, choice) for choice in consistent or fits}, key=_rank)
+        parts = sorted({smallest_part(case, choice, self._reach) for choice in consistent or fits}, key=_rank)
         equals = [part for part in parts[1:] if _rank(part)[:2] == _rank(parts[0])[:2]]
         return Explanation(parts[0], equals, contradicted=not consistent)

@@ -116,10 +116,15 @@ def best_choices(evidence: Sequence[Observation], starts: Sequence[Choice], tria
     return [choice for choice, score in scores.items() if score == best]
 
 
-def smallest_part(evidence: Sequence[Observation], choice: Choice) -> Choice:
-    """The fewest of these conventions that do as well as all of them; of equals, one without a fault."""
+def smallest_part(evidence: Sequence[Observation], choice: Choice, reach: Mapping[Convention, int]) -> Choice:
+    """The fewest of these conventions that do as well as all of them.
+
+    Of equals, one without a fault, and then with the greater `reach`: a tie rule before the rule for a loop's tail.
+    """
     goal = missed(evidence, choice)
     needed = frozenset(member for member in choice if missed(evidence, choice - {member}) > goal)
-    optional = sorted(choice - needed, key=lambda convention: (convention.fault, convention.name))
+    optional = sorted(
+        choice - needed, key=lambda convention: (convention.fault, -reach.get(convention, 0), convention.name)
+    )
     extras = (extra for size in range(len(optional) + 1) for extra in itertools.combinations(optional, size))
     return next(needed.union(extra) for extra in extras if missed(evidence, needed.union(extra)) <= goal)

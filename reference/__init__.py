@@ -2,6 +2,7 @@
 
 An op with the single output `y` returns that array. Any other returns a dict of arrays.
 
+>>> from qconform.reference import quantize
 >>> quantize(x=[0.5, 1.5, 300], scale=1.0, zero_point=0, dtype="int8").tolist()
 [0, 2, 127]
 """

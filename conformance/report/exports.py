@@ -57,7 +57,7 @@ def markdown(results: Results) -> str:
         dialects += [[op, ", ".join(names), dialect] for dialect, names in speakers.items()]
     parts = [
         "# qconform results",
-        wording.closing_line(results),
+        f"{wording.closing_line(results)} Written by `qconform report`.",
         "## Findings",
         _markdown_table(["cause", "kind", "what happens", "on", "smallest example"], found),
         *(f"- Known deviation that did not occur: {_plain(entry)}" for entry in results.stale),

@@ -15,7 +15,7 @@ def known(tmp_path, **fields):
 def test_a_right_implementation_is_exact_on_every_plain_case(run, faithful):
     done = run("--target", faithful, "--op", "quantize", "--case", "near-ties*", "--case", "nan-*", "--case", "e*")
     assert done.returncode == 0
-    assert {result["verdict"] for result in done.cases.values()} == {"exact"}
+    assert {result["verdict"] for result in done.cases.values()} == {"exact", "unsupported"}
     assert done.cases["nan-int8"]["unjudged"] == {"y": [0]}
 
 

@@ -37,6 +37,11 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
+def heed_interrupts():
+    """A job in a shell's background inherits SIGINT as ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
@@ -72,7 +77,8 @@ def test_an_adapter_that_cannot_be_imported_is_an_error(run, spec, tmp_path):
 def test_a_stopped_run_keeps_its_results_leaves_no_process_and_resumes(run, spec, faithful, tmp_path, how):
     path, pids = spec(a=FINE, b=(103, 0, [3.0]), c=FINE), tmp_path / "pids"
     command = [sys.executable, "-m", "qconform", "run", path, "--target", faithful, "--out", "out"]
-    with subprocess.Popen(command, cwd=tmp_path, env={**os.environ, "FAKE_PIDS": str(pids)}) as controller:
+    environment = {**os.environ, "FAKE_PIDS": str(pids)}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, preexec_fn=heed_interrupts) as controller:
         wait_for(lambda: pids.exists() and pids.read_text().endswith("\n"))
         wait_for((tmp_path / "out/results.json").exists)
         controller.send_signal(how)

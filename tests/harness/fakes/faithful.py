@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qconform.adapters.api import Unsupported
+from qconform.adapters.api import Unsupported, supported_if
 
 
 def start(device):
@@ -46,7 +46,8 @@ def _misbehave(call, scale, y):
     return wrong.get(scale, {"y": y})
 
 
-def quantize(call, x, scale, zero_point, qmin, qmax, axis, **others):
+def quantize(call, x, scale, zero_point, qmin, qmax, axis, dtype, float_dtype, block_size, **others):
+    supported_if(dtype.endswith("int8") and float_dtype == "float32" and not block_size, "plain int8 only")
     call.using("numpy.rint")
     shape = [-1 if axis is not None and dimension == axis % x.ndim else 1 for dimension in range(x.ndim)]
     with np.errstate(all="ignore"):

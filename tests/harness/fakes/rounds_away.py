@@ -4,14 +4,15 @@ import os
 
 import numpy as np
 
-from qconform.adapters.api import broadcastable
+from qconform.adapters.api import broadcastable, supported_if
 
 
 def start(device):
     return {"version": os.environ.get("FAKE_VERSION", "1.0")}
 
 
-def quantize(call, x, scale, zero_point, qmin, qmax, axis, **others):
+def quantize(call, x, scale, zero_point, qmin, qmax, axis, dtype, float_dtype, block_size, **others):
+    supported_if(dtype.endswith("int8") and float_dtype == "float32" and not block_size, "plain int8 only")
     call.using("away")
     fault = os.environ.get("FAKE_FAULT")
     with np.errstate(all="ignore"):

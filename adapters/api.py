@@ -35,6 +35,8 @@ class Call:
     #: Tells the controller at once, so that a crash or a hang still names the API.
     announce: Callable[[str, bool], None] = lambda api, native: None
     omitted: dict[str, str] = field(default_factory=dict)
+    #: Whatever travels back beside the arrays, as JSON.
+    facts: dict[str, Any] = field(default_factory=dict)
 
     def using(self, api: str, *, native: bool = True) -> None:
         """Name the API that is about to run. Cases with the same name are taken to share their arithmetic."""

@@ -84,7 +84,7 @@ def _answer(adapter: ModuleType, call: Call, request: dict[str, Any], inputs: Ou
         function = _function(adapter, request["topic"], request["op"])
         started = time.perf_counter()
         outputs = {name: np.asarray(y) for name, y in function(call, **inputs, **request["params"]).items()}
-        body = {"status": "ok", "omitted": call.omitted, "seconds": time.perf_counter() - started}
+        body = {"status": "ok", "omitted": call.omitted, "facts": call.facts, "seconds": time.perf_counter() - started}
         return protocol.encode(body, outputs)
     except Exception as error:
         return protocol.encode({**_failure(error), "seconds": time.perf_counter() - started}, {})

@@ -5,7 +5,6 @@
 
 from typing import Any, Literal, get_args
 
-import ml_dtypes
 import numpy as np
 
 from qconform.reference.arguments import InvalidArgument, as_tensor, require, require_choice
@@ -27,9 +26,20 @@ Format = Literal[
 ]
 FloatType = Literal["float32", "float16", "bfloat16"]
 
-# ml_dtypes gives these no annotations. Importing it also teaches NumPy the names of its types.
-_finfo: Any = ml_dtypes.finfo
-_iinfo: Any = ml_dtypes.iinfo
+_NUMPY_FLOATS = ("float32", "float16")
+_FOUR_BITS = {"int4": (-8, 7), "uint4": (0, 15)}
+
+
+def _ml_dtypes() -> Any:
+    """Imported on first use, since that can take several times as long as importing NumPy."""
+    import ml_dtypes
+
+    return ml_dtypes
+
+
+def numpy_type(dtype: str) -> Any:
+    """What NumPy takes for this float type. It does not know every one by name."""
+    return dtype if dtype in _NUMPY_FLOATS else getattr(_ml_dtypes(), dtype)
 
 
 def is_float8(dtype: str) -> bool:
@@ -47,7 +57,9 @@ def limits(dtype: str) -> tuple[int, int]:
     >>> limits("int4"), limits("float8_e4m3fn")
     ((-8, 7), (-448, 448))
     """
-    info = _finfo(dtype) if is_float8(dtype) else _iinfo(dtype)
+    if dtype in _FOUR_BITS:
+        return _FOUR_BITS[dtype]
+    info = _ml_dtypes().finfo(dtype) if is_float8(dtype) else np.iinfo(dtype)
     return int(info.min), int(info.max)
 
 
@@ -58,12 +70,12 @@ def round_to(values: Array, dtype: str) -> Array:
     [16.0, 20.0, 448.0, nan]
     """
     with np.errstate(all="ignore"):
-        return f32(f32(values).astype(dtype, copy=False))
+        return f32(f32(values).astype(numpy_type(dtype), copy=False))
 
 
 def spacing(values: Array, dtype: str) -> Array:
     """The distance from each value of a float type to the next one nearer zero; at zero, to its neighbour."""
-    info = _finfo(dtype)
+    info = _ml_dtypes().finfo(dtype)
     inward = np.maximum(np.nextafter(np.abs(f32(values)), f32(0)), f32(info.smallest_normal))
     return f32(np.ldexp(f32(1), np.frexp(inward)[1] - 1 - info.nmant))
 

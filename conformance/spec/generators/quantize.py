@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.reference.arguments import require
 from qconform.reference.floats import Array, f32, f64
-from qconform.reference.formats import complete_format, is_float8
+from qconform.reference.formats import complete_format, is_float8, numpy_type
 from qconform.reference.grid import Grid
 from qconform.spec.generators import Source, check_shape, generator
 
@@ -29,7 +29,7 @@ def real_values(codes: Array, grid: Grid) -> Array:
 
 def nudge(values: Array, ulps: Array, float_dtype: str = "float32") -> Array:
     """Round to a float type, then move one place down, not at all, or one place up, for -1, 0 and 1."""
-    start, goal = (f32(array).astype(float_dtype) for array in (values, np.copysign(np.inf, ulps)))
+    start, goal = (f32(array).astype(numpy_type(float_dtype)) for array in (values, np.copysign(np.inf, ulps)))
     return np.where(ulps == 0, f32(start), f32(np.nextafter(start, goal)))
 
 
@@ -42,7 +42,7 @@ def _float8_codes(source: Source) -> Array | None:
     dtype = source.arguments.get("dtype", "")
     if not is_float8(dtype):
         return None
-    values = f64(np.arange(256, dtype=np.uint8).view(dtype))
+    values = f64(np.arange(256, dtype=np.uint8).view(numpy_type(dtype)))
     return np.unique(values[np.isfinite(values)] + 0.0)
 
 

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from qconform.errors import UserError, unknown
 from qconform.files import check_format, convert, read_toml
 from qconform.reference.registry import OPS
-from qconform.reference.rules import CONVENTIONS
+from qconform.reference.rules import CONVENTIONS, Convention
 from qconform.results import BROKE, Result, TargetInfo
 from qconform.spec.loader import BUILT_IN
 from qconform.targets import covers
@@ -85,6 +85,18 @@ class Known:
         for path in (*sorted((BUILT_IN / "known").glob("*.toml")), *paths):
             for deviation in _read(path):
                 self._by_cause.setdefault((deviation.op, deviation.cause), []).append(deviation)
+
+    def suspects(self, framework: str, op: str) -> frozenset[Convention]:
+        """The conventions that the built-in entries name for this op, on any variant and version of the framework.
+
+        A user's entries are left out, so that they never have a say in an explanation.
+        """
+        return frozenset(
+            CONVENTIONS[cause]
+            for (name, cause), items in self._by_cause.items()
+            if name == op and cause in CONVENTIONS
+            if any(item.path.parent == BUILT_IN / "known" and covers(framework, item.target) for item in items)
+        )
 
     def _matches(self, result: Result, info: TargetInfo, cause: str) -> list[Deviation]:
         candidates = self._by_cause.get((result.op, cause), [])

@@ -167,7 +167,7 @@ class CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         session = self._suite.session
-        result = self.result = session.run(self.case.prepare(session.settings.seed), self.target)
+        result = self.result = session.run(self.case.with_inputs(session.settings.seed), self.target)
         self.user_properties += [("verdict", result.verdict), ("explanation", " ".join(result.explanation))]
         if result.verdict in SKIPPED:
             pytest.skip(f"{result.verdict}: {result.message}")

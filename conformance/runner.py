@@ -46,7 +46,7 @@ def sampling(earlier: Results | None = None) -> Task:
     finished = {(r.case, r.target): (r, earlier.info(r)) for r in earlier.results} if earlier else {}
 
     def task(session: Session, case: Case, targets: Sequence[Target]) -> Iterator[Result]:
-        prepared = case.prepare(session.settings.seed)
+        prepared = case.with_inputs(session.settings.seed)
         for target in targets:
             before = finished.get((case.name, target.name))
             yield (session.reuse(*before, prepared, target) if before else None) or session.run(prepared, target)

@@ -115,14 +115,14 @@ class Session:
             by_api = self._probes[target, op] = {}
             for case in self._evidence():
                 if case.probe and case.op.name == op:
-                    prepared = case.prepare()
+                    prepared = case.with_inputs()
                     reply = self.execute(prepared, target)
                     if reply.status == "ok":
                         by_api.setdefault(reply.api, []).append(Observation(prepared, reply.outputs))
         probes = self._probes[target, op].get(api, [])
         answers = tuple((probe.prepared.case, probe.digest) for probe in probes)
         if answers not in self._dialects:  # variants that answer alike share the search
-            self._dialects[answers] = Dialect(probes)
+            self._dialects[answers] = Dialect(probes, self._known.suspects(target.framework.name, op))
         return self._dialects[answers]
 
     def _observe(self, prepared: Prepared, outputs: dict[str, Array]) -> Observation:

@@ -40,9 +40,9 @@ def _rank(choice: Choice) -> tuple[bool, int, list[str]]:
 class Dialect:
     """The smallest sets of conventions that best reproduce a target's answers to the probes."""
 
-    def __init__(self, probes: Sequence[Observation] = ()) -> None:
+    def __init__(self, probes: Sequence[Observation] = (), suspects: Choice = NONE) -> None:
         self.probes = probes
-        best = min(best_choices(probes, [NONE], _TRIALS_FOR_A_DIALECT), key=_rank)
+        best = min(best_choices(probes, [NONE], _TRIALS_FOR_A_DIALECT, suspects), key=_rank)
         found = smallest_part(probes, best, {})
         #: The elements of the probes that no choice reproduced.
         self.residue = missed(probes, found)

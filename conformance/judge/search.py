@@ -15,6 +15,7 @@ from qconform.spec.case import Prepared, digest
 
 Choice = frozenset[Convention]
 NONE: Choice = frozenset()
+Steps = frozenset[Step[Any]]
 
 #: A search of large tensors gets fewer trials. Counts, not seconds, so that every machine finds the same.
 _FEWEST_TRIALS = 150
@@ -38,31 +39,54 @@ class Observation:
         self.size = sum(values.size for values in (*actual.values(), *prepared.inputs.values()))
         shaped_alike = all(values.shape == prepared.truth[name].value.shape for name, values in actual.items())
         self._observed = actual if prepared.case.op.observes and shaped_alike else None
-        self._trials: dict[Choice, tuple[int, set[Step[Any]]]] = {}
+        self._truth = prepared.truth if self._observed is None else None
+        self._trials: dict[Choice, tuple[int, Steps]] = {}
+        #: The misses of each run of the op, by the steps that it consulted and the conventions at those steps.
+        self._runs: dict[Steps, dict[Choice, int]] = {}
 
     @cached_property
     def digest(self) -> str:
         return digest(self.actual)
 
-    @cached_property
+    @property
     def truth(self) -> Outputs:
         """The ground truth, which for some ops depends on what the target did at earlier stages."""
-        if self._observed is None:
-            return self.prepared.truth
-        return self.prepared.case.op.expect(self.prepared.arguments, observed=self._observed)
+        if self._truth is None:  # before Python 3.12, `cached_property` would make every other job wait for this
+            self._truth = self.prepared.case.op.expect(self.prepared.arguments, observed=self._observed)
+        return self._truth
 
-    def trial(self, choice: Choice) -> tuple[int, set[Step[Any]]]:
+    def trial(self, choice: Choice) -> tuple[int, Steps]:
         """How many elements these conventions fail to reproduce, and which steps the op consulted."""
         if choice not in self._trials:
-            case, rules = self.prepared.case, RecordingRules(choice)
-            candidate = case.op.expect(self.prepared.arguments, rules, self._observed)
-            missed = count_misses(candidate, self.truth, self.actual, case.tolerance)
-            self._trials[choice] = missed, rules.consulted
+            self._trials[choice] = self._recall(choice) or self._run(choice)
         return self._trials[choice]
+
+    def _recall(self, choice: Choice) -> tuple[int, Steps] | None:
+        """A choice that agrees with an earlier one at every step which that one consulted would run just as it did."""
+        for steps, runs in self._runs.items():
+            if (missed := runs.get(_at(steps, choice))) is not None:
+                return missed, steps
+        return None
+
+    def _run(self, choice: Choice) -> tuple[int, Steps]:
+        case, rules = self.prepared.case, RecordingRules(choice)
+        candidate = case.op.expect(self.prepared.arguments, rules, self._observed)
+        missed, steps = count_misses(candidate, self.truth, self.actual, case.tolerance), frozenset(rules.consulted)
+        self._runs.setdefault(steps, {})[_at(steps, choice)] = missed
+        return missed, steps
+
+
+def _at(steps: Steps, choice: Choice) -> Choice:
+    return frozenset([convention for convention in choice if convention.step in steps])
 
 
 def missed(evidence: Sequence[Observation], choice: Choice) -> int:
     return sum(observation.trial(choice)[0] for observation in evidence)
+
+
+def within(evidence: Sequence[Observation], choice: Choice, limit: int) -> bool:
+    """Whether the choice misses no more than `limit`. Most that fail do so on the first observation."""
+    return all(total <= limit for total in itertools.accumulate(item.trial(choice)[0] for item in evidence))
 
 
 def _consulted(evidence: Sequence[Observation], choice: Choice) -> set[Step[Any]]:
@@ -70,21 +94,21 @@ def _consulted(evidence: Sequence[Observation], choice: Choice) -> set[Step[Any]
 
 
 def neighbours(
-    evidence: Sequence[Observation], choice: Choice, fixed: Set[Step[Any]] = frozenset()
+    evidence: Sequence[Observation], choice: Choice, fixed: Set[Step[Any]] = frozenset(), among: Choice | None = None
 ) -> Iterator[Choice]:
     """Every choice that differs in the form of one step, other than those that are `fixed`."""
     for step in sorted(_consulted(evidence, choice) - fixed, key=lambda step: (step.name, names(step.conventions))):
         rest = frozenset(convention for convention in choice if convention.step is not step)
-        options = (rest, *(rest | {convention} for convention in step.conventions))
+        options = (rest, *(rest | {item} for item in step.conventions if among is None or item in among))
         yield from (option for option in options if option != choice and _compatible(option))
 
 
-def _moves(evidence: Sequence[Observation], choice: Choice) -> Iterator[Choice]:
+def _moves(evidence: Sequence[Observation], choice: Choice, among: Choice | None) -> Iterator[Choice]:
     """The neighbours, each with the forms of the steps that it brings in, without which it may look no better."""
     familiar = _consulted(evidence, choice)
-    for neighbour in neighbours(evidence, choice):
+    for neighbour in neighbours(evidence, choice, among=among):
         yield neighbour
-        yield from neighbours(evidence, neighbour, familiar)
+        yield from neighbours(evidence, neighbour, familiar, among)
 
 
 def _compatible(choice: Choice) -> bool:
@@ -92,13 +116,45 @@ def _compatible(choice: Choice) -> bool:
     return not any(convention.name in excluded for convention in choice)
 
 
-def best_choices(evidence: Sequence[Observation], starts: Sequence[Choice], trials: int) -> list[Choice]:
+def best_choices(
+    evidence: Sequence[Observation], starts: Sequence[Choice], trials: int, suspects: Choice = NONE
+) -> list[Choice]:
     """Search outward from `starts`, always from the choice that misses least, and return the best found.
 
-    It ends as soon as some choices miss nothing, or when its trials run out.
+    It ends as soon as some choices miss nothing, or when its trials run out. `suspects` only save time: what a short
+    search among them finds is kept if it misses nothing, or if no other convention does better.
     """
+    if suspects:
+        found = _best(_scores(evidence, starts, _FEWEST_TRIALS, suspects))
+        if not _can_be_bettered(evidence, found[0], trials):
+            return found
+    return _best(_scores(evidence, starts, trials))
+
+
+def _best(scores: Mapping[Choice, int]) -> list[Choice]:
+    best = min(scores.values())
+    return [choice for choice, score in scores.items() if score == best]
+
+
+def _can_be_bettered(evidence: Sequence[Observation], choice: Choice, trials: int) -> bool:
+    """A better choice must do better where this one misses, so the search looks only there."""
+    goal = missed(evidence, choice)
+    troubled = [observation for observation in evidence if missed([observation], choice)]
+    scores = _scores(troubled, [choice], _affordable(evidence, trials)) if goal else {}
+    cut_short = 0 in scores.values()
+    return cut_short or any(within(evidence, other, goal - 1) for other, score in scores.items() if score < goal)
+
+
+def _affordable(evidence: Sequence[Observation], trials: int) -> int:
     size = sum(observation.size for observation in evidence)
-    budget = max(_FEWEST_TRIALS, min(trials, _ELEMENT_BUDGET // max(size, 1)))
+    return max(_FEWEST_TRIALS, min(trials, _ELEMENT_BUDGET // max(size, 1)))
+
+
+def _scores(
+    evidence: Sequence[Observation], starts: Sequence[Choice], trials: int, among: Choice | None = None
+) -> dict[Choice, int]:
+    """The misses of every choice that a best-first search tries."""
+    budget = _affordable(evidence, trials)
     scores = {start: missed(evidence, start) for start in starts}
     order = itertools.count()
     # A choice that misses just what others miss waits longer, or idle conventions would use up the trials on a plateau.
@@ -106,14 +162,13 @@ def best_choices(evidence: Sequence[Observation], starts: Sequence[Choice], tria
     frontier = [(0, 0, next(order), start) for start in (*starts, NONE)]
     while frontier and min(scores.values()) > 0 and len(scores) < budget:
         _, depth, _, choice = heapq.heappop(frontier)
-        for neighbour in _moves(evidence, choice):
+        for neighbour in _moves(evidence, choice, among):
             if neighbour not in scores:
-                scores[neighbour] = missed(evidence, neighbour)
                 pattern = tuple(observation.trial(neighbour)[0] for observation in evidence)
+                scores[neighbour] = sum(pattern)
                 alike[pattern] += 1
                 heapq.heappush(frontier, (scores[neighbour] * alike[pattern], depth + 1, next(order), neighbour))
-    best = min(scores.values())
-    return [choice for choice, score in scores.items() if score == best]
+    return scores
 
 
 def smallest_part(evidence: Sequence[Observation], choice: Choice, reach: Mapping[Convention, int]) -> Choice:

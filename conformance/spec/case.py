@@ -1,7 +1,7 @@
 """One case: an op, its params, and the recipe for its inputs."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,6 +48,12 @@ class Case:
 
     def prepare(self, seed: int = 0) -> "Prepared":
         """Make the inputs, compute the ground truth, and hold it against the spec's `expect`."""
+        prepared = self.with_inputs(seed)
+        _ = prepared.truth
+        return prepared
+
+    def with_inputs(self, seed: int = 0) -> "Prepared":
+        """As `prepare`, but the ground truth waits until it is used: a target may not even have the op."""
         with self._blamed():
             given = dict(self.params)
             for name in self.op.inputs:
@@ -55,16 +61,20 @@ class Case:
                     source = Source(f"{self.id}/{name}/{seed}", given)
                     given[name] = make_tensor(f"inputs.{name}", self.inputs[name], self.path.parent, source)
             arguments = self.op.bind(**given)
-            truth = self.op.expect(arguments)
-            self._check_tolerance(truth)
-            for name, description in self.expect.items():
-                self._check_expectation(name, description, truth)
-        return Prepared(self, arguments, truth)
+        return Prepared(self, arguments, lambda: self._checked_truth(arguments))
 
     def given(self, arguments: Arguments) -> "Prepared":
         """This case with other arguments. Raises `InvalidArgument` if the op cannot take them."""
         bound = self.op.bind(**arguments)
         return Prepared(self, bound, self.op.expect(bound))
+
+    def _checked_truth(self, arguments: Arguments) -> Outputs:
+        with self._blamed():
+            truth = self.op.expect(arguments)
+            self._check_tolerance(truth)
+            for name, description in self.expect.items():
+                self._check_expectation(name, description, truth)
+        return truth
 
     def _check_tolerance(self, truth: Outputs) -> None:
         if self.tolerance and all(output.value.dtype.kind != "f" for output in truth.values()):
@@ -113,13 +123,19 @@ def digest(arrays: Mapping[str, Array], text: str = "") -> str:
     return hashed.hexdigest()[:12]
 
 
-@dataclass(frozen=True, eq=False)
 class Prepared:
     """A case with its tensors."""
 
-    case: Case
-    arguments: Arguments
-    truth: Outputs
+    def __init__(self, case: Case, arguments: Arguments, truth: Outputs | Callable[[], Outputs]) -> None:
+        self.case = case
+        self.arguments = arguments
+        self._truth = truth
+
+    @property
+    def truth(self) -> Outputs:
+        if callable(self._truth):
+            self._truth = self._truth()
+        return self._truth
 
     @cached_property
     def fingerprint(self) -> str:

@@ -13,6 +13,7 @@ from qconform.environments.locate import Location
 from qconform.judge.explain import Dialect
 from qconform.judge.plots import plots
 from qconform.judge.search import Observation
+from qconform.judge.stages import with_departure, with_metrics
 from qconform.judge.verdict import explained, measure
 from qconform.known import Known
 from qconform.process import Reply, Worker, worker_environment
@@ -86,7 +87,12 @@ class Session:
             observation = self._observe(prepared, reply.outputs)
             result = measure(result, observation)
             if explain and result.verdict == "deviates":
-                result = explained(result, self.dialect(target, case.op.name, reply.api).explain(observation))
+                dialect = self.dialect(target, case.op.name, reply.api)
+                result = explained(result, dialect.explain(observation))
+                if case.op.staged:
+                    result = with_departure(result, observation, dialect.choices[0])
+            if case.op.staged:
+                result = with_metrics(result, observation)
             if whole:
                 result = replace(result, digest=observation.digest, plots=plots(result, observation))
         return self._known.mark(result, self.info(target.framework))
@@ -189,7 +195,8 @@ def _with_known_outputs(reply: Reply, prepared: Prepared) -> Reply:
     """Put the outputs in the reference's order. One that is silently missing must not pass."""
     if reply.status == "ok":
         reply.outputs = {name: reply.outputs[name] for name in prepared.truth if name in reply.outputs}
-        absent = [name for name in prepared.truth if name not in reply.outputs and name not in reply.omitted]
+        required = (name for name, expected in prepared.truth.items() if not expected.optional)
+        absent = [name for name in required if name not in reply.outputs and name not in reply.omitted]
         if absent or not reply.outputs:
             reply.status, reply.message = (
                 "error",

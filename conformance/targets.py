@@ -26,6 +26,10 @@ class Build(Struct, frozen=True, forbid_unknown_fields=True):
     index: str | None = None
     #: Options of uv that find a smaller build, where they can be used.
     smaller_with: list[str] = []
+    #: Packages that only a few cases need. `--install` adds them, but an environment without them is still used.
+    extras: list[str] = []
+    #: Likewise other frameworks, at their tested versions, each with the device of its build.
+    beside: dict[str, str] = {}
 
 
 class Variant(Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,6 +50,8 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     python: list[str] = []
     environment: dict[str, str] = {}
     variants: dict[str, Variant] = {}
+    #: What it is and which ops it has, if it has no variants.
+    whole: Variant = Variant()
     #: Ops, or whole topics, that the framework does not have, each with the reason.
     lacks: dict[str, str] = {}
 
@@ -78,7 +84,7 @@ class Target:
 
     @property
     def declared(self) -> Variant:
-        return self.framework.manifest.variants.get(self.variant, Variant())
+        return self.framework.manifest.variants.get(self.variant, self.framework.manifest.whole)
 
     def lacks(self, op: Op) -> str | None:
         """The reason, if the adapter declares that this target does not have the op."""

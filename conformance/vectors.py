@@ -112,7 +112,8 @@ class VectorSession(Session):
             outputs = {name: _read_output(path) for name, path in paths.items() if name not in absent}
         except UserError as error:
             return Reply("error", str(error), api="vectors")
-        return Reply("ok", api="vectors", outputs=outputs, omitted=absent)
+        unchecked = {name: reason for name, reason in absent.items() if not prepared.truth[name].optional}
+        return Reply("ok", api="vectors", outputs=outputs, omitted=unchecked)
 
 
 def _read_output(path: Path) -> Array:

@@ -24,6 +24,10 @@ class Expected:
     along: str = ""
     #: The trajectory is worth drawing even when it is right, as a training curve is.
     curve: bool = False
+    #: A target may lack this without a word, as it lacks the scale of a quantizer that it need not insert.
+    optional: bool = False
+    #: A scalar that is worth showing whatever the verdict, as an accuracy is.
+    metric: bool = False
 
 
 Outputs = dict[str, Expected]

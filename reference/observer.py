@@ -63,13 +63,13 @@ def track(batches: Range, momentum: float | None, schedule: Schedule, rules: Rul
         if taken.size:
             rows = life[life >= taken[0]]
             latest = np.searchsorted(taken, rows, side="right") - 1
-            followed = _follow(Range(batches.low[taken], batches.high[taken]), momentum, rules)
+            followed = follow(Range(batches.low[taken], batches.high[taken]), momentum, rules)
             for whole, part in zip(state, followed, strict=True):
                 whole[rows] = part[latest]
     return state
 
 
-def _follow(batches: Range, momentum: float | None, rules: Rules) -> State:
+def follow(batches: Range, momentum: float | None, rules: Rules) -> State:
     if momentum is None:
         return State(*rules[running_extremes](batches), np.zeros_like(batches.low), np.zeros_like(batches.low))
     (low, low_error), (high, high_error) = (

@@ -31,6 +31,8 @@ class Op:
     complete: Callable[[Arguments], None]
     #: An output element depends on the input elements at its own index, so a report can show them.
     elementwise: bool
+    #: Its outputs are a model's, in the order of stages and layers, so the first that departs is worth naming.
+    staged: bool
 
     @functools.cached_property
     def public(self) -> Callable[..., Any]:
@@ -100,11 +102,12 @@ def op(
     inputs: Mapping[str, InputType],
     complete: Callable[[Arguments], None] = lambda arguments: None,
     elementwise: bool = False,
+    staged: bool = False,
 ) -> Callable[[Definition], Callable[..., Any]]:
     """Register a definition, and replace it with the public function that returns plain arrays."""
 
     def register(definition: Definition) -> Callable[..., Any]:
-        OPS[definition.__name__] = Op(definition.__name__, definition, inputs, complete, elementwise)
+        OPS[definition.__name__] = Op(definition.__name__, definition, inputs, complete, elementwise, staged)
         return OPS[definition.__name__].public
 
     return register

@@ -85,12 +85,13 @@ def plan(recipe: Recipe) -> Plan:
     if recipe.build.index:
         options += ["--index", recipe.build.index]
     found = _resolve(recipe, python, options)
-    own = [p for p in found.packages if canonicalize_name(p["name"]) == package_name(recipe.requirements[0])]
-    if recipe.build.smaller_with and all(map(_is_remote, own)) and "--index-url" not in options:
-        try:
-            return _resolve(recipe, python, [*options, *recipe.build.smaller_with])
-        except InstallError:
-            pass  # that index is out of reach, and the larger build works as well
+    for part in (recipe, *recipe.companions):
+        own = [p for p in found.packages if canonicalize_name(p["name"]) == package_name(part.requirements[0])]
+        if part.build.smaller_with and all(map(_is_remote, own)) and "--index-url" not in options:
+            try:
+                return _resolve(recipe, python, [*options, *part.build.smaller_with])
+            except InstallError:
+                pass  # that index is out of reach, and the larger build works as well
     return found
 
 
@@ -106,7 +107,7 @@ def _resolve(recipe: Recipe, python: str, options: list[str]) -> Plan:
             "-o",
             lock,
             *options,
-            stdin="\n".join(recipe.requirements),
+            stdin="\n".join(recipe.packages),
         )
         return Plan(recipe, python, options, read_toml(lock).get("packages", []))
 
@@ -119,5 +120,5 @@ def build(planned: Plan) -> None:
             return
         shutil.rmtree(recipe.folder, ignore_errors=True)
         _uv("venv", "--no-project", "--python", planned.python, recipe.folder)
-        _uv("pip", "install", "--python", recipe.python, *planned.options, *recipe.requirements)
-        (recipe.folder / READY).write_text("\n".join(recipe.requirements) + "\n")
+        _uv("pip", "install", "--python", recipe.python, *planned.options, *recipe.packages)
+        (recipe.folder / READY).write_text("\n".join(recipe.packages) + "\n")

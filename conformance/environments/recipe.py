@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
@@ -39,14 +39,22 @@ class Recipe:
     requirements: tuple[str, ...]
     #: The user asked for these versions, so no other installation will do.
     pinned: bool
+    #: The frameworks that are installed beside it.
+    companions: tuple["Recipe", ...] = ()
 
     @property
     def build(self) -> Build:
         return self.framework.manifest.builds[self.device]
 
     @property
+    def packages(self) -> tuple[str, ...]:
+        """All that `--install` puts in the environment."""
+        beside = (item for companion in self.companions for item in companion.requirements)
+        return tuple(dict.fromkeys([*self.requirements, *self.build.extras, *beside]))
+
+    @property
     def folder(self) -> Path:
-        digest = hashlib.sha256(" ".join(self.requirements).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(" ".join(self.packages).encode()).hexdigest()[:8]
         return cache_root() / f"{self.framework.name}-{self.version}-{self.device}-{digest}"
 
     @property
@@ -60,6 +68,12 @@ class Recipe:
 
 def recipe_for(framework: Framework, device: str, pins: Sequence[str]) -> Recipe:
     """The tested versions, changed by pins such as `torch==2.12.0` or `torchao==0.17.0`."""
+    own = _alone(framework, device, pins)
+    companions = tuple(_alone(frameworks()[name], build, pins) for name, build in own.build.beside.items())
+    return replace(own, companions=companions)
+
+
+def _alone(framework: Framework, device: str, pins: Sequence[str]) -> Recipe:
     wanted = dict(_parse_pin(pin) for pin in pins)
     packages = [_package(template) for template in framework.manifest.builds[device].requirements]
     version = wanted.get(framework.name) or wanted.get(packages[0]) or framework.manifest.version

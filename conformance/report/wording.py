@@ -77,7 +77,8 @@ def sweep(result: Result) -> str:
 
 def caveats(result: Result) -> list[str]:
     """What a reader must know before relying on the verdict."""
-    notes = [f"ambiguous: {' + '.join(names)} fits as well" for names in result.alternatives]
+    notes = [result.message] if result.worst and result.message else []
+    notes += [f"ambiguous: {' + '.join(names)} fits as well" for names in result.alternatives]
     if result.contradicted:
         notes.append("uncertain: this reproduces the case, but the same API computes otherwise on other cases")
     if not result.native:

@@ -138,7 +138,7 @@ def _along_rows(bias: Array, shape: tuple[int, ...]) -> Array:
     return bias[:, None] if shape[-2] == shape[-1] else bias
 
 
-def _summed(given: Layer, bias: Array | None, rules: Rules) -> Scaled:
+def summed(given: Layer, bias: Array | None, rules: Rules) -> Scaled:
     layer = given if given.output_padding is None else rules[transposed_weights](given)
     layer = rules[weights_in_use](rules[weight_scales_in_use](layer))
     if bias is not None and bias.dtype.kind == "i" and layer.w_scale is not given.w_scale:
@@ -166,7 +166,7 @@ def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules
         body, tail = nearest_in_loop(steps, rules), rules[inner_tail](steps.shape, layer)
         return body if tail is None else np.where(tail, nearest_in_loop(steps, _TIES_AWAY), body)
 
-    values, passed = _summed(layer, bias, rules), around(rules)[scales_passed]
+    values, passed = summed(layer, bias, rules), around(rules)[scales_passed]
     values = Scaled(values.sums, passed(values.a_scale), passed(values.b_scale), values.offset)
     grid = rules[fused_relu](grid) if relu else grid
     shift = around(rules)[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)

@@ -1,0 +1,39 @@
+"""What a result adds for a whole model: where it first departs, and the figures of its training."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from qconform.judge.compare import misses
+from qconform.judge.search import NONE, Choice, Observation, names
+from qconform.judge.verdict import number
+from qconform.reference.rules import Rules
+from qconform.results import Result
+
+
+def with_departure(result: Result, observation: Observation, dialect: Choice) -> Result:
+    """Name the first output that departs and, if nothing explains the case, the first that the dialect does not."""
+    if result.worst is None:
+        return result
+    message = f"first departs at {_first_departure(observation, NONE)}"
+    if not result.explanation and dialect and (beyond := _first_departure(observation, dialect)):
+        message += f"; allowing for {', '.join(names(dialect))}, at {beyond}"
+    return replace(result, message=message)
+
+
+def _first_departure(observation: Observation, choice: Choice) -> str:
+    prepared = observation.prepared
+    candidate = prepared.case.op.expect(prepared.arguments, Rules(choice), observation.actual)
+    for name, actual in observation.actual.items():
+        expected = candidate[name]
+        wrong = np.argwhere(misses(expected, actual, prepared.case.tolerance, observation.truth[name].unjudged))
+        if len(wrong):
+            index = tuple(wrong[0])
+            values = f"expected {number(expected.value[index])}, got {number(actual[index])}"
+            return f"{name}{wrong[0].tolist() or ''} ({values})"
+    return ""
+
+
+def with_metrics(result: Result, observation: Observation) -> Result:
+    """Keep the figures of a model. What its target gave only as context is no undefined value, and is dropped."""
+    shown = (name for name, values in observation.actual.items() if observation.truth[name].metric and values.size == 1)
+    return replace(result, metrics={name: number(observation.actual[name].ravel()[0]) for name in shown}, unjudged={})

@@ -18,7 +18,7 @@ from qconform.report import wording
 from qconform.results import SKIPPED, Result, Results, TargetInfo
 from qconform.session import Session, Settings
 from qconform.spec import loader
-from qconform.spec.case import Case
+from qconform.spec.case import Case, Prepared
 from qconform.targets import Target, select_targets
 
 
@@ -41,6 +41,11 @@ class Suite:
         self._bad_input = False
         self._expected = 0
         self._summary: list[str] = []
+        self._latest: Prepared | None = None
+        # By default xdist deals items out in turns, so that every worker would import every framework.
+        chosen = any(argument.startswith("--dist") for argument in config.invocation_params.args)
+        if config.getoption("dist", None) == "load" and not chosen:
+            config.option.dist = "worksteal"
         for name in OPS:
             config.addinivalue_line("markers", f"{name}: the cases of this op")
 
@@ -73,6 +78,13 @@ class Suite:
         if parent.session.isinitpath(file_path) or b"[[case]]" in file_path.read_bytes().replace(b"\0", b""):
             return SpecCollector.from_parent(parent, path=file_path, suite=self)
         return None
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """Keep each framework's cases together, so that a worker with a stretch of them imports few frameworks."""
+        order = list(dict.fromkeys(target.framework for target in self.targets))
+        cases = (item for item in items if isinstance(item, CaseItem))
+        ordered = iter(sorted(cases, key=lambda item: order.index(item.target.framework)))
+        items[:] = [next(ordered) if isinstance(item, CaseItem) else item for item in items]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         items = [item for item in session.items if isinstance(item, CaseItem)]
@@ -129,6 +141,12 @@ class Suite:
         for line in self._summary:
             terminalreporter.line(line)
 
+    def run(self, case: Case, target: Target) -> Result:
+        """The variants of a framework follow one another, and share the case's tensors."""
+        if self._latest is None or self._latest.case is not case:
+            self._latest = self.session.prepare(case)
+        return self.session.run(self._latest, target)
+
     def describe(self, result: Result, target: Target) -> str:
         alone = Results(
             complete=True,
@@ -150,8 +168,8 @@ class SpecCollector(pytest.File):
         except UserError as error:
             raise self.CollectError(str(error)) from None
         cases = [case for case in cases if self.config.option.qconform_full or not case.slow]
-        for target in self._suite.targets:
-            for case in cases:
+        for case in cases:
+            for target in self._suite.targets:
                 name = f"{case.id}[{target.name}]"
                 yield CaseItem.from_parent(self, name=name, suite=self._suite, case=case, target=target)
 
@@ -166,8 +184,7 @@ class CaseItem(pytest.Item):
         self.add_marker(case.op.name)
 
     def runtest(self) -> None:
-        session = self._suite.session
-        result = self.result = session.run(self.case.with_inputs(session.settings.seed), self.target)
+        result = self.result = self._suite.run(self.case, self.target)
         self.user_properties += [("verdict", result.verdict), ("explanation", " ".join(result.explanation))]
         if result.verdict in SKIPPED:
             pytest.skip(f"{result.verdict}: {result.message}")

@@ -12,7 +12,7 @@ from qconform import defaults, host
 from qconform.environments.locate import Location
 from qconform.judge.explain import Dialect
 from qconform.judge.plots import plots
-from qconform.judge.search import Observation
+from qconform.judge.search import Choice, Observation
 from qconform.judge.stages import with_departure, with_metrics
 from qconform.judge.verdict import explained, measure
 from qconform.known import Known
@@ -42,12 +42,20 @@ class Session:
         self._workers: dict[Framework, Worker] = {}
         self._greetings: dict[Framework, Reply] = {}
         self._infos: dict[Framework, TargetInfo] = {}
-        self._probes: dict[tuple[Target, str], dict[str, list[Observation]]] = {}
-        self._dialects: dict[tuple[tuple[Case, str], ...], Dialect] = {}
-        self._recent: list[Observation] = []
+        self._probes: dict[Case, Prepared] = {}
+        self._answers: dict[tuple[Prepared, Target], Reply] = {}
+        self._observations: dict[tuple[Prepared, str], Observation] = {}
+        self._recent: dict[tuple[Prepared, str], Observation] = {}
+        self._dialects: dict[tuple[Target, str, str], Dialect] = {}
+        self._searches: dict[tuple[tuple[Observation, ...], Choice], Dialect] = {}
+
+    def prepare(self, case: Case) -> Prepared:
+        """The case with this run's seed. A built-in probe then runs once, to be judged and to serve as evidence."""
+        is_evidence = case.probe and case.built_in and self.settings.seed == 0
+        return self._probe(case) if is_evidence else case.with_inputs(self.settings.seed)
 
     def run(self, prepared: Prepared, target: Target) -> Result:
-        return self.assess(prepared, target, self.execute(prepared, target))
+        return self.assess(prepared, target, self._answer(prepared, target))
 
     def reuse(self, earlier: Result, info: TargetInfo, prepared: Prepared, target: Target) -> Result | None:
         """An earlier run's result, if the case and the target are still the same."""
@@ -117,29 +125,42 @@ class Session:
 
     def dialect(self, target: Target, op: str, api: str) -> Dialect:
         """How this API computes the op, learned from the built-in probes on first use."""
-        if (target, op) not in self._probes:
-            by_api = self._probes[target, op] = {}
-            for case in self._evidence():
-                if case.probe and case.op.name == op:
-                    prepared = case.with_inputs()
-                    reply = self.execute(prepared, target)
-                    if reply.status == "ok":
-                        by_api.setdefault(reply.api, []).append(Observation(prepared, reply.outputs))
-        probes = self._probes[target, op].get(api, [])
-        answers = tuple((probe.prepared.case, probe.digest) for probe in probes)
-        if answers not in self._dialects:  # variants that answer alike share the search
-            self._dialects[answers] = Dialect(probes, self._known.suspects(target.framework.name, op))
-        return self._dialects[answers]
+        if (target, op, api) not in self._dialects:
+            probes = [self._probe(case) for case in self._evidence() if case.probe and case.op.name == op]
+            replies = {probe: self._answer(probe, target) for probe in probes}
+            seen = tuple(
+                self._observe(probe, reply.outputs)
+                for probe, reply in replies.items()
+                if reply.status == "ok" and reply.api == api
+            )
+            question = seen, self._known.suspects(target.framework.name, op)
+            if question not in self._searches:  # variants that answer alike share the search
+                self._searches[question] = Dialect(*question)
+            self._dialects[target, op, api] = self._searches[question]
+        return self._dialects[target, op, api]
+
+    def _probe(self, case: Case) -> Prepared:
+        if case not in self._probes:
+            self._probes[case] = case.with_inputs()
+        return self._probes[case]
+
+    def _is_probe(self, prepared: Prepared) -> bool:
+        return self._probes.get(prepared.case) is prepared
+
+    def _answer(self, prepared: Prepared, target: Target) -> Reply:
+        if not self._is_probe(prepared):
+            return self.execute(prepared, target)
+        if (prepared, target) not in self._answers:
+            self._answers[prepared, target] = self.execute(prepared, target)
+        return self._answers[prepared, target]
 
     def _observe(self, prepared: Prepared, outputs: dict[str, Array]) -> Observation:
         """Variants often give equal outputs for a case, and then share what was tried on them."""
-        self._recent = [seen for seen in self._recent if seen.prepared is prepared]
         fresh = Observation(prepared, outputs)
-        for seen in self._recent:
-            if seen.digest == fresh.digest:
-                return seen
-        self._recent.append(fresh)
-        return fresh
+        if self._is_probe(prepared):
+            return self._observations.setdefault((prepared, fresh.digest), fresh)
+        self._recent = {key: seen for key, seen in self._recent.items() if seen.prepared is prepared}
+        return self._recent.setdefault((prepared, fresh.digest), fresh)
 
     def _evidence(self) -> Sequence[Case]:
         """The cases among which the probes are."""
@@ -175,13 +196,16 @@ class Session:
         for worker in list(self._workers.values()):
             worker.kill()
 
+    def forget(self) -> None:
+        """Drop the tensors of the probes, and what was learned from them."""
+        for kept in (self._probes, self._answers, self._observations, self._recent, self._dialects, self._searches):
+            kept.clear()
+
     def close(self) -> None:
-        """End the workers and drop the tensors of the probes. The session can still be used."""
+        """End the workers and drop all tensors. The session can still be used."""
         while self._workers:
             self._workers.popitem()[1].close()
-        self._probes.clear()
-        self._dialects.clear()
-        self._recent.clear()
+        self.forget()
 
 
 def request_for(prepared: Prepared, target: Target) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def test_an_adapter_that_cannot_be_imported_is_an_error(run, spec, tmp_path):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_keeps_its_results_leaves_no_process_and_resumes(run, spec, faithful, tmp_path, how):
     path, pids = spec(a=FINE, b=(103, 0, [3.0]), c=FINE), tmp_path / "pids"
-    command = [sys.executable, "-m", "qconform", "run", path, "--target", faithful, "--out", "out"]
+    command = [sys.executable, "-m", "qconform", "run", path, "--target", faithful, "--out", "out", "-n1"]
     environment = {**os.environ, "FAKE_PIDS": str(pids)}
     with subprocess.Popen(command, cwd=tmp_path, env=environment, preexec_fn=heed_interrupts) as controller:
         wait_for(lambda: pids.exists() and pids.read_text().endswith("\n"))

@@ -1,0 +1,1 @@
+"""Does the suite catch faults? See docs/faults.md."""

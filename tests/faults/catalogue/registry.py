@@ -1,0 +1,40 @@
+"""The list of faults. Decorating a class with `@fault` is all that it takes to join it."""
+
+import re
+from dataclasses import dataclass
+
+from faults.plain import implementation
+
+
+@dataclass(frozen=True)
+class Faulty:
+    """One fault in one op."""
+
+    change: type
+    op: str
+    #: The conventions that this fault is. A report may give it these names and no others.
+    names: frozenset
+
+    @property
+    def fault(self):
+        return re.sub(r"(?<=.)([A-Z]|(?<!\d|t)\d)", r"-\1", self.change.__name__).lower()
+
+    @property
+    def implementation(self):
+        return implementation(self.op, self.change)
+
+    def __str__(self):
+        return f"{self.op}/{self.fault}"
+
+
+CATALOGUE = []
+
+
+def fault(*ops, named=""):
+    """Put the class's methods in place of the plain ones, in each of these ops. Spaces separate the names."""
+
+    def register(change):
+        CATALOGUE.extend(Faulty(change, op, frozenset(named.split())) for op in ops)
+        return change
+
+    return register

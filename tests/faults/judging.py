@@ -1,0 +1,46 @@
+"""The real judge, on an implementation that runs in this process."""
+
+import functools
+from pathlib import Path
+
+from qconform.known import Known
+from qconform.process import Reply
+from qconform.results import TargetInfo
+from qconform.session import Session, Settings
+from qconform.spec.loader import built_in_cases
+from qconform.targets import Framework, Manifest, Target
+
+TARGET = Target(Framework("plain", Path(), Manifest()), "")
+known = functools.cache(Known)
+
+
+def default_cases(op):
+    return [case for case in built_in_cases() if case.op.name == op and not case.slow]
+
+
+@functools.cache
+def prepared_cases(op):
+    """The default run's cases, smallest first."""
+    prepared = [case.prepare() for case in default_cases(op)]
+    return sorted(prepared, key=lambda case: sum(values.size for values in case.inputs.values()))
+
+
+class InProcess(Session):
+    def __init__(self, implementation):
+        super().__init__(Settings({}), known())
+        self.implementation = implementation
+
+    def info(self, framework):
+        return TargetInfo(framework=framework.name)
+
+    def execute(self, prepared, target):
+        outputs = self.implementation(**prepared.arguments)
+        return Reply("ok", api="plain", outputs={name: outputs[name] for name in prepared.truth})
+
+    def judge(self, prepared, *, explain=False):
+        return self.assess(prepared, TARGET, self.execute(prepared, TARGET), explain=explain, whole=False)
+
+    def findings(self, cases, *, explain=False):
+        """The results that would fail a run, one at a time."""
+        results = (self.judge(prepared, explain=explain) for prepared in cases)
+        return (result for result in results if result.is_finding)

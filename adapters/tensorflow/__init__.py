@@ -18,7 +18,7 @@ def start(device: str) -> dict[str, Any]:
     tf.config.set_soft_device_placement(False)  # or an op without a GPU kernel runs on the CPU
     # A MirroredStrategy needs a device for each replica, and they cannot be added after the first op.
     [cpu] = tf.config.list_physical_devices("CPU")
-    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 3)
     if device == "cpu":
         tf.config.set_visible_devices([], "GPU")
         return facts

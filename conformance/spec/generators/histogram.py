@@ -4,7 +4,7 @@ import numpy as np
 
 from qconform.reference.arguments import require
 from qconform.reference.floats import Array
-from qconform.spec.generators import Source, generator
+from qconform.spec.generators import Source, check_shape, generator
 from qconform.spec.generators.basic import normal
 
 
@@ -31,3 +31,14 @@ def long_tailed(
     if outlier is not None:
         values.flat[values.size // 2] = outlier
     return values
+
+
+@generator
+def scaled_batches(source: Source, size: int, spreads: list[float]) -> Array:
+    """One batch for each of `spreads`: the same `size` long-tailed values, times that spread.
+
+    Nothing is random, so the same spreads in another order give the same data in another order.
+    """
+    check_shape([len(spreads), size])
+    evenly = (2 * np.arange(size) + 1 - size) / size
+    return np.outer(spreads, evenly / (1.05 - np.abs(evenly)))

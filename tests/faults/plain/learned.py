@@ -48,8 +48,9 @@ class Learned(Plain):
 
     def train(self):
         rows = []
-        for self.index, (x, grad) in enumerate(zip(self.x, self.grad, strict=True)):
-            if self.index == self.reload_before:
+        for index, (x, grad) in enumerate(zip(self.x, self.grad, strict=True)):
+            self.index = index
+            if index == self.reload_before:
                 self.reload()
             rows.append(self.step(x, grad))
         return {name: np.stack([row[name] for row in rows if name in row]) for name in rows[-1]}

@@ -32,8 +32,9 @@ class Stream(Plain):
 
     def run(self):
         rows = []
-        for self.index, self.batch in enumerate(self.x):
-            for event in self.events[self.index] if self.events else ():
+        for index, batch in enumerate(self.x):
+            self.index, self.batch = index, batch
+            for event in self.events[index] if self.events else ():
                 getattr(self, event)()
             rows.append(self.step())
         return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

@@ -2,25 +2,12 @@
 
 import importlib
 import os
-import signal
 import sys
 import types
 from pathlib import Path
 
 
-def guard(lifeline: int) -> None:
-    """Leave a process behind that ends this whole group once the controller is gone, however it went."""
-    if os.fork() == 0:
-        os.closerange(0, 3)
-        os.read(lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
-    os.close(lifeline)
-
-
 def main() -> None:
-    if lifeline := os.environ.pop("QCONFORM_LIFELINE", None):
-        guard(int(lifeline))
-
     # Frameworks print to stdout, so messages move to descriptors of their own before any is imported.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

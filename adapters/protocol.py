@@ -31,9 +31,15 @@ def encode(body: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> list[
     for name, array in arrays.items():
         if array.dtype.kind not in "biuf":
             raise TypeError(f"{name} has type {array.dtype}, which is not a plain number")
+        if array.nbytes > _MAX_ARRAY_BYTES:
+            raise ValueError(f"{name} has shape {list(array.shape)}, which is too large to be an answer")
     layout = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
-    header = json.dumps({"body": body, "arrays": layout}).encode()
+    header = json.dumps({"body": body, "arrays": layout}, default=_plain).encode()
     return [_PREFIX.pack(_MAGIC, len(header)), header, *(array.tobytes() for array in arrays.values())]
+
+
+def _plain(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else str(value)
 
 
 def send(stream: IO[bytes], message: list[bytes]) -> None:
@@ -50,7 +56,7 @@ def receive(stream: IO[bytes]) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]
         header = json.loads(_read(stream, length))
         arrays = {name: _read_array(stream, np.dtype(dtype), shape) for name, dtype, shape in header["arrays"]}
         return dict(header["body"]), arrays
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, SyntaxError, OverflowError, RecursionError) as error:
         raise ProtocolError(f"the header is malformed: {error}") from error
 
 

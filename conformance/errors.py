@@ -8,6 +8,11 @@ class UserError(Exception):
     """Bad input or a missing prerequisite. The message says where, what, and the next step. Exit status 2."""
 
 
+def nearest(name: object, choices: Iterable[str]) -> str | None:
+    """The choice that a name is most likely a misspelling of."""
+    return next(iter(difflib.get_close_matches(str(name).lower(), choices, n=1)), None)
+
+
 def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     """Say that a name is not known, and offer the nearest that is.
 
@@ -15,8 +20,7 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     "unknown op 'quantise'; did you mean 'quantize'?"
     """
     names = list(choices)
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
-    if nearest:
-        return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
+    if meant := nearest(name, names):
+        return f"unknown {kind} {name!r}; did you mean {meant!r}?"
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return f"unknown {kind} {name!r}; " + (f"choose from {listed}" if names else "remove it")

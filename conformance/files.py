@@ -1,5 +1,6 @@
 """Reading and writing the files that users keep."""
 
+import contextlib
 import os
 import re
 import sys
@@ -35,7 +36,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     document: dict[str, Any] | None
     try:
         document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:  # beside bad syntax, an integer of thousands of digits
         raise UserError(f"{path}: not valid TOML: {error}; correct it there") from None
     except RecursionError:
         document = None
@@ -106,7 +107,15 @@ def write_whole(path: Path, data: bytes) -> None:
     except OSError as error:
         raise UserError(f"{path}: cannot write: {error.strerror}; free some space or choose another folder") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def remove_drafts(folder: Path) -> None:
+    """Remove what `write_whole` left when it was killed. Only for a folder that no one else is writing to."""
+    for draft in folder.glob(".*.part"):
+        if re.fullmatch(r"\.(results\.json|report\.html)\.\d+\.part", draft.name):
+            draft.unlink(missing_ok=True)
 
 
 def write_new(path: Path, data: bytes) -> None:

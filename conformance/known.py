@@ -4,20 +4,19 @@ import fnmatch
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from qconform.errors import UserError, unknown
+from qconform.errors import UserError, nearest, unknown
 from qconform.files import check_format, convert, read_toml
 from qconform.reference.registry import OPS
 from qconform.reference.rules import CONVENTIONS, Convention
 from qconform.results import BROKE, Result, TargetInfo
 from qconform.spec.loader import BUILT_IN
-from qconform.targets import covers
+from qconform.targets import DEVICES, covers, frameworks
 
 FORMAT = 1
 UNEXPLAINED = "unexplained"
@@ -30,13 +29,18 @@ class Entry(Struct, forbid_unknown_fields=True):
     #: Conventions; or one of `unexplained`, `error`, `crash` and `timeout`, which need `cases`.
     cause: str | list[str]
     reason: str
-    device: Literal["cpu", "cuda"] | None = None
+    device: str | None = None
     cases: list[str] = []
     max_abs_error: float | None = None
     #: Text that the result's message must contain.
     message: str = ""
     #: It shows on some CPUs only, so a run without it does not make the entry stale.
     some_cpus: bool = False
+
+    def __post_init__(self) -> None:
+        """Our own words may be in any letter case. A target's name may be a file's, so it stays as it is."""
+        self.op, self.cause = ([word.strip().lower() for word in _listed(value)] for value in (self.op, self.cause))
+        self.device = self.device and self.device.strip().lower()
 
 
 class KnownFile(Struct, forbid_unknown_fields=True):
@@ -124,8 +128,9 @@ class Known:
             for result in results
             if result.is_finding
             for cause in {*causes_of(result), *(name for names in result.alternatives for name in names)}
-            for deviation in self._matches(result, targets[result.target], cause)
+            for deviation in self._matches(result, targets[result.environment_key], cause)
         }
+        ran = {(result.target, result.environment_key) for result in results}
         described = {
             f"{item.path.name}: {item.cause} in {item.op} on {item.target}"
             for items in self._by_cause.values()
@@ -133,9 +138,19 @@ class Known:
             if item not in seen
             and not item.entry.some_cpus
             and (item.target, item.op) in covered
-            and any(item.concerns(name, info) for name, info in targets.items())
+            and any(item.concerns(name, targets[key]) for name, key in ran)
         }
-        return sorted(described)
+        return sorted(described | self._misspelt({name for name, _ in ran}))
+
+    def _misspelt(self, ran: set[str]) -> set[str]:
+        """An entry may be for an adapter that is not here, so a target that only looks misspelt is no error."""
+        near = ran | {name.partition("/")[0] for name in ran}
+        names = {*near, *frameworks(), *(target.name for each in frameworks().values() for target in each.targets)}
+        return {
+            f"{path.name}: {unknown('target', target, near)}"
+            for path, target in {(item.path, item.target) for items in self._by_cause.values() for item in items}
+            if target not in names and not target.endswith(".py") and nearest(target, near)
+        }
 
 
 def _listed(value: str | list[str]) -> list[str]:
@@ -158,6 +173,7 @@ def _problem(entry: Entry) -> str | None:
     for field, names, choices in (
         ("op", _listed(entry.op), OPS),
         ("cause", causes, [*CONVENTIONS, UNEXPLAINED, *BROKE]),
+        ("device", [entry.device] if entry.device is not None else [], DEVICES),
     ):
         for name in names:
             if name not in choices:

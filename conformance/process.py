@@ -1,10 +1,11 @@
 """The controller's end of a worker process."""
 
 import contextlib
+import math
 import os
+import re
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -17,9 +18,13 @@ from qconform.adapters import protocol
 from qconform.environments.recipe import cache_root
 from qconform.reference.floats import Array
 from qconform.targets import ADAPTERS, Framework
+from qconform.tether import Tethered
 
 _STARTUP_SECONDS = 300.0
+_WATCH_SECONDS = 0.2
 _LOG_BYTES = 16_000
+_OUT_OF_MEMORY = re.compile(r"MemoryError|bad_alloc|ResourceExhausted|out of memory|allocate memory", re.IGNORECASE)
+_TEXTS = ("message", "api", "omitted")
 #: One thread, unless the user says otherwise: some kernels round differently at the seams between threads.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 
@@ -40,6 +45,13 @@ class Reply:
 def worker_environment(framework: Framework) -> dict[str, str]:
     defaults = dict.fromkeys(_THREAD_VARIABLES, "1") | framework.manifest.environment
     return {**defaults, **os.environ, "NVIDIA_TF32_OVERRIDE": "0", "PYTHONUNBUFFERED": "1"}
+
+
+def _as_text(value: Any) -> Any:
+    """What an adapter said, as text that a results file can hold. Undecodable file names leave lone surrogates."""
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    return str(value).encode(errors="backslashreplace").decode()
 
 
 class _Log:
@@ -76,26 +88,35 @@ class Worker:
 
     def __init__(self, framework: Framework, python: Path, device: str, trace: Path | None = None) -> None:
         """With `trace`, that file receives the lines of the adapter that run."""
-        # The worker's guard ends its process group when this pipe closes.
-        watched, self._lifeline = os.pipe()
-        passed = [] if sys.platform == "win32" else [watched]
-        environment = worker_environment(framework) | {"QCONFORM_LIFELINE": "".join(map(str, passed))}
+        environment = worker_environment(framework)
         if python.is_relative_to(cache_root()):  # uv compiles nothing, and compiling triples the time of an import
             environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        self._process = subprocess.Popen(
+        self._child = Tethered(
             [python, ADAPTERS / "boot.py", framework.path, framework.manifest.module, device, trace or ""],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=environment,
-            pass_fds=passed,
-            start_new_session=True,
         )
-        os.close(watched)
+        self._process = self._child.process
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
         self._log = _Log(cast(BufferedReader, self._process.stderr))
-        self.alive = True
+        self._deadline = math.inf
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        """End a worker that is late. End the children of one that has died, or they would keep its pipes open."""
+        while self._process.poll() is None and time.monotonic() < self._deadline:
+            time.sleep(_WATCH_SECONDS)
+        self.kill()
+
+    @property
+    def alive(self) -> bool:
+        """Asking also closes a worker that has died since its last answer, so that no case is blamed for that."""
+        if self._process.poll() is not None:
+            self.close()
+        return not self._child.closed
 
     def greet(self) -> Reply:
         """Wait until the framework is imported."""
@@ -107,15 +128,13 @@ class Worker:
 
     def _exchange(self, message: list[bytes], timeout: float) -> Reply:
         started = time.monotonic()
-        watchdog = threading.Timer(timeout, self.kill)
-        watchdog.daemon = True
-        watchdog.start()
+        self._deadline = started + timeout
         fields: dict[str, Any] = {"status": "running"}
         try:
             protocol.send(self._requests, message)
             while fields["status"] == "running":
                 body, fields["outputs"] = protocol.receive(self._replies)
-                fields |= body
+                fields |= {key: _as_text(value) if key in _TEXTS else value for key, value in body.items()}
         except (EOFError, OSError, protocol.ProtocolError) as error:
             seconds = time.monotonic() - started
             if seconds >= timeout:
@@ -125,10 +144,12 @@ class Worker:
             fields["seconds"] = seconds
             self.close()
         finally:
-            watchdog.cancel()
+            self._deadline = math.inf
         reply = Reply(**fields)
         if reply.status in ("error", "crash", "timeout"):
             reply.stderr = self._log.text()
+        if reply.status == "error" and _OUT_OF_MEMORY.search(reply.message):
+            self.close()  # what it still holds would fail the next cases too
         return reply
 
     def _describe_end(self, error: Exception) -> str:
@@ -142,21 +163,10 @@ class Worker:
 
     def kill(self) -> None:
         """End the worker and whatever it started. Any thread may call this."""
-        if not self.alive:
-            return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            if sys.platform == "win32":
-                self._process.kill()
-            else:
-                os.killpg(self._process.pid, signal.SIGKILL)
+        self._child.kill()
 
     def close(self) -> None:
-        if not self.alive:
-            return
-        self.kill()
-        self.alive = False
-        os.close(self._lifeline)
-        self._process.wait()
+        self._child.close()
         for stream in (self._requests, self._replies):
             with contextlib.suppress(OSError):
                 stream.close()

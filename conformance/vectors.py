@@ -1,6 +1,7 @@
 """Test vectors: cases as folders of files, for an implementation that has no Python."""
 
 import io
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,8 +40,11 @@ class CaseFile(Struct, kw_only=True):
 def export(cases: Sequence[Case], folder: Path, seed: int) -> None:
     """Write one folder a case. Nothing is overwritten, since outputs may already answer what is there."""
     homes = {case: folder / case.name.replace("/", "--") for case in cases}
-    for home in homes.values():
-        if home.exists():
+    first: dict[str, Case] = {}
+    for case, home in homes.items():
+        if (other := first.setdefault(home.name.casefold(), case)) is not case:  # some file systems ignore case
+            raise UserError(f"{case.path}: {case.name} and {other.name} would share a folder; give one another id")
+        if os.path.lexists(home):
             raise UserError(f"{home}: exists already; export into a new folder, or remove this one")
     for case, home in homes.items():
         try:

@@ -1,11 +1,15 @@
 """Checking and converting the arguments of ops."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from qconform.reference.floats import Array
+
+#: The most elements that padding, broadcasting or a product may make of an op's inputs.
+MAX_DERIVED_ELEMENTS = 1 << 28
 
 
 class InvalidArgument(ValueError):
@@ -50,6 +54,13 @@ def as_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise InvalidArgument("axis", f"a tensor of rank {rank} has no axis {axis}; give an axis that it has")
     return axis % rank
+
+
+def require_room(field: str, shape: Sequence[int]) -> None:
+    """Refuse an output or a padded input of this shape before it is allocated."""
+    if math.prod(shape) > MAX_DERIVED_ELEMENTS:
+        limit = f"past the limit of {MAX_DERIVED_ELEMENTS:,} elements"
+        raise InvalidArgument(field, f"leads to a tensor of shape {list(shape)}, {limit}; split the case")
 
 
 def require_shape(field: str, tensor: Array, shape: tuple[int, ...]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from qconform.reference.arguments import InvalidArgument, require
+from qconform.reference.arguments import InvalidArgument, require, require_room
 from qconform.reference.floats import Array
 
 #: One number for both axes, or [height, width].
@@ -66,6 +66,8 @@ class Geometry:
         if reach[0] > padded[0] or reach[1] > padded[1]:
             raise InvalidArgument("w", f"covers {list(reach)}, more than the padded x, {padded}; enlarge or pad x")
         height, width = ((padded[axis] - reach[axis]) // self.stride[axis] + 1 for axis in (0, 1))
+        require_room("padding", [*x.shape[:2], *padded])
+        require_room("w", [x.shape[0], w.shape[0], height, width])
         return x.shape[0], w.shape[0], height, width
 
     def transposed_shape(self, x: Array, w: Array, extra: tuple[int, int]) -> tuple[int, int, int, int]:
@@ -79,6 +81,8 @@ class Geometry:
         full = [(x.shape[2 + axis] - 1) * self.stride[axis] + reach[axis] + extra[axis] for axis in (0, 1)]
         height, width = (full[axis] - self.before[axis] - self.after[axis] for axis in (0, 1))
         require(min(height, width) > 0, "padding", f"leaves nothing of the {full} output; give less")
+        channels = max(x.shape[1], w.shape[1] * self.groups)
+        require_room("stride", [x.shape[0], channels, *(full[axis] + reach[axis] - 1 for axis in (0, 1))])
         return x.shape[0], w.shape[1] * self.groups, height, width
 
 
@@ -92,6 +96,7 @@ def _padded(x: Array, geometry: Geometry, fill: float) -> Array:
     (top, left), (bottom, right) = geometry.before, geometry.after
     if not (top or left or bottom or right):
         return x
+    require_room("padding", [*x.shape[:2], top + x.shape[2] + bottom, left + x.shape[3] + right])
     padded = np.full((*x.shape[:2], top + x.shape[2] + bottom, left + x.shape[3] + right), fill, x.dtype)
     padded[:, :, top : top + x.shape[2], left : left + x.shape[3]] = x
     return padded

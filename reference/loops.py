@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.arguments import InvalidArgument, require, require_choice
+from qconform.reference.arguments import InvalidArgument, require, require_choice, require_room
 from qconform.reference.floats import Array
 
 Layout = Literal["contiguous", "channels_last"]
@@ -56,6 +56,7 @@ class Loop:
         except ValueError:
             problem = f"has shape {list(b.shape)}, which does not broadcast with {list(a.shape)}; make the two agree"
             raise InvalidArgument("b", problem) from None
+        require_room("b", shape)
         order = memory_order(layout, a, b)
         sizes = [(1,) * (len(shape) - x.ndim) + x.shape for x in (a, b)]
         inward = [axis for axis in reversed(order) if shape[axis] != 1]

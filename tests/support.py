@@ -1,16 +1,53 @@
 """What the tests share: the command line as a user runs it, and queries over results."""
 
+import contextlib
+import io
 import os
 import shutil
 import subprocess
 import sys
+import time
+from pathlib import Path
+from unittest import mock
 
 import pytest
+
+from qconform.cli import main
 
 
 def qconform(*arguments, cwd=None, env=None):
     command = [sys.executable, "-m", "qconform", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env, check=False)
+
+
+def qconform_here(*arguments, cwd=None, env=None):
+    """As `qconform`, but in this process, which saves a second of imports. Workers are still real processes."""
+    command, out, err = ["qconform", *map(str, arguments)], io.StringIO(), io.StringIO()
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        mock.patch.dict(os.environ, env or {}),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        patch.chdir(cwd or ".")
+        patch.setattr(sys, "argv", command)
+        with pytest.raises(SystemExit) as ended:
+            main()
+    return subprocess.CompletedProcess(command, ended.value.code or 0, out.getvalue(), err.getvalue())
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in three minutes"
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
 
 
 def one(results, case, target):

@@ -57,8 +57,10 @@ def progress_bar(total: int) -> Iterator[Callable[[float, str], None]]:
 
 def conclude(results: Results, out: Path, problem: str) -> NoReturn:
     """Write the files, print the summary, and exit with the run's status."""
-    outcome.save(results, out)
-    print_summary(results, console())
+    try:
+        outcome.save(results, out)
+    finally:  # with a full disk, the summary is all that is left of the last results
+        print_summary(results, console())
     say(f"Report: {out / 'report.html'}")
     if problem:
         raise UserError(problem)

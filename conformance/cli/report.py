@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from qconform import defaults
+from qconform.cli import options
 
 
 def report(
@@ -14,19 +15,24 @@ def report(
         Path,
         typer.Option(metavar="DIR", help="Receives results.json, report.html, summary.md, junit.xml, results.csv."),
     ] = defaults.OUT / "merged",
+    known: options.KnownFiles = None,
 ) -> None:
     """Merge results, and write them as HTML, Markdown, JUnit XML and CSV. Exits as `run` does."""
     from qconform.cli.display import conclude
-    from qconform.files import make_folder
+    from qconform.known import Known
     from qconform.merge import merge
     from qconform.outcome import shortfall
+    from qconform.recorder import hold
     from qconform.report.exports import write_exports
     from qconform.results import find_results, read_results
 
-    merged = merge([read_results(file) for path in results for file in find_results(path)])
-    make_folder(out)
-    write_exports(merged, out)
-    conclude(merged, out, shortfall(merged))
+    # What an earlier merge left below a named folder is no input: its results would outlive their runs.
+    own = (out / "results.json").resolve()
+    files = [file for path in results for file in find_results(path) if file == path or file.resolve() != own]
+    merged = merge([read_results(file) for file in files or results], Known(known or []))
+    with hold(out):
+        write_exports(merged, out)
+        conclude(merged, out, shortfall(merged))
 
 
 def draft_known(

@@ -1,5 +1,6 @@
 """`qconform run`."""
 
+import contextlib
 import os
 from typing import Annotated
 
@@ -48,8 +49,8 @@ def run(
     from qconform.cli.display import conclude, interruptible, progress_bar, say
     from qconform.environments.locate import locate
     from qconform.known import Known
-    from qconform.recorder import Recorder
-    from qconform.results import Result, TargetInfo, read_results
+    from qconform.recorder import Recorder, earlier_run
+    from qconform.results import Result, TargetInfo
     from qconform.session import Session, Settings
     from qconform.spec import loader
     from qconform.targets import select_targets
@@ -60,13 +61,13 @@ def run(
     cases = loader.select(loader.load(specs or []), op or [], case or [], full)
     cases = loader.shard(sweeping.sweeps(cases) if exhaustive else cases, shard)
     accepted = Known(known or [])
-    earlier = read_results(out) if resume and (out / "results.json").exists() else None
+    earlier = earlier_run(out) if resume else None
     frameworks = list(dict.fromkeys(chosen.framework for chosen in targets))
     locations = locate(frameworks, device.value, pin or [], python, install, say)
     settings = Settings(locations, device.value, seed, timeout)
     sessions = [Session(settings, accepted) for _ in range(jobs or min(os.cpu_count() or 1, 4))]
 
-    recorder = Recorder(out, accepted)
+    recorder = Recorder(out, accepted, earlier)
     total = len(cases) * len(targets)
     with interruptible(), progress_bar(total) as advance:
 
@@ -79,4 +80,5 @@ def run(
 
     results = recorder.finish(total)
     results.shards = [shard] if shard else []
-    conclude(results, out, outcome.shortfall(results, target or [], locations))
+    with contextlib.closing(recorder):
+        conclude(results, out, outcome.shortfall(results, target or [], locations))

@@ -44,6 +44,7 @@ def check(
     from qconform import outcome, vectors
     from qconform.cli.display import conclude, progress_bar
     from qconform.known import Known
+    from qconform.recorder import hold
     from qconform.spec.loader import require_distinct
 
     cases = vectors.read_cases(folder)
@@ -56,4 +57,5 @@ def check(
             results.append(replace(result, command=["vectors", "check", str(case.path.parent)]))
             advance(1, case.op.name)
     whole = outcome.assemble(results, {name: session.info(session.target.framework)}, complete=True)
-    conclude(whole, out, outcome.shortfall(whole))
+    with hold(out):
+        conclude(whole, out, outcome.shortfall(whole))

@@ -2,19 +2,23 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import Timeout
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from qconform.environments.pip_settings import uv_environment, uv_options
 from qconform.environments.recipe import READY, Recipe, cache_root, lock_for, package_name
+from qconform.errors import UserError
 from qconform.files import make_folder, read_toml
+from qconform.tether import run_tethered
 
 
 class InstallError(Exception):
@@ -53,17 +57,9 @@ def _is_remote(package: dict[str, Any]) -> bool:
 def _uv(*arguments: str | Path, stdin: str = "") -> str:
     command = [find_uv_bin(), "--quiet", "--color=never", *arguments]
     # From the cache folder, so that the settings of whatever project the user is in do not apply.
-    done = subprocess.run(
-        command,
-        input=stdin,
-        capture_output=True,
-        text=True,
-        env=uv_environment(),
-        cwd=cache_root(),
-        check=False,
-    )
+    done = run_tethered(command, stdin, env=uv_environment(), cwd=cache_root())
     if done.returncode:
-        raise InstallError(" ".join(done.stderr.split())[-600:])
+        raise InstallError(" ".join(done.stderr.split())[-600:] or f"uv ended with status {done.returncode}")
     return done.stdout
 
 
@@ -80,7 +76,6 @@ def find_python(versions: list[str]) -> str:
 
 
 def plan(recipe: Recipe) -> Plan:
-    make_folder(cache_root())
     python, options = find_python(recipe.framework.manifest.python), uv_options()
     if recipe.build.index:
         options += ["--index", recipe.build.index]
@@ -112,13 +107,28 @@ def _resolve(recipe: Recipe, python: str, options: list[str]) -> Plan:
         return Plan(recipe, python, options, read_toml(lock).get("packages", []))
 
 
+@contextmanager
+def reserved(recipes: Sequence[Recipe], say: Callable[[str], None]) -> Iterator[None]:
+    """Keep other runs from planning or building these. Every run locks in one order, so no two wait for each other."""
+    make_folder(cache_root())
+    with ExitStack() as held:
+        for recipe in sorted(recipes, key=lambda recipe: recipe.folder):
+            lock = lock_for(recipe.folder)
+            try:
+                held.enter_context(lock.acquire(timeout=0))
+            except Timeout:
+                say(f"Waiting for another run that is installing {recipe.framework.name}")
+                held.enter_context(lock.acquire())
+            except OSError as error:
+                advice = "name another folder in QCONFORM_CACHE"
+                raise UserError(f"{cache_root()}: cannot write here: {error.strerror}; {advice}") from None
+        yield
+
+
 def build(planned: Plan) -> None:
-    """Safe to interrupt, and to run twice at once."""
+    """Safe to interrupt. The recipe must be `reserved`."""
     recipe = planned.recipe
-    with lock_for(recipe.folder):
-        if recipe.is_built:
-            return
-        shutil.rmtree(recipe.folder, ignore_errors=True)
-        _uv("venv", "--no-project", "--python", planned.python, recipe.folder)
-        _uv("pip", "install", "--python", recipe.python, *planned.options, *recipe.packages)
-        (recipe.folder / READY).write_text("\n".join(recipe.packages) + "\n")
+    shutil.rmtree(recipe.folder, ignore_errors=True)
+    _uv("venv", "--no-project", "--python", planned.python, recipe.folder)
+    _uv("pip", "install", "--python", recipe.python, *planned.options, *recipe.packages)
+    (recipe.folder / READY).write_text("\n".join(recipe.packages) + "\n")

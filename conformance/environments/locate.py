@@ -76,7 +76,15 @@ def locate(
     found = {framework.name: find(framework, device, pins) for framework in frameworks}
     locations = {name: location for name, (location, _) in found.items()}
     recipes = [recipe for _, recipe in found.values() if recipe]
-    return locations | _install(recipes, say) if install and recipes else locations
+    if not (install and recipes):
+        return locations
+    from qconform.environments.install import reserved
+
+    try:
+        with reserved(recipes, say):
+            return locations | _install(recipes, say)
+    except KeyboardInterrupt:
+        raise UserError("--install was interrupted; run it again, and what was finished is kept") from None
 
 
 def _own_interpreter(python: str) -> str:
@@ -96,18 +104,18 @@ def _own_interpreter(python: str) -> str:
 def _install(recipes: Sequence[Recipe], say: Callable[[str], None]) -> dict[str, Location]:
     from qconform.environments import install
 
-    locations: dict[str, Location] = {}
+    locations = {recipe.framework.name: Location(str(recipe.python), "cached environment") for recipe in recipes}
 
     def fail(recipe: Recipe, error: Exception) -> None:
         note = f"{recipe.framework.name} {recipe.version} could not be installed: {error}"
-        advice = "Check the network and the version, or install it yourself and use --python."
+        advice = "Check the network, the disk and the version, or install it yourself and use --python."
         locations[recipe.framework.name] = Location(note=f"{note} {advice}", failed=True)
 
     plans = []
-    for recipe in recipes:
+    for recipe in (recipe for recipe in recipes if not recipe.is_built):  # another run may just have built it
         try:
             plans.append(install.plan(recipe))
-        except install.InstallError as error:
+        except (install.InstallError, OSError) as error:
             fail(recipe, error)
     if plans:
         total = sum(plan.download_bytes for plan in plans)
@@ -119,7 +127,6 @@ def _install(recipes: Sequence[Recipe], say: Callable[[str], None]) -> dict[str,
         say(f"Installing {plan.recipe.framework.name} {plan.recipe.version}")
         try:
             install.build(plan)
-            locations[plan.recipe.framework.name] = Location(str(plan.recipe.python), "cached environment")
-        except install.InstallError as error:
+        except (install.InstallError, OSError) as error:
             fail(plan.recipe, error)
     return locations

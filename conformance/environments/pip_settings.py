@@ -7,6 +7,8 @@ from pathlib import Path
 
 import platformdirs
 
+from qconform.errors import UserError
+
 _LISTS = ("find-links", "extra-index-url", "constraint")
 _UV_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
 
@@ -29,7 +31,11 @@ def _files() -> list[Path]:
 
 def pip_settings() -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
-    parser.read(_files(), encoding="utf-8")
+    for path in _files():
+        try:
+            parser.read(path, encoding="utf-8-sig")
+        except (configparser.Error, UnicodeDecodeError) as error:
+            raise UserError(f"{path}: pip's settings are unreadable ({error!r:.200}); correct the file") from None
     pairs = [pair for section in ("global", "install") if section in parser for pair in parser[section].items()]
     pairs += [(key[4:].lower(), value) for key, value in os.environ.items() if key.startswith("PIP_")]
     return {key.replace("_", "-"): value for key, value in pairs if value}

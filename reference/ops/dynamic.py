@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qconform.reference.arguments import require, require_shape
+from qconform.reference.arguments import require, require_room, require_shape
 from qconform.reference.dynamic_product import Product, Weights, dynamic_product, misfit
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32, f64, gamma
@@ -42,6 +42,7 @@ def dynamic_linear(
     """
     require(x.ndim >= 2 and x.size, "x", f"has shape {list(x.shape)}; give [..., k], with one row or more")
     require(w.ndim == 2 and w.size, "w", f"has shape {list(w.shape)}; give [out, k]")
+    require_room("w", [*x.shape[:-1], len(w)])
     weights = _weights("w", w, (len(w), x.shape[-1]), w_scale, w_zero_point)
     offset = _floats("bias", bias, (len(w),))
     product = dynamic_product(_finite("x", x).reshape(1, -1, x.shape[-1]), weights, reduce_range, rules)
@@ -90,6 +91,7 @@ def dynamic_lstm(
     batch, size = x.shape[1], r.shape[1]
     recurrent = _weights("r", r, (4 * size, size), r_scale)
     weights = _weights("w", w, (4 * size, x.shape[2]), w_scale)
+    require_room("w", [*x.shape[:2], 4 * size])
     offset = _floats("bias", bias, (4 * size,))
     hidden = f32(_floats("h0", h0, (batch, size)))
     cell = Bounded(_floats("c0", c0, (batch, size)), np.zeros((batch, size)))

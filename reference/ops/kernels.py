@@ -9,7 +9,7 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.arguments import InvalidArgument, require, require_choice, require_shape
+from qconform.reference.arguments import InvalidArgument, require, require_choice, require_room, require_shape
 from qconform.reference.conventions import reconversion  # noqa: F401 (registers its conventions)
 from qconform.reference.conventions.kernels import bias_axis, output_codes
 from qconform.reference.convolution import Geometry, Padding, Pair, as_pair
@@ -235,6 +235,7 @@ def _weights(name: str, codes: Array, scale: Scale, zero_point: ZeroPoint, outpu
 def _product(
     names: str, x: Array, x_scale: float, x_zero_point: int, w: Array, w_scale: Scale, w_zero_point: ZeroPoint
 ) -> Layer:
+    require_room(names[1], [*np.broadcast_shapes(x.shape[:-2], w.shape[:-2]), x.shape[-2], w.shape[-2]])
     weights = _weights(names[1], w, w_scale, w_zero_point, w.shape[-2])
     return Layer(*_activations(names[0], x, x_scale, x_zero_point), *weights)
 

@@ -1,10 +1,13 @@
 import json
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from support import qconform
+from support import qconform_here
 
 FAKES = Path(__file__).parent / "fakes"
 
@@ -45,7 +48,7 @@ def run(tmp_path):
     """`qconform run` in a scratch folder. The answer has the results file as `file`, and its `cases` by id."""
 
     def call(*arguments, out="out", **variables):
-        done = qconform("run", *arguments, "--out", out, cwd=tmp_path, env={**os.environ, **variables})
+        done = qconform_here("run", *arguments, "--out", out, cwd=tmp_path, env=variables)
         path = tmp_path / out / "results.json"
         if path.exists():
             done.file = json.loads(path.read_text(), parse_constant=refuse_constant)
@@ -53,3 +56,26 @@ def run(tmp_path):
         return done
 
     return call
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Start the command line as a process that the test can signal. `before` runs in it first."""
+    started = []
+
+    def call(*arguments, before=lambda: None, **variables):
+        def prepare():
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a job in a shell's background inherits it as ignored
+            before()
+
+        command = [sys.executable, "-m", "qconform", *map(str, arguments)]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+        started.append(
+            subprocess.Popen(command, cwd=tmp_path, env=os.environ | variables, preexec_fn=prepare, **options)
+        )
+        return started[-1]
+
+    yield call
+    for process in started:
+        with process:
+            process.kill()

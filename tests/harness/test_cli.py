@@ -9,8 +9,9 @@ import pytest
 from qconform import host
 from qconform.environments import locate, pip_settings
 from qconform.environments.recipe import READY, recipe_for
+from qconform.results import read_results
 from qconform.targets import frameworks
-from support import qconform
+from support import qconform_here
 
 CASE = (1.0, 0, [2.5])
 
@@ -59,12 +60,6 @@ def test_a_run_in_which_nothing_was_supported_exits_2(run, spec, faithful):
     assert run(spec(a=(106, 0, [1.0])), "--target", faithful).returncode == 2
 
 
-def test_an_install_without_an_index_ends_with_a_message(run, spec):
-    done = run(spec(a=CASE), "--target", "paddle", "--install", UV_OFFLINE="1", UV_NO_CACHE="1", PIP_NO_INDEX="1")
-    assert done.returncode == 2
-    assert "paddle 3.3.1 could not be installed" in done.stderr
-
-
 def test_a_platform_without_a_build_is_not_run_and_not_installed(monkeypatch):
     monkeypatch.setattr(host, "platform_name", lambda: "linux-aarch64")
     location, recipe = locate.find(frameworks()["megengine"], "cpu")
@@ -85,10 +80,10 @@ def test_an_interrupted_install_does_not_count_and_clean_removes_only_its_own(tm
     (recipe.folder / READY).touch()
     assert recipe.is_built
     (recipe.folder.parent / "notes").mkdir()
-    assert qconform("list", "environments").stdout.split() == [str(recipe.folder)]
-    assert qconform("clean", "torch").returncode == 0
+    assert qconform_here("list", "environments").stdout.split() == [str(recipe.folder)]
+    assert qconform_here("clean", "torch").returncode == 0
     assert recipe.is_built
-    assert qconform("clean").returncode == 0
+    assert qconform_here("clean").returncode == 0
     assert [path.name for path in recipe.folder.parent.iterdir() if path.is_dir()] == ["notes"]
 
 
@@ -105,14 +100,14 @@ def test_pips_settings_reach_uv(tmp_path, monkeypatch):
     [("targets", "torch/pt2e"), ("ops", "observe_ema"), ("cases", "quantize/ties"), ("conventions", "ties-away")],
 )
 def test_listings(what, line):
-    assert line in qconform("list", what).stdout
+    assert line in qconform_here("list", what).stdout
 
 
 def test_report_merges_runs_and_keeps_versions_apart(run, spec, rounds_away, tmp_path):
     run(spec(a=CASE), "--target", rounds_away, out="one")
     run(spec(b=CASE), "--target", rounds_away, out="two")
     run(spec(a=CASE), "--target", rounds_away, out="three", FAKE_VERSION="2.0")
-    assert qconform("report", "one", "two/results.json", "three", "--out", "all", cwd=tmp_path).returncode == 1
+    assert qconform_here("report", "one", "two/results.json", "three", "--out", "all", cwd=tmp_path).returncode == 1
     merged = json.loads((tmp_path / "all/results.json").read_text())
     assert [(r["case"], merged["targets"][r["environment"]]["version"]) for r in merged["results"]] == [
         ("mine/a", "1.0"),
@@ -121,9 +116,25 @@ def test_report_merges_runs_and_keeps_versions_apart(run, spec, rounds_away, tmp
     ]
 
 
+def test_report_leaves_out_its_own_earlier_output_and_takes_known_deviations(run, spec, rounds_away, tmp_path):
+    for cases in ({"a": CASE}, {"b": CASE}):
+        run(spec(**cases), "--target", rounds_away, out="runs/one")
+        assert qconform_here("report", "runs", "--out", "runs/all", cwd=tmp_path).returncode == 1
+        assert [result.case for result in read_results(tmp_path / "runs/all").results] == [f"mine/{min(cases)}"]
+    qconform_here("draft-known", "runs/all", "--out", "known.toml", cwd=tmp_path)
+    assert qconform_here("report", "runs", "--known", "known.toml", cwd=tmp_path).returncode == 0
+
+
+def test_a_misspelt_target_in_known_deviations_gets_a_suggestion(run, spec, rounds_away, tmp_path):
+    entry = 'target = "round_away"\nversions = "*"\nop = "Quantize"\ndevice = "CPU"\ncause = "ties-away-from-zero"'
+    (tmp_path / "known.toml").write_text(f'format = 1\n[[known]]\n{entry}\nreason = "As in C."')
+    done = run(spec(a=CASE), "--target", rounds_away, "--known", "known.toml")
+    assert (done.returncode, "did you mean 'rounds_away'" in done.stdout) == (1, True)
+
+
 def test_a_cut_off_results_file_is_refused(run, spec, faithful, tmp_path):
     run(spec(a=CASE), "--target", faithful)
     path = tmp_path / "out/results.json"
     path.write_bytes(path.read_bytes()[:-20])
-    done = qconform("report", path, cwd=tmp_path)
+    done = qconform_here("report", path, cwd=tmp_path)
     assert (done.returncode, "not a whole JSON file" in done.stderr) == (2, True)

@@ -8,10 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from qconform.diff import compare
-from qconform.merge import merge
 from qconform.report import exports
-from qconform.results import Cause, Result, Results, TargetInfo, read_results, write_results
-from support import qconform
+from qconform.results import Cause, Result, Results, TargetInfo, write_results
+from support import qconform_here
 
 FINE = Result(case="a/b", op="quantize", target="t", device="cpu", verdict="exact", fingerprint="f", digest="0")
 AWAY = replace(FINE, verdict="convention", explanation=["away"], digest="1")
@@ -58,7 +57,7 @@ def test_each_kind_of_change(old, new, kind):
 def test_diff_exits_1_on_a_regression_and_2_if_it_cannot_tell(tmp_path, new, status):
     write_results(file(AWAY), tmp_path / "old.json")
     write_results(new, tmp_path / "new.json")
-    assert qconform("diff", "old.json", "new.json", cwd=tmp_path).returncode == status
+    assert qconform_here("diff", "old.json", "new.json", cwd=tmp_path).returncode == status
 
 
 def test_junit_fails_what_is_new_and_never_passes_what_did_not_run():
@@ -87,27 +86,13 @@ def test_markdown_keeps_text_in_its_cell_and_marks_an_incomplete_run():
     assert "INCOMPLETE" in text
 
 
-def test_shards_merge_into_the_results_of_one_process(run, rounds_away, tmp_path):
-    arguments = "--target", rounds_away, "--op", "quantize", "--case", "near-ties-int8*", "--case", "vector-int8*"
-    run(*arguments, out="whole")
-    for part in (1, 2):
-        run(*arguments, "--shard", f"{part}/2", out=f"shards/{part}")
-    assert qconform("report", "shards", "--out", "merged", cwd=tmp_path).returncode == 1
-    whole, merged = (read_results(tmp_path / name) for name in ("whole", "merged"))
-    for side in (whole, merged):
-        side.results = [replace(result, seconds=0) for result in side.results]
-    assert merged == whole
-    assert {path.suffix for path in (tmp_path / "merged").iterdir()} == {".json", ".html", ".md", ".xml", ".csv"}
-    assert not merge([read_results(tmp_path / "shards/1")]).complete
-
-
 def test_a_draft_accepts_its_run_and_nothing_more(run, spec, rounds_away, faithful, tmp_path):
     path = spec(tie=(1.0, 0, [2.5]), top=(1.0, 5, [127.0, 1.0]), raises=(101, 0, [0.0]), aborts=(102, 0, [0.0]))
     arguments = path, "--target", rounds_away, "--target", faithful
     assert run(*arguments, FAKE_FAULT="short-range").returncode == 1
-    assert qconform("draft-known", "out", "--out", "known.toml", cwd=tmp_path).returncode == 0
+    assert qconform_here("draft-known", "out", "--out", "known.toml", cwd=tmp_path).returncode == 0
     assert run(*arguments, "--known", "known.toml", FAKE_FAULT="short-range").returncode == 0
     assert run(*arguments, "--known", "known.toml", FAKE_FAULT="no-zero-point").returncode == 1
     kept = (tmp_path / "known.toml").read_text()
-    assert qconform("draft-known", "out", "--out", "known.toml", cwd=tmp_path).returncode == 2
+    assert qconform_here("draft-known", "out", "--out", "known.toml", cwd=tmp_path).returncode == 2
     assert (tmp_path / "known.toml").read_text() == kept

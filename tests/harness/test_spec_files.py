@@ -96,6 +96,24 @@ def test_npy_files_read_alike(tmp_path, dtype, order):
     assert case.prepare().inputs["x"].tobytes() == np.float32([0.5, 1.5, 2.5, 3.0]).tobytes()
 
 
+@pytest.mark.parametrize(
+    ("op", "shapes", "more"),
+    [
+        ("qconv2d", {"x": [1, 1, 1, 1], "w": [1, 1, 1, 1]}, ", padding = 100000"),
+        ("qconv_transpose2d", {"x": [1, 1, 2, 2], "w": [1, 1, 1, 1]}, ", stride = 100000"),
+        ("qlinear", {"x": [100000, 1], "w": [100000, 1]}, ""),
+        ("qadd", {"a": [100000, 1], "b": [100000]}, ", b_zero_point = 0"),
+    ],
+)
+def test_small_inputs_that_make_a_huge_output_are_refused(tmp_path, op, shapes, more):
+    first, second = shapes
+    params = f"{first}_scale = 1, {first}_zero_point = 0, {second}_scale = 1, y_scale = 1, y_zero_point = 0{more}"
+    inputs = (f'inputs.{k} = {{ generator = "repeat", shape = {v}, values = [1] }}\n' for k, v in shapes.items())
+    text = f'format = 1\nop = "{op}"\n[[case]]\nid = "a"\nparams = {{ dtype = "int8", {params} }}\n{"".join(inputs)}'
+    with pytest.raises(UserError, match="past the limit"):
+        load(tmp_path, text)
+
+
 def test_a_pickled_or_cut_off_npy_file_is_refused(tmp_path):
     np.save(tmp_path / "pickled.npy", np.array([{}]))
     np.save(tmp_path / "cut.npy", np.ones(100))

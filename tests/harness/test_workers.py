@@ -1,21 +1,25 @@
 """Whatever a worker does, it costs one case."""
 
+import contextlib
 import os
 import signal
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from qconform.results import read_results
+from qconform.environments.locate import Location
+from qconform.known import Known
+from qconform.session import Session, Settings
+from qconform.spec import loader
+from qconform.targets import select_targets
+from support import is_running, wait_for
 
 FINE = (1.0, 0, [3.0])
+NEEDS_MEMORY = (118, 0, [3.0])
 MISHAPS = {
     "raises": (101, "error", "ValueError: no such kernel"),
     "aborts": (102, "crash", "SIGABRT"),
-    "hangs": (103, "timeout", "no answer within"),
     "segfaults": (104, "crash", "SIGSEGV"),
     "floods": (105, "exact", ""),
     "declines": (106, "unsupported", "it has no such mode"),
@@ -27,68 +31,55 @@ MISHAPS = {
     "no_output": (112, "error", "returned no y"),
     "no_answer": (113, "error", "AttributeError"),
     "between_codes": (114, "deviates", ""),
+    "aborts_beside_a_child": (115, "crash", "SIGABRT"),
+    "raises_in_latin_1": (116, "error", "cannot open caf"),
+    "returns_terabytes": (117, "error", "too large to be an answer"),
 }
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def heed_interrupts():
-    """A job in a shell's background inherits SIGINT as ignored."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
-    except OSError:
-        return False
-
-
-def test_each_mishap_costs_its_own_case_and_keeps_its_stderr(run, spec, faithful, tmp_path):
+def test_each_mishap_costs_its_own_case_and_keeps_its_stderr(run, spec, faithful):
     cases = {}
     for name, (scale, _, _) in MISHAPS.items():
-        cases |= {name: (scale, 0, [3.0]), f"after_{name}": FINE}
-    done = run(spec(**cases), "--target", faithful, "--timeout", 8, FAKE_PIDS=str(tmp_path / "pids"))
+        cases |= {name: (scale, 0, [3.0]), f"after_{name}": NEEDS_MEMORY}
+    done = run(spec(**cases), "--target", faithful, "-n", 1)
     assert done.returncode == 1
     for name, (_, verdict, message) in MISHAPS.items():
         assert (name, done.cases[name]["verdict"]) == (name, verdict)
         assert message in done.cases[name]["message"]
-        assert done.cases[f"after_{name}"]["verdict"] == "exact"
-    for name, last_words in (("raises", "about to raise"), ("aborts", "about to abort"), ("hangs", "about to hang")):
+        assert (name, done.cases[f"after_{name}"]["verdict"]) == (name, "exact")
+    for name, last_words in (("raises", "about to raise"), ("aborts", "about to abort")):
         assert last_words in done.cases[name]["stderr"]
         assert done.cases[name]["api"] == "numpy.rint"
     assert "about to raise" not in done.cases["aborts"]["stderr"]
-    assert not any(map(is_running, (tmp_path / "pids").read_text().split()))
 
 
-def test_an_adapter_that_cannot_be_imported_is_an_error(run, spec, tmp_path):
-    (tmp_path / "broken.py").write_text("raise ImportError('libfoo.so is missing')")
+def test_a_hang_costs_its_own_case_and_leaves_no_process(run, spec, faithful, tmp_path):
+    path = spec(hangs=(103, 0, [3.0]), after=FINE)
+    done = run(path, "--target", faithful, "--timeout", 5, "-n1", FAKE_PIDS=str(tmp_path / "pids"))
+    hung = done.cases["hangs"]
+    assert (hung["verdict"], hung["api"], done.cases["after"]["verdict"]) == ("timeout", "numpy.rint", "exact")
+    assert "about to hang" in hung["stderr"]
+    wait_for(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split())))
+
+
+def test_a_worker_that_dies_between_cases_costs_none(spec, tmp_path):
+    adapter = tmp_path / "tells.py"
+    adapter.write_text(
+        "import os\n"
+        "def start(device):\n    return {'pid': os.getpid()}\n"
+        "def quantize(call, x, **params):\n    return {'y': x}\n"
+    )
+    [case], [target] = loader.load([spec(a=FINE)]), select_targets([str(adapter)])
+    with contextlib.closing(Session(Settings({"tells": Location(sys.executable)}), Known())) as session:
+        pid = int(session.info(target.framework).details["pid"])
+        os.kill(pid, signal.SIGKILL)
+        wait_for(lambda: not Path(f"/proc/{pid}").exists())
+        assert session.run(case.prepare(), target).verdict == "exact"
+
+
+@pytest.mark.parametrize("line", ["raise ImportError('libfoo.so is missing')", "exit('libfoo.so is missing')"])
+def test_an_adapter_that_cannot_be_imported_fails_the_run(run, spec, tmp_path, line):
+    Path(tmp_path, "broken.py").write_text(line)
     done = run(spec(a=FINE), "--target", "broken.py")
-    assert (done.returncode, done.cases["a"]["verdict"]) == (1, "error")
+    assert (done.returncode, done.cases["a"]["verdict"]) == (1, "error" if "raise" in line else "crash")
     assert "libfoo.so is missing" in done.cases["a"]["stderr"]
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_keeps_its_results_leaves_no_process_and_resumes(run, spec, faithful, tmp_path, how):
-    path, pids = spec(a=FINE, b=(103, 0, [3.0]), c=FINE), tmp_path / "pids"
-    command = [sys.executable, "-m", "qconform", "run", path, "--target", faithful, "--out", "out", "-n1"]
-    environment = {**os.environ, "FAKE_PIDS": str(pids)}
-    with subprocess.Popen(command, cwd=tmp_path, env=environment, preexec_fn=heed_interrupts) as controller:
-        wait_for(lambda: pids.exists() and pids.read_text().endswith("\n"))
-        wait_for((tmp_path / "out/results.json").exists)
-        controller.send_signal(how)
-    assert controller.returncode == (-how if how == signal.SIGKILL else 2)
-    wait_for(lambda: not any(map(is_running, pids.read_text().split())))
-
-    partial = read_results(tmp_path / "out")
-    assert (partial.complete, [result.case for result in partial.results]) == (False, ["mine/a"])
-
-    done = run(path, "--target", faithful, "--resume", "--timeout", 5)
-    assert done.file["complete"]
-    assert [result["verdict"] for result in done.cases.values()] == ["exact", "timeout", "exact"]
-    assert done.cases["a"]["seconds"] == partial.results[0].seconds

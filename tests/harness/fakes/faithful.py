@@ -1,6 +1,7 @@
 """A right implementation, with a few scales set aside to make it misbehave in one way each."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -11,9 +12,19 @@ import numpy as np
 
 from qconform.adapters.api import Unsupported, supported_if
 
+_HOARD = []
+
 
 def start(device):
     return {"version": "1.2.3"}
+
+
+def _run_out_of_memory():
+    """Use up a limit of 64 MB more than this process has now. The limit stays."""
+    size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + (64 << 20)
+    resource.setrlimit(resource.RLIMIT_AS, (size, size))
+    while True:
+        _HOARD.append(np.empty(1 << 20, np.uint8))
 
 
 def _misbehave(call, scale, y):
@@ -23,12 +34,12 @@ def _misbehave(call, scale, y):
     if scale == 102:
         print("about to abort", file=sys.stderr)
         os.abort()
-    if scale == 103:
+    if scale == 103 and not os.environ.get("FAKE_MENDED"):
         print("about to hang")
-        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
         if note := os.environ.get("FAKE_PIDS"):
             Path(note).write_text(f"{os.getpid()} {child.pid}\n")
-        time.sleep(120)
+        time.sleep(600)
     if scale == 104:
         os.kill(os.getpid(), signal.SIGSEGV)
     if scale == 105:
@@ -37,11 +48,21 @@ def _misbehave(call, scale, y):
     if scale == 106:
         raise Unsupported("it has no such mode")
     if scale == 107:
-        np.empty(2**60, np.uint8)
+        _run_out_of_memory()
     if scale == 108:
         os.kill(os.getpid(), signal.SIGKILL)
     if scale == 109:
         sys.exit(0)
+    if scale == 115:
+        if os.fork() == 0:
+            time.sleep(600)
+        os.abort()
+    if scale == 116:
+        raise OSError(os.fsdecode(b"cannot open caf\xe9"))
+    if scale == 117:
+        return {"y": np.broadcast_to(y, (2**20, 2**20))}
+    if scale == 118:
+        np.empty(16 << 20, np.uint8)
     wrong = {110: {"y": y[None]}, 111: {"y": "text"}, 112: {}, 113: None, 114: {"y": y + 0.5}}
     return wrong.get(scale, {"y": y})
 

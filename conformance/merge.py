@@ -28,11 +28,16 @@ def merge(runs: Sequence[Results], known: Known | None = None) -> Results:
             identity = result.case, keys[result.environment_key], result.seed
             if result.verdict != "not_run" or identity not in latest:
                 latest[identity] = replace(result, environment=keys[result.environment_key])
+        merged.models += [
+            replace(model, environment=keys.get(model.environment, model.environment)) for model in run.models
+        ]
     merged.targets = dict(sorted(merged.targets.items()))
     # The layers of a model, which come from a command and not from a spec, keep their order.
     ordered = sorted(latest.values(), key=lambda r: ("", "") if r.command else (r.case, r.environment))
     merged.results = outcome.settle(ordered)
     merged.shards = _unfinished(runs)
+    inspected = {(model.environment, *model.command): model for model in merged.models}
+    merged.models = [model for model in inspected.values() if merged.layers(model)]
     merged.complete &= not merged.shards
     if known:
         merged.results = [known.mark(r, merged.info(r)) if r.is_new else r for r in merged.results]

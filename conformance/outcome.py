@@ -83,6 +83,11 @@ def shortfall(results: Results, named: Sequence[str] = (), locations: Mapping[st
     for location in (locations or {}).values():
         if location.failed:
             return location.note
+    for model in results.models:
+        if all(layer.verdict in SKIPPED for layer in results.layers(model)):
+            return f"{model.model}: no layer could be checked; give a model with 8-bit layers, or another --target"
+        if model.disturbance:
+            return f"{model.model}: the inspection does not hold for the untouched model on {model.environment}"
     for name in named:
         own = [result for result in results.results if covers(name, result.target)]
         absent = [result for result in own if result.verdict == "not_run"]

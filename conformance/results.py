@@ -44,6 +44,18 @@ class Plot(Struct, frozen=True):
     x_label: str
     x: list[Number]
     series: dict[str, list[Number]]
+    #: What each point is, where its x does not say.
+    names: list[str] = []
+
+
+class Flaw(Struct, frozen=True):
+    """What a model file gets wrong in one layer."""
+
+    name: str
+    message: str
+    advice: str
+    #: The layer cannot compute what was meant. Otherwise it is a warning.
+    serious: bool = False
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -86,6 +98,10 @@ class Result(Struct, frozen=True, kw_only=True):
     plots: list[Plot] = []
     message: str = ""
     stderr: str = ""
+    #: These three are for a layer of a model.
+    kernel: str = ""
+    note: str = ""
+    flaws: list[Flaw] = []
 
     @property
     def is_finding(self) -> bool:
@@ -94,6 +110,10 @@ class Result(Struct, frozen=True, kw_only=True):
     @property
     def is_new(self) -> bool:
         return self.is_finding and not self.known
+
+    @property
+    def is_flawed(self) -> bool:
+        return any(flaw.serious for flaw in self.flaws)
 
     @property
     def error_size(self) -> float:
@@ -134,6 +154,23 @@ class Cause(Struct, frozen=True):
     advice: str = ""
 
 
+class Inspection(Struct, frozen=True, kw_only=True):
+    """One model on one target. Its layers are the results with the same `environment` and `command`."""
+
+    model: str
+    environment: str
+    command: list[str]
+    #: Where the inputs come from, in words.
+    inputs: str
+    float_model: str = ""
+    #: How many nodes are no layers of their own.
+    moves: int = 0
+    #: How exposing the tensors changed the run; empty if it did not.
+    disturbance: str = ""
+    #: A layer that deviates fails the run, known or not.
+    strict: bool = False
+
+
 class Results(Struct, kw_only=True):
     format: int = FORMAT
     complete: bool
@@ -145,7 +182,17 @@ class Results(Struct, kw_only=True):
     stale: list[str] = []
     #: The parts of a split run that this file holds, such as "2/4".
     shards: list[str] = []
+    models: list[Inspection] = []
     results: list[Result]
+
+    @property
+    def failed(self) -> bool:
+        """Whether the exit status is 1."""
+        strictly = (layer for model in self.models if model.strict for layer in self.layers(model))
+        return any(r.is_new or r.is_flawed for r in self.results) or any(r.verdict == "deviates" for r in strictly)
+
+    def layers(self, model: Inspection) -> list[Result]:
+        return [r for r in self.results if r.command == model.command and r.environment_key == model.environment]
 
     def info(self, result: Result) -> TargetInfo:
         return self.targets.get(result.environment_key) or TargetInfo(device=result.device)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -8,7 +9,7 @@ from ai_edge_litert.schema_py_generated import ActivationFunctionType
 
 from qconform.adapters.api import Array, Call, Outputs, Unsupported, supported_if
 from qconform.adapters.litert.interpreter import run
-from qconform.adapters.litert.model import Operator, Tensor, fed, options, result
+from qconform.adapters.litert.model import Operator, fed, options, result
 from qconform.adapters.unweighted import NO_SCALAR_OP, Output, operands, restored, stored
 
 
@@ -24,10 +25,15 @@ def fused_clamp(y: Output) -> Any:
     return ActivationFunctionType.RELU6
 
 
-def _holds_one(a: Tensor, b: Tensor) -> bool:
+def _holds_one(a: Sequence[int], b: Sequence[int]) -> bool:
     """Whether an operand is broadcast along the innermost loop."""
-    inward = zip_longest(reversed(a.shape), reversed(b.shape), fillvalue=1)
+    inward = zip_longest(reversed(a), reversed(b), fillvalue=1)
     return next((1 in sizes for sizes in inward if sizes != (1, 1)), False)
+
+
+def binary_api(variant: str, name: str, dtype: str, *shapes: Sequence[int]) -> str:
+    own_loop = (variant, name, dtype) == ("builtin", "ADD", "int8") and _holds_one(*shapes)
+    return f"{name}, {dtype}{', scalar broadcast' * own_loop}"
 
 
 def _binary(call: Call, kind: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
@@ -36,8 +42,7 @@ def _binary(call: Call, kind: str, a: Array, b: Array, layout: str, threads: int
     inputs = [fed(stored(x.values, layout), x.scale, x.zero_point) for x in (first, second)]
     output = result(np.broadcast_shapes(*(tuple(x.shape) for x in inputs)), y.dtype, y.scale, y.zero_point)
     operator = Operator(kind.upper(), inputs, [output], options(kind, fusedActivationFunction=fused_clamp(y)))
-    own_loop = (call.variant, kind, y.dtype) == ("builtin", "Add", "int8") and _holds_one(*inputs)
-    call.using(f"{kind.upper()}, {y.dtype}{', scalar broadcast' * own_loop}")
+    call.using(binary_api(call.variant, operator.name, y.dtype, *(x.shape for x in inputs)))
     return {"y": restored(run(call, operator, threads=threads), layout)}
 
 

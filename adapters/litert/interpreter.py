@@ -14,7 +14,7 @@ from qconform.adapters.api import Array, Call
 from qconform.adapters.litert import THREADS
 from qconform.adapters.litert.model import Operator, serialize, tensors_of
 
-_RESOLVERS = {
+RESOLVERS = {
     "reference": OpResolverType.BUILTIN_REF,
     "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "xnnpack": OpResolverType.AUTO,
@@ -33,7 +33,7 @@ def run(call: Call, *operators: Operator, threads: int = THREADS) -> Array:
 def run_all(call: Call, *operators: Operator, threads: int = THREADS) -> list[Array]:
     """As `run`, with every output of the last operator."""
     interpreter = Interpreter(
-        model_content=serialize(operators), experimental_op_resolver_type=_RESOLVERS[call.variant], num_threads=threads
+        model_content=serialize(operators), experimental_op_resolver_type=RESOLVERS[call.variant], num_threads=threads
     )
     interpreter.allocate_tensors()
     _check_delegation(call, interpreter, operators)

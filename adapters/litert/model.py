@@ -111,7 +111,7 @@ def serialize(operators: Sequence[Operator]) -> bytes:
         version=_SCHEMA_VERSION,
         operatorCodes=[_code(item) for item in operators],
         subgraphs=[graph],
-        buffers=[_Buffer(None), *(_Buffer(tensor.stored) for tensor in index)],  # the first is empty by rule
+        buffers=[Buffer(None), *(Buffer(tensor.stored) for tensor in index)],  # the first is empty by rule
     )
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
@@ -119,7 +119,7 @@ def serialize(operators: Sequence[Operator]) -> bytes:
 
 
 @dataclass
-class _Buffer:
+class Buffer:
     """Stands in for the generated `BufferT`, which drops the alignment that the schema asks for."""
 
     values: Array | None

@@ -29,6 +29,14 @@ class WrongKernel(RuntimeError):
     """The session would not run the kernel under test. Where the params foretell that, declare `Unsupported`."""
 
 
+def session_options(variant: str, threads: int = THREADS) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = _LEVELS[variant]
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _ERRORS_ONLY
+    return options
+
+
 class Session:
     """A model, loaded on the call's device alone. `config` holds entries of the session options."""
 
@@ -40,10 +48,7 @@ class Session:
         threads: int = THREADS,
         config: Mapping[str, str] | None = None,
     ) -> None:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = _LEVELS[call.variant]
-        options.intra_op_num_threads = threads
-        options.log_severity_level = _ERRORS_ONLY
+        options = session_options(call.variant, threads)
         entries, provider_options = dict(config or {}), {}
         if call.device == "cuda":
             entries["session.disable_cpu_ep_fallback"] = "1"

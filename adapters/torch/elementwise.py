@@ -35,31 +35,32 @@ def _threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _binary(call: Call, name: str, kernel: str, a: Array, b: Array, params: dict[str, Any]) -> Outputs:
+def _binary(call: Call, name: str, a: Array, b: Array, params: dict[str, Any]) -> Outputs:
     select_engine(call)
     first, second, y = operands(a, b, params)
     supported_if(y.unclamped, "the only fused clamp is ReLU")
-    call.using(f"torch.ops.quantized.{name}, {kernel} kernel")
+    call.using(binary_api(call, name, a, b))
     function = getattr(torch.ops.quantized, f"{name}_relu" if y.relu else name)
     inputs = [tensor(call, x, params["layout"]) for x in (first, second)]
     with _threads(params["threads"]):
         return {"y": get(call, function(*inputs, y.scale, y.zero_point).int_repr())}
 
 
-def _general_kernel(call: Call, dtype: str) -> str:
-    """Not every build has XNNPACK."""
-    return "XNNPACK" if call.variant == "qnnpack" and dtype == "int8" and torch._C._is_xnnpack_enabled() else "ATen"
+def binary_api(call: Call, name: str, a: Array, b: Array) -> str:
+    kernel = "ATen"
+    if call.variant == "qnnpack" and a.dtype == np.int8 and torch._C._is_xnnpack_enabled():  # not every build has it
+        kernel = "XNNPACK"
+    elif call.variant == "qnnpack" and a.dtype == np.uint8 and name == "add" and a.shape == b.shape:
+        kernel = "QNNPACK"
+    return f"torch.ops.quantized.{name}, {kernel} kernel"
 
 
 def qadd(call: Call, a: Array, b: Array, **params: Any) -> Outputs:
-    kernel = _general_kernel(call, params["dtype"])
-    if call.variant == "qnnpack" and params["dtype"] == "uint8" and a.shape == b.shape:
-        kernel = "QNNPACK"
-    return _binary(call, "add", kernel, a, b, params)
+    return _binary(call, "add", a, b, params)
 
 
 def qmul(call: Call, a: Array, b: Array, **params: Any) -> Outputs:
-    return _binary(call, "mul", _general_kernel(call, params["dtype"]), a, b, params)
+    return _binary(call, "mul", a, b, params)
 
 
 def _scalar(call: Call, name: str, x: Array, params: dict[str, Any]) -> Outputs:

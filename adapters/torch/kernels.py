@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,8 +19,7 @@ def qlinear(call: Call, **arguments: Any) -> Outputs:
     library = _LIBRARIES[call.variant]
     supported_if(library != "oneDNN" or kernel.w.symmetric, "oneDNN takes symmetric weights only")
     dtype = kernel.x.dtype if library == "oneDNN" else "uint8"
-    kind = dtype + " with a zero point" * (dtype == "int8" and not kernel.x.symmetric)
-    call.using(f"torch.ops.quantized.linear, {library}, {kind if library == 'oneDNN' else kernel.granularity}")
+    call.using(linear_api(call, dtype, int(kernel.x.zero_point), kernel.w.per_channel))
     packed = torch.ops.quantized.linear_prepack(*_weights_and_bias(call, kernel, 0))
     return _apply(call, kernel, "linear", packed, dtype)
 
@@ -29,8 +28,7 @@ def qconv2d(call: Call, **arguments: Any) -> Outputs:
     kernel = _kernel(call, arguments)
     geometry = kernel.stride, kernel.symmetric_padding(), kernel.dilation, kernel.groups
     library = _convolution_library(call, kernel)
-    kind = "depthwise" if kernel.depthwise else "dense"
-    call.using(f"torch.ops.quantized.conv2d, {library}, {kind if library == 'oneDNN' else kernel.granularity}")
+    call.using(convolution_api(library, kernel.depthwise, kernel.w.per_channel))
     packed = torch.ops.quantized.conv2d_prepack(*_weights_and_bias(call, kernel, 0), *geometry)
     return _apply(call, kernel, "conv2d", packed)
 
@@ -70,12 +68,30 @@ def _kernel(call: Call, arguments: dict[str, Any]) -> Kernel:
     return kernel
 
 
+def linear_api(call: Call, dtype: str, x_zero_point: int, per_channel: bool) -> str:
+    kind = dtype + " with a zero point" * (dtype == "int8" and x_zero_point != 0)
+    return _api("linear", _LIBRARIES[call.variant], kind, per_channel)
+
+
+def convolution_api(library: str, depthwise: bool, per_channel: bool) -> str:
+    return _api("conv2d", library, "depthwise" if depthwise else "dense", per_channel)
+
+
+def _api(name: str, library: str, onednn_kind: str, per_channel: bool) -> str:
+    kind = onednn_kind if library == "oneDNN" else "per channel" if per_channel else "per tensor"
+    return f"torch.ops.quantized.{name}, {library}, {kind}"
+
+
 def _convolution_library(call: Call, kernel: Kernel) -> str:
+    supported_if(call.variant != "onednn" or kernel.w.symmetric, "oneDNN takes symmetric weights only")
+    return convolution_library(call, kernel.groups, kernel.w.symmetric, kernel.output_padding)
+
+
+def convolution_library(call: Call, groups: int, symmetric: bool, output_padding: Sequence[int]) -> str:
     """The x86 engine chooses by the rule of `should_use_onednn_quant`, in torch's OnednnUtils.h."""
     if call.variant == "x86" and sys.platform == "linux" and torch.cpu._is_vnni_supported():
-        if kernel.groups <= 100 and kernel.w.symmetric and not any(kernel.output_padding):
+        if groups <= 100 and symmetric and not any(output_padding):
             return "oneDNN"
-    supported_if(call.variant != "onednn" or kernel.w.symmetric, "oneDNN takes symmetric weights only")
     return _LIBRARIES[call.variant]
 
 

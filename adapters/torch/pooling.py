@@ -11,6 +11,13 @@ from qconform.adapters.torch.elementwise import select_engine, tensor
 from qconform.adapters.unweighted import even_padding, input_of, output_of, same_grid
 
 
+def pooling_api(call: Call, name: str, image: torch.Tensor, ceil_mode: bool) -> str:
+    kernel = "channels-last" if image.is_contiguous(memory_format=torch.channels_last) else "channels-first"
+    if call.variant == "qnnpack" and image.dtype == torch.quint8 and not ceil_mode:
+        kernel = "QNNPACK"
+    return f"torch.nn.functional.{name}, {kernel} kernel"
+
+
 def _pool(call: Call, name: str, x: Array, params: dict[str, Any], **options: Any) -> Outputs:
     select_engine(call)
     source, y, padding = input_of(x, params), output_of(params), even_padding(params["padding"])
@@ -18,10 +25,7 @@ def _pool(call: Call, name: str, x: Array, params: dict[str, Any], **options: An
     fits = all(side <= size // 2 for side, size in zip(padding, params["kernel"], strict=True))
     supported_if(fits, "padding is at most half the kernel")
     image = tensor(call, source, params["layout"])
-    kernel = "channels-last" if image.is_contiguous(memory_format=torch.channels_last) else "channels-first"
-    if call.variant == "qnnpack" and y.dtype == "uint8" and not params["ceil_mode"]:
-        kernel = "QNNPACK"
-    call.using(f"torch.nn.functional.{name}, {kernel} kernel")
+    call.using(pooling_api(call, name, image, params["ceil_mode"]))
     function = getattr(functional, name)
     pooled = function(image, params["kernel"], params["stride"], padding, ceil_mode=params["ceil_mode"], **options)
     return {"y": get(call, pooled.int_repr())}

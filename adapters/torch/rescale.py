@@ -21,11 +21,15 @@ def requantize(call: Call, x: Array, **params: Any) -> Outputs:
     }
 
 
+def concatenation_api(parts: list[torch.Tensor], axis: int) -> str:
+    by_channels = axis == 1 and all(x.is_contiguous(memory_format=torch.channels_last) for x in parts)
+    return f"torch.ops.quantized.cat, {'channels-last' if by_channels else 'general'} kernel"
+
+
 def qconcat(call: Call, axis: int, layout: str, **params: Any) -> Outputs:
     select_engine(call)
     y, parts = output_of(params), [tensor(call, x, layout) for x in parts_of(params)]
     axis %= parts[0].ndim
-    by_channels = axis == 1 and all(x.is_contiguous(memory_format=torch.channels_last) for x in parts)
-    call.using(f"torch.ops.quantized.cat, {'channels-last' if by_channels else 'general'} kernel")
+    call.using(concatenation_api(parts, axis))
     function = torch.ops.quantized.cat_relu if y.relu else torch.ops.quantized.cat
     return {"y": get(call, function(parts, axis, y.scale, y.zero_point).int_repr())}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qconform.cli import diff, environments, listing, port, report, repro, run, vectors
+from qconform.cli import diff, environments, inspect, listing, port, report, repro, run, vectors
 from qconform.errors import UserError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(report.report)
+app.command()(inspect.inspect)
 app.command()(diff.diff)
 app.command()(port.port)
 app.command()(repro.repro)

@@ -64,4 +64,4 @@ def conclude(results: Results, out: Path, problem: str) -> NoReturn:
     say(f"Report: {out / 'report.html'}")
     if problem:
         raise UserError(problem)
-    raise typer.Exit(int(any(result.is_new for result in results.results)))
+    raise typer.Exit(int(results.failed))

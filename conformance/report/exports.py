@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from qconform.files import write_whole
-from qconform.report import findings, wording
+from qconform.report import findings, layers, wording
 from qconform.results import BROKE, SKIPPED, Result, Results
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -28,6 +28,13 @@ def _plain(text: str) -> str:
 def _markdown_table(headers: list[str], rows: Iterable[list[str]]) -> str:
     lines = [headers, ["---"] * len(headers), *([_plain(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _model(model: layers.Model) -> Iterable[str]:
+    yield f"## {_plain(model.title)}"
+    for point in model.points():
+        yield "\n  - ".join([f"- {_plain(point.headline)}", *map(_plain, point.details)])
+    yield _markdown_table(model.headers, model.rows())
 
 
 def markdown(results: Results) -> str:
@@ -58,6 +65,7 @@ def markdown(results: Results) -> str:
     parts = [
         "# qconform results",
         f"{wording.closing_line(results)} Written by `qconform report`.",
+        *(part for model in layers.models(results) for part in _model(model)),
         "## Findings",
         _markdown_table(["cause", "kind", "what happens", "on", "smallest example"], found),
         *(f"- Known deviation that did not occur: {_plain(entry)}" for entry in results.stale),
@@ -83,7 +91,7 @@ def junit(results: Results) -> bytes:
 
     for result in results.results:
         where = result.environment_key, result.case, result.seconds
-        if result.is_new:
+        if result.is_new or result.is_flawed:
             text = f"{wording.describe(result, results)}\n{result.stderr}".strip()
             add(*where, "error" if result.verdict in BROKE else "failure", result.verdict, text)
         elif result.known:

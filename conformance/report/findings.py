@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from qconform.results import BROKE, SKIPPED, VERDICTS, Number, Plot, Result, Results, Verdict
+from qconform.results import BROKE, SKIPPED, VERDICTS, Result, Results, Verdict
 
 Kind = Literal["fault", "unexplained", "failure", "convention"]
 _ORDER: tuple[Kind, ...] = ("fault", "unexplained", "failure", "convention")
@@ -108,21 +108,3 @@ def dialects(results: Results) -> dict[str, dict[str, list[str]]]:
         }
         for op, row in matrix(results).items()
     }
-
-
-def layer_plots(results: Results) -> list[Plot]:
-    """For each target whose results are the layers of a model, the metrics that start with `sqnr`, in order."""
-    layers: dict[str, list[dict[str, Number]]] = defaultdict(list)
-    for result in results.results:
-        if sqnr := {name: value for name, value in result.metrics.items() if name.startswith("sqnr")}:
-            layers[result.environment_key].append(sqnr)
-    return [
-        Plot(
-            "lines",
-            f"SQNR by layer on {target}, in dB",
-            "layer",
-            list(range(1, len(rows) + 1)),
-            {name: [row.get(name, "nan") for row in rows] for name in sorted(set().union(*rows))},
-        )
-        for target, rows in layers.items()
-    ]

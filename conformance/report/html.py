@@ -13,10 +13,15 @@ import msgspec
 from markupsafe import Markup
 
 from qconform.files import write_whole
-from qconform.report import findings, wording
+from qconform.report import findings, layers, wording
 from qconform.results import VERDICTS, Result, Results
 
 _TEMPLATES = Path(__file__).parent / "templates"
+
+
+def _abridged(value: Any) -> Any:
+    """A real layer has a scale for each of a thousand channels."""
+    return [*value[:4], f"and {len(value) - 4} more"] if isinstance(value, list) and len(value) > 32 else value
 
 
 def _columns(results: Results) -> dict[str, Callable[[Result], Any]]:
@@ -35,9 +40,13 @@ def _columns(results: Results) -> dict[str, Callable[[Result], Any]]:
         "extent": wording.extent,
         "difference": lambda result: wording.difference(result) if result.worst else result.message,
         "bound": wording.bound,
-        "notes": lambda result: [*wording.caveats(result), *(f"known: {text}" for text in result.known_reasons)],
+        "notes": lambda result: [
+            *wording.flaws(result),
+            *wording.caveats(result),
+            *(f"known: {text}" for text in result.known_reasons),
+        ],
         "api": lambda result: result.api,
-        "params": lambda result: {name: value for name, value in result.params.items() if value is not None},
+        "params": lambda result: {name: _abridged(value) for name, value in result.params.items() if value is not None},
         "metrics": lambda result: result.metrics,
         "plots": lambda result: result.plots,
         "stderr": lambda result: result.stderr,
@@ -73,7 +82,7 @@ def write_html(results: Results, path: Path) -> None:
         findings=findings.findings(results),
         matrix=matrix,
         dialects=findings.dialects(results),
-        layer_plots=findings.layer_plots(results),
+        models=layers.models(results),
         verdicts=VERDICTS,
         tally=findings.tally,
         wording=wording,

@@ -3,12 +3,13 @@
 import textwrap
 from collections.abc import Iterable
 
+from msgspec.structs import replace
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from qconform.report import wording
+from qconform.report import layers, wording
 from qconform.report.findings import Finding, findings, matrix, tally
 from qconform.results import BROKE, PASSED, Result, Results
 
@@ -19,11 +20,46 @@ _MARKS = (
     (("deviates",), "D", "red"),
     (BROKE, "E", "magenta"),
 )
+_TONES = {"bad": "bold red", "warn": "yellow", "good": "bold green", "plain": ""}
+_ROWS = {"": "bold", "deviates": "red", "not_run": "dim"}
 _MOST_IN_FULL = 30
 _LEGEND = "ok: exact or close   c: convention   D: deviates   E: error, crash or timeout   *: not native"
 
 
 def print_summary(results: Results, console: Console) -> None:
+    for model in layers.models(results):
+        _print_model(model, console)
+    commands = [model.command for model in results.models]
+    cases = [result for result in results.results if result.command not in commands]
+    if cases or not results.models:
+        _print_cases(replace(results, results=cases), console)
+    console.print(Text(wording.closing_line(results), style="bold"), soft_wrap=True)
+
+
+def _print_model(model: layers.Model, console: Console) -> None:
+    console.print(Text(model.title, "bold"), soft_wrap=True)
+    for point in model.points():
+        console.print(Text(_wrapped([point.headline], "", console), _TONES[point.tone]), soft_wrap=True)
+        if point.details:
+            console.print(Text(_wrapped(point.details, "  ", console)), soft_wrap=True)
+    rows = [model.headers, *model.rows()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = Text()
+    for row, verdict in zip(rows, ["", *(layer.verdict for layer in model.layers)], strict=True):
+        cells = [
+            cell.ljust(width) if 1 <= at <= 3 else cell.rjust(width)
+            for at, (cell, width) in enumerate(zip(row[:-1], widths, strict=False))
+        ]
+        lines.append("\n" + "  ".join([*cells, row[-1]]).rstrip(), _ROWS.get(verdict))
+    console.print(lines + "\n", soft_wrap=True)
+
+
+def _wrapped(lines: Iterable[str], indent: str, console: Console) -> str:
+    wrapper = textwrap.TextWrapper(console.width, indent, "  ", break_on_hyphens=False, break_long_words=False)
+    return "\n".join(map(wrapper.fill, filter(None, lines)))
+
+
+def _print_cases(results: Results, console: Console) -> None:
     present = [name for name, info in results.targets.items() if not info.missing or _ran(results, name)]
     if present:
         for table in _tables(results, present, console.width):
@@ -47,7 +83,6 @@ def print_summary(results: Results, console: Console) -> None:
         console.print(Text(f"Not run: {reason}"))
     for entry in results.stale:
         console.print(Text(f"Known deviation that did not occur: {entry}"))
-    console.print(Text(wording.closing_line(results), style="bold"), soft_wrap=True)
 
 
 def _ran(results: Results, target: str) -> bool:
@@ -109,7 +144,6 @@ def _print_finding(finding: Finding, results: Results, console: Console) -> None
     ]
     if example.alternatives or example.contradicted or not example.native:
         lines += wording.caveats(example)
-    wrapper = textwrap.TextWrapper(console.width, "  ", "  ", break_on_hyphens=False, break_long_words=False)
-    console.print(Text("\n".join(map(wrapper.fill, filter(None, lines)))), soft_wrap=True)
+    console.print(Text(_wrapped(lines, "  ", console)), soft_wrap=True)
     if finding.new:
         console.print(Text(f"  reproduce: {wording.command(example, results.info(example))}"), soft_wrap=True)

@@ -35,7 +35,19 @@ def closing_line(results: Results) -> str:
     new = sum(result.is_new for result in results.results)
     known = sum(result.known for result in results.results)
     state = "" if results.complete else "INCOMPLETE. "
+    if results.models:
+        return _closing_line_of_models(results, new)
     return f"{state}{counts(results.results) or 'No results'}. {new:,} new, {known:,} known."
+
+
+def _closing_line_of_models(results: Results, new: int) -> str:
+    """Exit status 0 must not read as all being well."""
+    line = f"{counts(results.results).replace('not_run', 'unchecked') or 'No layers'}. {new:,} new"
+    if flawed := sum(result.is_flawed for result in results.results):
+        line += f", {flawed:,} wrong in the file"
+    if not results.failed and any(result.verdict == "deviates" for result in results.results):
+        return f"{line}. The faults are known ones, so they fail the run only with --strict."
+    return f"{line}."
 
 
 def bound(result: Result) -> str:
@@ -83,10 +95,15 @@ def caveats(result: Result) -> list[str]:
         notes.append("uncertain: this reproduces the case, but the same API computes otherwise on other cases")
     if not result.native:
         notes.append("not native: the framework has no such op, so it was built from primitives")
+    notes += [result.note] * bool(result.note)
     notes += [f"{name} was not checked: {reason}" for name, reason in result.unchecked.items()]
     for name, values in result.unjudged.items():
         notes.append(f"where {name} has no defined value, it gave {', '.join(map(str, values))}")
     return notes
+
+
+def flaws(result: Result) -> list[str]:
+    return [f"{flaw.name}: {flaw.message}. {flaw.advice}" for flaw in result.flaws]
 
 
 def command(result: Result, info: TargetInfo) -> str:
@@ -118,5 +135,10 @@ def describe(result: Result, results: Results) -> str:
         lines.append(f"cause: {name}. {cause.description} {cause.advice}".strip() if cause else f"cause: {name}")
     if result.verdict == "deviates" and not result.explanation:
         lines.append("cause: unexplained")
-    lines += [*caveats(result), f"api: {result.api}" * bool(result.api), f"reproduce: {command(result, info)}"]
+    lines += [
+        *flaws(result),
+        *caveats(result),
+        f"api: {result.api}" * bool(result.api),
+        f"reproduce: {command(result, info)}",
+    ]
     return "\n  ".join(filter(None, lines))

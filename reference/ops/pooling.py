@@ -15,7 +15,7 @@ from qconform.reference.grid import CodeType, complete_range
 from qconform.reference.loops import Layout, memory_order
 from qconform.reference.operands import Operand, output_grid, whole_grid
 from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import Rules
+from qconform.reference.rules import STANDARD, Rules
 
 #: Up to here, a tie times a count times a float32 scale is exact in float64.
 LARGEST_WINDOW = 1 << 20
@@ -68,6 +68,16 @@ def _summed_in_turn(values: Array, kernel: tuple[int, int], geometry: Geometry) 
     for row, column in np.ndindex(kernel):
         total += view[:, :, row, column]
     return total
+
+
+def window_means(
+    values: Array, kernel: Pair, stride: Pair, padding: Padding, ceil_mode: bool, count_padding: bool
+) -> Array:
+    """`qavg_pool2d` of real values, without rounding."""
+    window, geometry = as_pair("kernel", kernel, 1), Geometry.of(stride, padding)
+    covering = _covering(values, window, geometry, ceil_mode, STANDARD)
+    counts = divisor.standard(_counts(values, window, geometry, covering), count_padding)
+    return np.asarray(windows(values, window, covering).sum(axis=(2, 3)) / counts)
 
 
 @op(inputs={"x": "dtype"}, complete=_complete)

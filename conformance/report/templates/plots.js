@@ -10,8 +10,8 @@ function make(tag, attributes = {}, ...children) {
 }
 
 /** Draw a plot. Its points are evenly spaced, since neighbouring inputs may be one ulp or many steps apart. */
-function drawPlot(plot) {
-  const [width, height, left, right, top, bottom] = [480, 220, 62, 36, 26, 40];
+function drawPlot(plot, wide = false) {
+  const [width, height, left, right, top, bottom] = [wide ? 1024 : 480, wide ? 280 : 220, 62, 36, 26, 40];
   const series = Object.entries(plot.series);
   const finite = series.flatMap(([, values]) => values).filter(Number.isFinite);
   const low = Math.min(...finite, ...(plot.kind === "bars" ? [0] : []));
@@ -24,7 +24,13 @@ function drawPlot(plot) {
   const svg = make("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": plot.title });
   svg.append(make("path", { class: "axis", d: `M${left} ${top}V${height - bottom}H${width - right}` }));
   if (finite.length) {
-    for (const value of [low, high]) svg.append(label(+value.toPrecision(4), left - 6, y(value) + 4, "end"));
+    const step = 10 * Math.ceil((high - low) / 80);
+    const levels = [];
+    for (let level = Math.ceil(low / step) * step; wide && level <= high; level += step) levels.push(level);
+    for (const level of levels) svg.append(make("path", { class: "axis", d: `M${left} ${y(level)}H${width - right}` }));
+    for (const value of levels.length > 1 ? levels : [low, high]) {
+      svg.append(label(+value.toPrecision(4), left - 6, y(value) + 4, "end"));
+    }
   }
   const longest = Math.max(...plot.x.map(value => String(value).length));
   const every = Math.ceil((longest * 6.5 + 10) / slot);
@@ -35,7 +41,7 @@ function drawPlot(plot) {
     const style = `series-${order % 3}`;
     let path = "";
     values.forEach((value, index) => {
-      const tip = make("title", {}, `${plot.x[index]}: ${name} ${value}`);
+      const tip = make("title", {}, `${plot.names?.[index] ?? plot.x[index]}: ${name} ${value}`);
       if (!Number.isFinite(value)) {
         svg.append(make("text", { x: x(index), y: top + 10 * order, "text-anchor": "middle" }, "×", tip));
       } else if (plot.kind === "bars") {
@@ -57,5 +63,5 @@ function drawPlot(plot) {
 }
 
 for (const holder of document.querySelectorAll("[data-plots]")) {
-  holder.append(...JSON.parse(holder.dataset.plots).map(drawPlot));
+  holder.append(...JSON.parse(holder.dataset.plots).map(plot => drawPlot(plot, "wide" in holder.dataset)));
 }

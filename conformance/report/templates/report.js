@@ -72,7 +72,7 @@ function drawDetails(row) {
   ].filter(([, content]) => content);
   return [
     make("dl", {}, ...facts.flatMap(([name, content]) => [make("dt", {}, name), make("dd", {}, content)])),
-    make("div", { class: "plots" }, ...value("plots").map(drawPlot)),
+    make("div", { class: "plots" }, ...value("plots").map(plot => drawPlot(plot))),
   ];
 }
 

@@ -1,0 +1,124 @@
+"""Running a user's TorchScript model, and watching each call that it makes to the dispatcher.
+
+Nothing in the model is changed, so control flow works and the kernels are the ones that it always runs.
+"""
+
+from __future__ import annotations
+
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.inspection import MOVE, Node, Outline, Port, Trace, disturbance, served
+from qconform.adapters.torch import select
+from qconform.adapters.torch.inspection_layers import Step, as_tensor, describe, role
+from qconform.adapters.torch.inspection_names import name_nodes
+
+
+@served
+def read(call: Call, path: str) -> Outline:
+    """A traced model remembers the shapes and types that it was traced with."""
+    with zipfile.ZipFile(path) as archive:
+        if not any(name.endswith("/constants.pkl") for name in archive.namelist()):
+            raise ValueError("it comes from torch.save or torch.export, not from torch.jit.save")
+        if damaged := archive.testzip():
+            raise ValueError(f"{damaged} fails its checksum")
+    model, ports = _load(call, path, _restore_shapes=True), []
+    for argument, value in list(zip(model.forward.schema.arguments, model.graph.inputs(), strict=True))[1:]:
+        if not isinstance(kind := value.type(), torch.TensorType):
+            if argument.has_default_value():
+                break
+            raise TypeError(f"its forward takes {argument.name} as {kind}, and only tensors can be given")
+        dtype = kind.dtype() and str(kind.dtype()).removeprefix("torch.")
+        ports.append(Port(argument.name, dtype, kind.sizes(), example=dtype is not None))
+    return Outline(ports)
+
+
+@served
+def trace(call: Call, path: str, feeds: Outputs) -> Trace:
+    model = _load(call, path)
+    untouched = _run(model, _tensors(feeds))
+    watcher = _Watcher(_tensors(feeds), {}, lambda node, step: describe(call, node, step))
+    with watcher:
+        watched = _run(model, watcher.inputs)
+    return watcher.trace(model, disturbance(_arrays(untouched), _arrays(watched)))
+
+
+@served
+def trace_float(call: Call, path: str, feeds: Outputs, replaced: Outputs) -> Trace:
+    model, watcher = _load(call, path), _Watcher(_tensors(feeds), replaced, lambda node, step: None)
+    with watcher:
+        _run(model, watcher.inputs)
+    return watcher.trace(model, "")
+
+
+def _load(call: Call, path: str, **options: bool) -> torch.jit.ScriptModule:
+    """The engine is chosen first, since weights are packed for it as they load."""
+    select(call)
+    return torch.jit.load(path, map_location="cpu", **options).eval()
+
+
+def _tensors(feeds: Outputs) -> list[torch.Tensor]:
+    return [torch.from_numpy(values.copy()) for values in feeds.values()]
+
+
+def _arrays(outputs: Any) -> list[Array]:
+    return [as_tensor(output).values for output in tree_leaves(outputs) if isinstance(output, torch.Tensor)]
+
+
+def _run(model: torch.jit.ScriptModule, inputs: Sequence[torch.Tensor]) -> Any:
+    """In inference mode the dispatcher gets each op as the graph has it, and not the ops that it is made of."""
+    torch.manual_seed(0)
+    with torch.inference_mode():
+        return model(*inputs)
+
+
+class _Watcher(TorchDispatchMode):  # type: ignore[misc]
+    """Makes a node of each call that depends on the inputs."""
+
+    def __init__(self, inputs: list[torch.Tensor], replaced: Outputs, describe: Callable[[Node, Step], None]) -> None:
+        super().__init__()
+        self.inputs, self._replaced, self._describe = inputs, replaced, describe
+        self._input_names = [f"input {index}" for index in range(len(inputs))]
+        #: By `id`. Holding the tensor keeps that from being used again.
+        self._names = {id(tensor): (name, tensor) for name, tensor in zip(self._input_names, inputs, strict=True)}
+        self._nodes: list[Node] = []
+        self._calls: dict[str, list[Node | None]] = defaultdict(list)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, schema = kwargs or {}, func._schema
+        reads = [self._names[id(leaf)][0] for leaf in tree_leaves((args, kwargs)) if id(leaf) in self._names]
+        arguments = {item.name: item.default_value for item in schema.arguments}
+        arguments |= dict(zip(arguments, args, strict=False)) | kwargs
+        if schema.is_mutable:
+            arguments = tree_map_only(torch.Tensor, torch.Tensor.clone, arguments)
+        result = func(*args, **kwargs)
+        outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+        node = self._node(schema.name, reads, Step(schema.name, arguments, outputs)) if reads and outputs else None
+        self._calls[schema.name].append(node)
+        return result
+
+    def _node(self, kernel: str, reads: list[str], step: Step) -> Node:
+        writes = [f"{len(self._nodes)}.{index}" for index in range(len(step.outputs))]
+        node = Node(kernel.partition("::")[2].strip("_"), kernel, role(kernel), reads, writes)
+        self._nodes.append(node)
+        if node.role != MOVE:
+            with node.describing():
+                y = step.outputs[0]
+                node.output = as_tensor(y) if y.is_quantized or y.dtype == torch.float32 else None
+                self._describe(node, step)
+        for name, output in zip(writes, step.outputs, strict=True):
+            self._names[id(output)] = name, output
+            if name in self._replaced:
+                output.copy_(torch.from_numpy(self._replaced[name]))
+        return node
+
+    def trace(self, model: torch.jit.ScriptModule, changed: str) -> Trace:
+        name_nodes(model, self._calls)
+        return Trace(self._input_names, self._nodes, changed)

@@ -1,0 +1,49 @@
+"""Naming the calls of a TorchScript model for the modules that make them.
+
+The dispatcher is not told who calls it. But the graph knows the module of each op, and where a run makes as many calls
+of a kernel as the graph holds, the two pair up in order. Other calls are numbered.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from qconform.adapters.inspection import Node
+
+
+def name_nodes(model: torch.jit.ScriptModule, calls: Mapping[str, Sequence[Node | None]]) -> None:
+    """`calls` has those of each kernel, in order, with None for a call that is no node."""
+    graphs = [_callers(model.inlined_graph)]
+    with contextlib.suppress(RuntimeError):  # freezing drops the branches that attributes rule out, but may refuse
+        graphs.append(_callers(torch._C._freeze_module(model._c)._get_method("forward").graph))
+    parents = {path.rpartition(".")[0] for callers in graphs for paths in callers.values() for path in paths}
+    for kernel, nodes in calls.items():
+        paths = next((callers[kernel] for callers in graphs if len(callers[kernel]) == len(nodes)), [""] * len(nodes))
+        for index, (node, path) in enumerate(zip(nodes, paths, strict=True)):
+            if node and not path:
+                node.name += f"_{index}" * bool(index)
+            elif node:
+                is_parent = any(f"{parent}.".startswith(f"{path}.") for parent in parents)
+                node.name = f"{path}.{node.name}" if is_parent else path
+
+
+def _callers(graph: Any) -> dict[str, list[str]]:
+    """By kernel, the dotted path of the module of each call."""
+    callers = defaultdict(list)
+    for item in _walk(graph):
+        names = re.findall(r"([^.()]+)\([^()]*\)", item.getModuleHierarchy())
+        callers[item.kind()].append(".".join(name for name in names if not name.startswith(("SELF", "UNKNOWN"))))
+    return callers
+
+
+def _walk(block: Any) -> Iterator[Any]:
+    for item in block.nodes():
+        yield item
+        for inner in item.blocks():
+            yield from _walk(inner)

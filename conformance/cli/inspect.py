@@ -1,0 +1,90 @@
+"""`qconform inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qconform import defaults
+from qconform.cli import options
+
+
+def inspect(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A quantized ONNX, TFLite or TorchScript file.")],
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--inputs",
+            metavar="[NAME=]FILE",
+            help="A .npy file, or a .npz file with the inputs by name. Repeatable. Default: seeded random inputs.",
+        ),
+    ] = None,
+    float_model: Annotated[
+        Path | None,
+        typer.Option("--float", metavar="MODEL", help="The model before quantization, for each layer's SQNR."),
+    ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--target", metavar="T", help="A framework or framework/variant. Default: the runtime as it comes."
+        ),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 1 on any layer that deviates, even through a known fault.")
+    ] = False,
+    install: options.Install = False,
+    python: options.Python = None,
+    pin: options.Pins = None,
+    known: options.KnownFiles = None,
+    seed: Annotated[int, typer.Option(help="Varies the random inputs.")] = 0,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0.001, max=1e6, help="The limit for one run of the model.")
+    ] = defaults.TIMEOUT,
+    out: options.Out = defaults.OUT,
+) -> None:
+    """Run your model, and say which layer is wrong and why.
+
+    Exits 0 if nothing is outside the known deviations, 1 if something is new or the file is seriously flawed, and 2 on
+    bad input, or if nothing could be checked.
+    """
+    from msgspec.structs import replace
+
+    from qconform import outcome
+    from qconform.cli.display import conclude, progress_bar, say
+    from qconform.environments.locate import locate
+    from qconform.errors import UserError
+    from qconform.inspection.examine import assemble, examine
+    from qconform.inspection.inputs import random_samples, read_samples
+    from qconform.inspection.model import format_of, targets_for
+    from qconform.inspection.runtime import ModelSession, Runtime
+    from qconform.known import Known
+    from qconform.recorder import hold
+    from qconform.session import Settings
+
+    kind = format_of(model)
+    if float_model and format_of(float_model) != kind:
+        raise UserError(f"--float: {float_model} is not {kind.name}, as {model} is; export both in one format")
+    targets, accepted = targets_for(model, kind, target or []), Known(known or [])
+    locations = locate([targets[0].framework], "cpu", pin or [], python, install, say)
+    session = ModelSession(Settings(locations, seed=seed, timeout=timeout), accepted)
+    given = {"--inputs": inputs, "--float": [float_model], "--python": [python], "--pin": pin, "--seed": [seed]}
+    words = [word for flag, values in given.items() for value in values or [] if value for word in (flag, str(value))]
+    inspections, layers = [], []
+    try:
+        outline = Runtime(session, targets[0], model, kind).read()
+        samples = read_samples(inputs, outline.inputs) if inputs else random_samples(model, outline.inputs, seed)
+        with progress_bar(len(targets) * len(samples.runs)) as advance:
+            for chosen in targets:
+                twin = Runtime(session, chosen, float_model, kind) if float_model else None
+                command = ["inspect", str(model), *words, "--target", chosen.name]
+                inspection, own = examine(
+                    Runtime(session, chosen, model, kind), outline, samples, twin, command, advance
+                )
+                inspections.append(replace(inspection, strict=strict))
+                layers += own
+        infos = {chosen.name: session.info(chosen.framework) for chosen in targets}
+    finally:
+        session.close()
+    results = assemble(inspections, layers, infos)
+    with hold(out):
+        conclude(results, out, outcome.shortfall(results))

@@ -1,0 +1,1 @@
+"""Inspecting a user's model: from its file to a result for each layer."""

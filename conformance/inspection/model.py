@@ -1,0 +1,58 @@
+"""Telling what a model file is, and which targets can run it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from qconform.errors import UserError
+from qconform.targets import Target, select_targets
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    framework: str
+    #: The variants that load such a file. The first is what the runtime uses unless told otherwise.
+    variants: tuple[str, ...]
+
+
+ONNX = Format("ONNX", "onnxruntime", ("optimized", "unoptimized"))
+TFLITE = Format("TFLite", "litert", ("xnnpack", "builtin", "reference"))
+TORCHSCRIPT = Format("TorchScript", "torch", ("x86", "fbgemm", "onednn", "qnnpack"))
+_SUFFIXES = {".onnx": ONNX, ".tflite": TFLITE}
+
+
+def format_of(path: Path) -> Format:
+    """Go by the first bytes. ONNX has no mark of its own, but its files start with field 1, the IR version."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(8)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; check the path") from None
+    if head[4:] == b"TFL3":
+        return TFLITE
+    if head.startswith(b"PK\3\4"):
+        return TORCHSCRIPT
+    if head.startswith(b"\x08"):
+        return ONNX
+    if head.startswith(b"\x80"):
+        raise UserError(f"{path}: is a pickle, which qconform never opens; save the model with torch.jit.save")
+    if expected := _SUFFIXES.get(path.suffix.lower()):
+        raise damaged(path, expected, "it starts like none" if head else "it is empty")
+    raise UserError(f"{path}: is not an ONNX, TFLite or TorchScript file; export the model as one of those")
+
+
+def damaged(path: Path, kind: Format, detail: str) -> UserError:
+    return UserError(f"{path}: cannot be read as a whole {kind.name} model ({detail}); copy or export it again")
+
+
+def targets_for(path: Path, kind: Format, names: Sequence[str]) -> list[Target]:
+    """The named targets that load this format; with no names, the runtime as it comes."""
+    able = [f"{kind.framework}/{variant}" for variant in kind.variants]
+    chosen: dict[Target, None] = {}
+    for name in names or able[:1]:
+        matches = [target for target in select_targets([name]) if target.name in able]
+        if not matches:
+            raise UserError(f"--target: {name} cannot run {path}, which is {kind.name}; choose from {', '.join(able)}")
+        chosen |= dict.fromkeys(matches)
+    return list(chosen)

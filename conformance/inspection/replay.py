@@ -1,0 +1,91 @@
+"""Replaying one layer through the reference, on what the runtime gave it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from qconform.adapters.inspection import Bias, Check, Node
+from qconform.inspection.flaws import scale_ratio
+from qconform.inspection.simulated import with_float_noise
+from qconform.process import Reply
+from qconform.reference.arguments import InvalidArgument
+from qconform.reference.floats import f32
+from qconform.reference.registry import OPS
+from qconform.results import VERDICTS, Cause, Result
+from qconform.session import Session
+from qconform.spec.case import Case, Prepared
+from qconform.targets import Target
+
+#: A cause that lies in how a runtime reads the file, and so is no convention of any op.
+BIAS_SCALE_IGNORED = "bias-scale-ignored"
+CAUSES = {
+    BIAS_SCALE_IGNORED: Cause(
+        "The file gives the bias a scale of its own, and the integer kernel takes it to be input scale * weight scale.",
+        fault=True,
+        advice="Quantize the bias again, with that product as its scale.",
+    )
+}
+
+
+def replay(session: Session, target: Target, name: str, node: Node, bias: Bias | None) -> Result:
+    """`name` is the result's `case`. `bias` is the layer's bias as the file has it."""
+    unchecked = Result(case=name, op=node.kernel, target=target.name, device="cpu", verdict="not_run", api=node.kernel)
+    kernels = Target(target.framework, node.variant or target.variant)
+    try:
+        results = [_judge(session, kernels, name, check, node.simulated, bias) for check in node.checks]
+    except InvalidArgument as error:
+        return replace(
+            unchecked, message=f"the reference does not take its {error.field}: {error.problem.partition(';')[0]}"
+        )
+    if not results:
+        return replace(unchecked, message=node.unchecked)
+    return replace(combined(results), target=target.name, environment=target.name)
+
+
+def _judge(session: Session, target: Target, name: str, check: Check, simulated: bool, bias: Bias | None) -> Result:
+    group, _, id = name.partition("/")
+    case = Case(Path(group), id, OPS[check.op], {}, {}, built_in=True, group=group)
+    reply = Reply("ok", api=check.api, outputs=check.outputs)
+    handed = case.given(check.arguments)
+    written = _as_written(handed, bias)
+    if simulated:
+        return session.assess(with_float_noise(written), target, reply, explain=False)
+    result = session.assess(handed, target, reply)
+    if written is handed or np.array_equal(written.truth["y"].value, handed.truth["y"].value):
+        return result
+    against_the_file = session.assess(written, target, reply, explain=False)
+    if against_the_file.verdict == "exact" or (result.verdict == "deviates" and not result.explanation):
+        return against_the_file
+    return replace(against_the_file, explanation=sorted([*result.explanation, BIAS_SCALE_IGNORED]), known=False)
+
+
+def _as_written(prepared: Prepared, bias: Bias | None) -> Prepared:
+    """The layer with the real bias that the file describes, where its int32 bias does not count steps of the sum."""
+    given = prepared.arguments
+    if bias is None or scale_ratio(bias) is None or given.get("bias") is None or "float_bias" not in given:
+        return prepared
+    real = f32(bias.values.ravel()) * f32(np.asarray(bias.scale).ravel())
+    return prepared.case.given(given | {"bias": None, "float_bias": np.broadcast_to(real, given["bias"].shape)})
+
+
+def combined(results: Sequence[Result]) -> Result:
+    """One result for the samples of a layer, or its parts: the worst, with the counts and the causes of all."""
+    judged = [result for result in results if result.verdict != "not_run"]
+    if len(judged) < 2:
+        return (judged or results)[0]
+
+    def badness(result: Result) -> tuple[int, bool, bool, float]:
+        return VERDICTS.index(result.verdict), not result.explanation, result.is_new, result.error_size
+
+    worst, differing = max(judged, key=badness), [result for result in judged if result.is_finding]
+    explained = all(result.explanation for result in differing)
+    return replace(
+        worst,
+        elements=sum(result.elements for result in judged),
+        mismatches=sum(result.mismatches for result in judged),
+        explanation=sorted({name for result in differing for name in result.explanation}) if explained else [],
+        known=bool(differing) and all(result.known for result in differing),
+        known_reasons=list(dict.fromkeys(reason for result in differing for reason in result.known_reasons)),
+    )

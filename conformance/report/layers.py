@@ -1,0 +1,204 @@
+"""An inspected model in words: what its owner needs to hear, in the order in which they need it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from qconform.report import wording
+from qconform.results import Flaw, Inspection, Plot, Result, Results
+
+Tone = Literal["bad", "warn", "good", "plain"]
+SQNR = {"sqnr_accumulated": "accumulated", "sqnr_alone": "alone"}
+_NAMED = 3
+_LONGEST_NAME = 64
+
+
+@dataclass(frozen=True)
+class Point:
+    tone: Tone
+    headline: str
+    details: tuple[str, ...] = ()
+
+
+def layer_name(result: Result) -> str:
+    return shortened(result.case.partition("/")[2])
+
+
+def shortened(name: str) -> str:
+    """The TFLite converter joins the names of all the ops that it fused. The end of the first tells layers apart.
+
+    >>> shortened("model/block/relu;model/block/conv")
+    'model/block/relu;…'
+    """
+    first, fused, _ = name.partition(";")
+    return (first if len(first) <= _LONGEST_NAME else f"…{first[1 - _LONGEST_NAME :]}") + ";…" * bool(fused)
+
+
+def verdict(result: Result) -> str:
+    return "unchecked" if result.verdict == "not_run" else result.verdict
+
+
+def remark(result: Result) -> str:
+    """The cause, or why there is no verdict, and the flaws that do more than warn of other CPUs."""
+    cause = " + ".join(result.explanation) or "unexplained" * result.is_finding
+    parts = [
+        cause,
+        *result.unchecked.values(),
+        *(flaw.name for flaw in result.flaws if flaw.name != "weights-can-saturate"),
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def decibels(result: Result, metric: str) -> str:
+    return f"{float(result.metrics[metric]):.1f}" if metric in result.metrics else ""
+
+
+def _moved(result: Result) -> str:
+    """How many outputs differ, and by how many steps at most."""
+    return f"{result.mismatches:,}{f' ±{result.steps}' * bool(result.steps)}" if result.mismatches else ""
+
+
+def _count(number: int, noun: str = "layer") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _names(layers: list[Result]) -> str:
+    more = f" and {len(layers) - _NAMED} more" if len(layers) > _NAMED else ""
+    return ", ".join(map(layer_name, layers[:_NAMED])) + more
+
+
+@dataclass(frozen=True)
+class Model:
+    inspection: Inspection
+    layers: list[Result]
+    run: Results
+
+    @property
+    def title(self) -> str:
+        info = self.run.targets[self.inspection.environment]
+        return f"{self.inspection.model} on {self.inspection.environment} ({wording.setting(info)})"
+
+    @property
+    def checked(self) -> list[Result]:
+        return [layer for layer in self.layers if layer.verdict != "not_run"]
+
+    @property
+    def headers(self) -> list[str]:
+        sqnr = [f"dB {label}" for label in SQNR.values()] if self.inspection.float_model else []
+        return ["#", "layer", "kernel", "verdict", "differ", *sqnr, "cause"]
+
+    def rows(self) -> list[list[str]]:
+        metrics = SQNR if self.inspection.float_model else {}
+        return [
+            [
+                str(number),
+                layer_name(layer),
+                layer.kernel,
+                verdict(layer),
+                _moved(layer),
+                *(decibels(layer, metric) for metric in metrics),
+                remark(layer),
+            ]
+            for number, layer in enumerate(self.layers, 1)
+        ]
+
+    def points(self) -> Iterator[Point]:
+        if changed := self.inspection.disturbance:
+            consequence = "The verdicts are about kernels that the untouched model may not run."
+            yield Point("bad", f"Exposing the tensors changed the run: {changed}.", (consequence,))
+        deviating = [layer for layer in self.layers if layer.verdict == "deviates"]
+        if deviating:
+            yield self._first(deviating)
+        yield from self._flaws(serious=True)
+        if self.checked and not deviating:
+            yield Point("good", "No checked layer deviates.")
+        yield from self._rounding()
+        yield from self._signal()
+        yield from self._flaws(serious=False)
+        yield self._coverage()
+
+    def _first(self, deviating: list[Result]) -> Point:
+        first, others = deviating[0], deviating[1:]
+        causes = [(name, self.run.causes[name]) for name in first.explanation if self.run.causes[name].fault]
+        details = [wording.difference(first)]
+        for name, cause in causes:
+            details += [f"cause: {name}. {cause.description}", f"what to do: {cause.advice}" * bool(cause.advice)]
+        if not causes:
+            details.append("cause: unexplained. No set of known conventions reproduces its output.")
+            details.append("what to do: try another --target, and report the layer to the runtime's maintainers.")
+        if first.known:
+            details.append(f"known of this runtime, and wrong all the same: {' '.join(first.known_reasons)}")
+        details += wording.caveats(first)
+        if others:
+            details.append(
+                f"{_count(len(others), 'later layer')} deviate{'s' * (len(others) == 1)} too: {_names(others)}"
+            )
+        where = ", ".join(filter(None, [first.kernel, wording.extent(first)]))
+        return Point("bad", f"First layer that deviates: {layer_name(first)} ({where})", tuple(filter(None, details)))
+
+    def _rounding(self) -> Iterator[Point]:
+        layers = [layer for layer in self.layers if layer.verdict == "convention"]
+        if layers:
+            moved, steps = sum(layer.mismatches for layer in layers), max(layer.steps or 0 for layer in layers)
+            size = f", by up to {_count(steps, 'step')}" if steps else ""
+            new = [layer for layer in layers if not layer.known]
+            details = (f"not among the runtime's known deviations: {_names(new)}",) if new else ()
+            text = f"Legitimate conventions move {_count(moved, 'output')} of {_count(len(layers))}{size}."
+            yield Point("warn" if new else "plain", text, details)
+
+    def _flaws(self, *, serious: bool) -> Iterator[Point]:
+        found: dict[str, list[tuple[Result, Flaw]]] = {}
+        for layer in self.layers:
+            for flaw in layer.flaws:
+                if flaw.serious == serious:
+                    found.setdefault(flaw.name, []).append((layer, flaw))
+        for name, places in found.items():
+            (layer, flaw), layers = places[0], [layer for layer, _ in places]
+            headline = f"{'The file is wrong' if serious else 'In the file'}: {name}, in {_names(layers)}"
+            yield Point("bad" if serious else "warn", headline, (f"{layer_name(layer)}: {flaw.message}", flaw.advice))
+
+    def _signal(self) -> Iterator[Point]:
+        if not self.inspection.float_model:
+            return
+        alone, accumulated = (
+            [layer for layer in self.layers if not math.isnan(float(layer.metrics.get(metric, "nan")))]
+            for metric in ("sqnr_alone", "sqnr_accumulated")
+        )
+        unmatched = [
+            layer for layer in self.layers if not layer.metrics and layer.op not in ("dequantize", "requantize")
+        ]
+        details = [f"no twin in {self.inspection.float_model}: {_names(unmatched)}"] if unmatched else []
+        if not alone or not accumulated:
+            yield Point("warn", "No SQNR: the float model's layers do not match.", tuple(details))
+            return
+        worst, last = min(alone, key=lambda layer: float(layer.metrics["sqnr_alone"])), accumulated[-1]
+        details.insert(0, f"accumulated up to {layer_name(last)}: {decibels(last, 'sqnr_accumulated')} dB")
+        headline = f"Most signal is lost in {layer_name(worst)}: SQNR {decibels(worst, 'sqnr_alone')} dB alone"
+        yield Point("plain", headline, tuple(details))
+
+    def _coverage(self) -> Point:
+        checked, total = len(self.checked), len(self.layers)
+        kernels = Counter(layer.kernel for layer in self.layers if layer.verdict == "not_run")
+        details = [f"unchecked: {', '.join(f'{count} {name}' for name, count in kernels.items())}"] if kernels else []
+        for note, count in Counter(layer.note for layer in self.layers if layer.note).items():
+            details.append(f"{_count(count)}: {note}")
+        if moves := self.inspection.moves:
+            details.append(f"not counted, since they only move data or are part of a layer: {_count(moves, 'node')}")
+        if not self.inspection.disturbance:
+            details.append("with its tensors exposed, the model gives the same outputs as untouched")
+        share = f"Checked {checked:,} of {_count(total)} ({100 * checked // max(total, 1)}%)"
+        return Point("plain", f"{share}, on {self.inspection.inputs}.", tuple(details))
+
+    @property
+    def plots(self) -> list[Plot]:
+        """A layer's number is its place in the table."""
+        rows = {number: layer.metrics for number, layer in enumerate(self.layers, 1) if layer.metrics}
+        series = {label: [row.get(metric, "nan") for row in rows.values()] for metric, label in SQNR.items()}
+        names = [layer_name(self.layers[number - 1]) for number in rows]
+        return [Plot("lines", "SQNR by layer, in dB", "layer", list(rows), series, names)] if rows else []
+
+
+def models(run: Results) -> list[Model]:
+    return [Model(inspection, run.layers(inspection), run) for inspection in run.models]

@@ -7,7 +7,7 @@ departures from it. *Rules* choose at most one convention a step.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
@@ -73,6 +73,18 @@ class Rules:
 
     def __getitem__(self, step: Step[Form]) -> Form:
         return cast(Form, self._forms.get(step, step.standard))
+
+    def only(self, steps: Container[Step[Any]]) -> Rules:
+        """These rules for the given steps, and the standard for all others."""
+        return _Limited(self, steps)
+
+
+class _Limited(Rules):
+    def __init__(self, rules: Rules, steps: Container[Step[Any]]) -> None:
+        self._rules, self._steps = rules, steps
+
+    def __getitem__(self, step: Step[Form]) -> Form:
+        return self._rules[step] if step in self._steps else step.standard
 
 
 class RecordingRules(Rules):

@@ -47,5 +47,5 @@ def get(call: Call, tensor: torch.Tensor) -> Array:
     """Copy a result out, after checking that it was computed on the device that was asked for."""
     if tensor.device.type != call.device:
         raise RuntimeError(f"the result is on {tensor.device}, not on {call.device}")
-    array: Array = tensor.detach().cpu().numpy().copy()
+    array: Array = tensor.detach().to("cpu", copy=True).contiguous().numpy()
     return array

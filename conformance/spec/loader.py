@@ -14,7 +14,7 @@ from qconform.reference.registry import OPS, Op
 from qconform.spec.case import Case
 from qconform.spec.inputs import typed_keywords
 from qconform.spec.matrix import expand, substitute
-from qconform.spec.schema import FORMAT, CaseEntry, SpecFile, Table
+from qconform.spec.schema import FORMAT, CaseEntry, SettingsFile, SpecFile, Table
 
 BUILT_IN = Path(qconform.specs.__file__).parent
 _ID = re.compile(r"\w[\w.+ -]{0,199}(?<![. ])")
@@ -32,7 +32,13 @@ def load_file(path: Path) -> list[Case]:
 
 def is_built_in(path: Path) -> bool:
     """Whether this is a built-in spec file, or an unchanged copy, as in a checkout beside an installation."""
-    shipped = BUILT_IN / path.name
+    if not _is_copy(path, BUILT_IN / path.name):
+        return False
+    shipped = (file for file in (BUILT_IN / "models").glob("*.toml") if file.name.encode() in path.read_bytes())
+    return all(_is_copy(path.parent / "models" / file.name, file) for file in shipped)
+
+
+def _is_copy(path: Path, shipped: Path) -> bool:
     return path.is_file() and shipped.is_file() and path.read_bytes() == shipped.read_bytes()
 
 
@@ -105,6 +111,8 @@ def _read(path: Path, built_in: bool) -> list[Case]:
     document = read_toml(path)
     check_format(path, document, FORMAT)
     spec = convert(path, document, SpecFile)
+    for name in spec.include:
+        spec.settings = _included(path, name) | spec.settings
     if not spec.case:
         raise UserError(f"{path}: case: there are none; add a [[case]]")
     cases: list[Case] = []
@@ -117,6 +125,15 @@ def _read(path: Path, built_in: bool) -> list[Case]:
             raise UserError(f"{where}: {error}") from None
     require_distinct(cases)
     return cases
+
+
+def _included(spec: Path, name: str) -> dict[str, dict[str, Table]]:
+    path = spec.parent / name.replace("\\", "/")
+    if not path.is_file():
+        raise UserError(f"{spec}: include: there is no file {path}; give a path relative to this spec")
+    document = read_toml(path)
+    check_format(path, document, FORMAT)
+    return convert(path, document, SettingsFile).settings
 
 
 def _cases(path: Path, spec: SpecFile, entry: CaseEntry, built_in: bool) -> Iterator[Case]:

@@ -1,5 +1,6 @@
 """Expanding one entry of a spec file over its matrix."""
 
+import fnmatch
 import itertools
 import math
 import re
@@ -28,14 +29,26 @@ def expand(matrix: dict[str, MatrixAxis], settings: dict[str, dict[str, Table]])
 
 def _choices(name: str, axis: MatrixAxis, settings: dict[str, dict[str, Table]]) -> list[tuple[str, Table]]:
     if isinstance(axis, str):
-        if axis not in settings:
-            raise UserError(f"matrix.{name}: {unknown('settings table', axis, settings)}")
-        axis = settings[axis]
+        axis = _groups(name, axis, settings)
     if not axis:
         raise UserError(f"matrix.{name}: is empty, which would drop the case; give it a value")
     if isinstance(axis, dict):
         return list(axis.items())
     return [(_label(name, value), {name: value}) for value in axis]
+
+
+def _groups(name: str, choice: str, settings: dict[str, dict[str, Table]]) -> dict[str, Table]:
+    """A table of settings; or for `table/pattern pattern`, those of its groups that match."""
+    table, _, patterns = (choice, "", "") if choice in settings else choice.partition("/")
+    if table not in settings:
+        raise UserError(f"matrix.{name}: {unknown('settings table', table, settings)}")
+    groups: dict[str, Table] = {}
+    for pattern in patterns.split() or ["*"]:
+        matches = {label: group for label, group in settings[table].items() if fnmatch.fnmatchcase(label, pattern)}
+        if patterns and not matches:
+            raise UserError(f"matrix.{name}: {unknown('group', pattern, settings[table])}")
+        groups |= matches
+    return groups
 
 
 def _label(name: str, value: Any) -> str:
@@ -46,14 +59,25 @@ def _label(name: str, value: Any) -> str:
 
 
 def substitute(value: Any, variables: Table, used: set[str]) -> Any:
-    """Replace each string `$name` with that variable, and note the names in `used`."""
+    """Replace each string `$name` with that variable, and note the names in `used`. In a list, `$name...` is spliced.
+
+    >>> substitute([2, "$sample...", "$n"], {"sample": [3, 4], "n": 5}, set())
+    [2, 3, 4, 5]
+    """
     if isinstance(value, str) and value.startswith("$"):
         if value[1:] not in variables:
             raise UserError(f"{value}: {unknown('matrix variable', value[1:], variables)}")
         used.add(value[1:])
         return variables[value[1:]]
     if isinstance(value, list):
-        return [substitute(item, variables, used) for item in value]
+        return [part for item in value for part in _spliced(item, variables, used)]
     if isinstance(value, dict):
         return {key: substitute(item, variables, used) for key, item in value.items()}
     return value
+
+
+def _spliced(item: Any, variables: Table, used: set[str]) -> list[Any]:
+    if not (isinstance(item, str) and item.startswith("$") and item.endswith("...")):
+        return [substitute(item, variables, used)]
+    values = substitute(item.removesuffix("..."), variables, used)
+    return values if isinstance(values, list) else [values]

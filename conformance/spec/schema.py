@@ -29,5 +29,12 @@ class CaseEntry(Struct, forbid_unknown_fields=True):
 class SpecFile(Struct, forbid_unknown_fields=True):
     format: int
     op: str | None = None
+    #: Files, relative to this one, whose `settings` it shares.
+    include: list[str] = []
     settings: dict[str, dict[str, Table]] = {}
     case: list[Table] = []
+
+
+class SettingsFile(Struct, forbid_unknown_fields=True):
+    format: int
+    settings: dict[str, dict[str, Table]]

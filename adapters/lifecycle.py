@@ -1,0 +1,101 @@
+"""The order of calls in `qat_lifecycle`, and the record of what each pass changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from qconform.adapters.api import Array, Outputs, supported_if
+
+#: Copies of the tensors of `observers`, `statistics`, `weights` and, if there is one, the `disabled_observer`.
+State = dict[str, list[Array]]
+Model = TypeVar("Model", bound="Fitting")
+
+
+class Fitting(Protocol):
+    """A prepared model with its optimizer. Training takes one step on the mean square of the output."""
+
+    def run(self, stage: str, x: Array) -> Array | None:
+        """One pass of that stage. Predicting returns the output."""
+
+    def state(self) -> State: ...
+
+    def disable_one(self) -> None:
+        """Switch off the activation observer that is nearest to the input."""
+
+    def freeze(self) -> None:
+        """Freeze the statistics of all batch norms."""
+
+    def reloaded(self: Model) -> Model:
+        """Save a checkpoint, and load it into a new model that was built with other weights."""
+
+    def quantized_layers(self) -> int: ...
+
+    def integer_layers(self) -> int:
+        """Convert, and count the weighted layers that run on integers."""
+
+
+@dataclass
+class Changes:
+    rows: list[dict[str, bool]] = field(default_factory=list)
+
+    def note(self, before: State, after: State) -> None:
+        def moved(group: str) -> bool:
+            return not all(np.array_equal(*pair) for pair in zip(before[group], after[group], strict=True))
+
+        self.rows.append({group: moved(group) for group in before})
+
+    def outputs(self) -> Outputs:
+        return {f"{group}_moved": np.array([row[group] for row in self.rows], np.int32) for group in self.rows[0]}
+
+
+def differ(first: Any, second: Any) -> Array:
+    if np.ptp(first) == 0:
+        raise RuntimeError("the model's outputs are all equal, so comparing them would prove nothing")
+    return np.array(int(not np.array_equal(first, second)))
+
+
+def refusal(configure: Callable[[bool], object]) -> Outputs:
+    """`configure(False)` must work. Whether `configure(True)`, with the mistake, raises is the result."""
+    configure(False)
+    try:
+        configure(True)
+    except Exception:
+        return {"refused": np.array(1)}
+    return {"refused": np.array(0)}
+
+
+def without_a_trainer(trigger: Any, convert: str, mistake: str | None) -> None:
+    supported_if(trigger == "always" and mistake != "trigger", "it has no trigger for collecting statistics")
+    supported_if(convert == "later", "conversion is a call of its own, after fitting")
+    supported_if(mistake != "stage", "it has no named stages")
+
+
+def lifecycle(
+    network: Model,
+    x: Array,
+    stages: list[str],
+    disable_one: bool,
+    freeze_before: int | None,
+    reload_before: int | None,
+) -> tuple[Model, Outputs]:
+    """The model as it is after the passes, and the outputs. It has been converted if `integer_layers` does that."""
+    outputs, changes, epoch = {"quantized_layers": np.array(network.quantized_layers())}, Changes(), 0
+    if disable_one:
+        network.disable_one()
+    for stage, batch in zip(stages, x, strict=True):
+        if stage == "train":
+            if epoch == freeze_before:
+                network.freeze()
+            if epoch == reload_before:
+                network = network.reloaded()
+            epoch += 1
+        before = network.state()
+        network.run(stage, batch)
+        changes.note(before, network.state())
+    twin = network.reloaded()
+    outputs["reload_changes_outputs"] = differ(network.run("predict", x[0]), twin.run("predict", x[0]))
+    return network, outputs | changes.outputs() | {"integer_layers": np.array(network.integer_layers())}

@@ -1,0 +1,102 @@
+"""The order of calls in `qat_parity` and `qat_training`, which is the same for every framework."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from qconform.adapters.api import Array, Outputs
+from qconform.adapters.models import Layer, staged, state_of, with_quantized_flags
+
+FIRST_STEPS = 3
+
+
+class Traceable(Protocol):
+    def trace(self, x: Array, training: bool) -> Outputs:
+        """One forward pass, with what each layer gave and each quantizer used. Evaluation stops the observers."""
+
+
+class Convertible(Traceable, Protocol):
+    def trace_converted(self, x: Array) -> Outputs:
+        """Convert to integers, and run that model."""
+
+
+class Trainable(Traceable, Protocol):
+    #: Batch norms are folded in before weights are quantized.
+    folded: bool
+
+    def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
+        """One optimizer step. It returns `loss` and, if `traced`, the quantizers as its forward pass used them."""
+
+    def file_size(self) -> int:
+        """The bytes of the saved model, converted first if it is a quantized one."""
+
+
+def train_and_evaluate(network: Traceable, x: Array) -> list[Outputs]:
+    return [network.trace(batch, training=index < len(x) - 1) for index, batch in enumerate(x)]
+
+
+def parity(model: list[Layer], x: Array, build: Callable[[str], Convertible]) -> Outputs:
+    """`build` makes the model for the stage `float`, `off` or `on`."""
+    outputs: Outputs = {}
+    for stage in ("float", "off"):
+        outputs |= staged(stage, train_and_evaluate(build(stage), x))
+    network = build("on")
+    outputs |= staged("on", [with_quantized_flags(model, trace) for trace in train_and_evaluate(network, x)])
+    return outputs | staged("int8", [network.trace_converted(x[-1])])
+
+
+def batches(x: Array, labels: Array, epochs: int, batch: int) -> Iterator[tuple[Array, Array]]:
+    for _ in range(epochs):
+        for start in range(0, len(x) - batch + 1, batch):
+            yield x[start : start + batch], labels[start : start + batch]
+
+
+def training(
+    model: list[Layer],
+    build: Callable[[bool], Trainable],
+    x: Array,
+    labels: Array,
+    test_x: Array,
+    test_labels: Array,
+    loss: str,
+    epochs: int,
+    batch: int,
+) -> Outputs:
+    """`build` makes the quantized model or, for a regressor, also the float one."""
+
+    def fit(network: Trainable) -> list[Outputs]:
+        pairs = enumerate(batches(x, labels, epochs, batch))
+        return [network.step(*pair, traced=index < FIRST_STEPS) for index, pair in pairs]
+
+    quantized = build(True)
+    outputs = trained(model, quantized, fit(quantized), quantized.folded, test_x, test_labels, loss)
+    if loss == "mse":
+        plain = build(False)
+        fit(plain)
+        outputs["float_error"] = squared_error(model, plain.trace(test_x, training=False), test_labels)
+        outputs["size_ratio"] = np.array(quantized.file_size() / plain.file_size())
+    return outputs
+
+
+def trained(
+    model: list[Layer], network: Traceable, steps: list[Outputs], folded: bool, x: Array, labels: Array, loss: str
+) -> Outputs:
+    """The record of the steps, and the figures of the model on held-out samples."""
+    first = [state_of(model, step, folded) for step in steps[:FIRST_STEPS]]
+    outputs = staged("first", [{name: v for name, v in state.items() if ".running_" not in name} for state in first])
+    last = network.trace(x, training=False)
+    scales = [values for name, values in last.items() if name.endswith("_scale")]
+    outputs["loss"] = np.array([step["loss"] for step in steps], np.float32).ravel()
+    outputs["steps_positive"] = np.array(int(all((values > 0).all() for values in scales)))
+    for layer in (layer for layer in model if layer.has_weights):
+        outputs[f"{layer.name}.zeroed"] = np.mean(last.get(f"{layer.name}.w", np.array(np.nan)) == 0)
+    if loss == "mse":
+        return outputs | {"error": squared_error(model, last, labels)}
+    return outputs | {"accuracy": np.mean(last[f"{model[-1].name}.y"].argmax(1) == labels)}
+
+
+def squared_error(model: list[Layer], trace: Outputs, labels: Array) -> Array:
+    return np.asarray(np.mean((trace[f"{model[-1].name}.y"].astype(np.float64) - labels) ** 2))

@@ -1,0 +1,48 @@
+"""What a training run does to a prepared model between its batches."""
+
+from qconform.reference.rules import Step
+
+
+@Step
+def refuses(mistake: str) -> bool:
+    return True
+
+
+@refuses.convention("missing-layer-to-fuse-ignored", fault=True, advice="Check that the fused module is there.")
+def _fuses_nothing(mistake: str) -> bool:
+    """A list of layers to fuse that names one which the model lacks is accepted without a word."""
+    return mistake != "fuse"
+
+
+@Step
+def fake_quantizes(observer: str | None) -> bool:
+    return True
+
+
+@fake_quantizes.convention("histogram-training-is-float", fault=True, advice="Use the moving-average observer.")
+def _only_observes(observer: str | None) -> bool:
+    """With the histogram observer no fake quantizers are inserted. Training runs in float, and the bare observers
+    take in every stage's data."""
+    return observer != "histogram"
+
+
+@Step
+def checkpoint_holds_freezing() -> bool:
+    return True
+
+
+@checkpoint_holds_freezing.convention("freezing-not-in-checkpoint", advice="Freeze again after loading a checkpoint.")
+def _thawed() -> bool:
+    """A checkpoint does not say that batch norms were frozen, so after a reload their statistics move again."""
+    return False
+
+
+@Step
+def checkpoint_holds_switches() -> bool:
+    return True
+
+
+@checkpoint_holds_switches.convention("switches-not-in-checkpoint", advice="Disable again after loading a checkpoint.")
+def _switched_on() -> bool:
+    """A checkpoint does not say which observers were disabled, so after a reload they move again."""
+    return False

@@ -1,0 +1,141 @@
+"""What preparing, converting and exporting a whole model does to it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qconform.reference.floats import Array
+from qconform.reference.grid import Grid
+from qconform.reference.models.description import Node
+from qconform.reference.rules import Step
+
+
+@Step
+def weights_per_channel(node: Node) -> bool:
+    """Whether the layer's weights get a range for each channel when that is asked for."""
+    return True
+
+
+@weights_per_channel.convention("depthwise-weights-share-a-range")
+def _not_depthwise(node: Node) -> bool:
+    """A depthwise convolution's weights get one range for all channels, where other convolutions get one each."""
+    return not (node.groups == node.outputs > 1)
+
+
+@Step
+def bias_in_training() -> bool:
+    """Whether training rounds a bias to steps of x_scale * w_scale."""
+    return False
+
+
+@bias_in_training.convention("bias-fake-quantized", excludes=("integer-bias",))
+def _bias_rounded() -> bool:
+    """Training already rounds each bias to whole steps of x_scale * w_scale, as the integer model will. A bias before
+    a batch norm is rounded in evaluation only."""
+    return True
+
+
+@Step
+def relu_after_preparing(node: Node) -> bool:
+    return True
+
+
+@relu_after_preparing.convention("matmul-relu-lost", fault=True, advice="Apply the ReLU as a layer of its own.")
+def _relu_lost(node: Node) -> bool:
+    """Preparing a batched product for training drops its ReLU, and the converted model has none either."""
+    return node.type != "batch_matmul"
+
+
+@Step
+def float_matmul_bias(node: Node) -> Array:
+    """The bias of a batched product before conversion, shaped [channels, columns, 1]."""
+    return node.per_channel("bias")
+
+
+@float_matmul_bias.convention(
+    "matmul-bias-changes-axis", fault=True, advice="Add the bias of a batched product in a layer of its own."
+)
+def _along_columns(node: Node) -> Array:
+    """Before conversion a batched product adds its bias along the columns, and after it along the outputs."""
+    if not node.bias or node.shape[2] != node.outputs:
+        return node.per_channel("bias")
+    return np.tile(node.tensors["bias"][:, None], (node.channels, 1, 1))
+
+
+def _as_stored(grid: Grid) -> Grid:
+    return replace(grid, qmin=-128, qmax=127) if grid.qmin < 0 else replace(grid, qmax=255)
+
+
+@Step
+def converted_range(grid: Grid) -> Grid:
+    """The codes that an activation may take after conversion or export."""
+    return grid
+
+
+@converted_range.convention("reduced-range-not-enforced", advice="Calibrate on data that covers the real range.")
+def _eighth_bit(grid: Grid) -> Grid:
+    """Training clips activations to 7 bits, but the converted model clips them to 8, so values past the calibrated
+    range come through."""
+    return _as_stored(grid) if grid.qmax - grid.qmin == 127 else grid
+
+
+@converted_range.convention("lowest-code-added")
+def _lowest_code(grid: Grid) -> Grid:
+    """Training clips activations at -127, and the converted model at -128."""
+    return _as_stored(grid) if grid.qmax - grid.qmin == 254 else grid
+
+
+@converted_range.convention("narrow-range-lost", fault=True, advice="Put a clip before each quantizer, or use 8 bits.")
+def _range_lost(grid: Grid) -> Grid:
+    """A range of fewer than 7 bits is dropped without a word, and activations are clipped to 8 bits."""
+    return _as_stored(grid) if grid.qmax - grid.qmin < 127 else grid
+
+
+@Step
+def quantizers_added() -> bool:
+    return False
+
+
+@quantizers_added.convention("conversion-adds-quantizers")
+def _added() -> bool:
+    """The converted model quantizes tensors that training left in float, so it rounds and clips where training did
+    not."""
+    return True
+
+
+@Step
+def runs_on_integers(node: Node) -> bool:
+    return True
+
+
+@Step
+def bias_overflow(bias: Array, largest: Array) -> Array:
+    """A real bias, of which some is past the `largest` that int32 steps can hold."""
+    return bias
+
+
+@bias_overflow.convention(
+    "bias-saturates-int32", fault=True, advice="Keep each batch norm's gamma well above 0, or remove the channel."
+)
+def _saturated(bias: Array, largest: Array) -> Array:
+    """A channel's weight scale is so small that its bias does not fit in int32, and the bias is clipped without a
+    word."""
+    return np.asarray(np.clip(bias, -largest, largest))
+
+
+@Step
+def side_with_kernels(shift: Array) -> Array:
+    """How export moves the output, given how far the other conventions move it from the truth."""
+    return shift
+
+
+@side_with_kernels.convention("departs-before-export")
+def _before(shift: Array) -> Array:
+    """The other causes are at work in the model before export. The exported one is free of them."""
+    return -shift
+
+
+@Step
+def blocked_layout(model: list[Node]) -> bool:
+    """Whether a model that was to be exported in blocks of four channels is."""
+    return True

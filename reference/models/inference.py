@@ -1,0 +1,170 @@
+"""A converted model: batch norms folded, and weighted layers run on codes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from qconform.reference.bounded import Bounded, sum_of_products
+from qconform.reference.conventions import accumulation, kernels, requantization, rounding
+from qconform.reference.conventions.bias import float_bias_in_use
+from qconform.reference.conventions.workflow import (
+    bias_in_training,
+    bias_overflow,
+    converted_range,
+    quantizers_added,
+    relu_after_preparing,
+    runs_on_integers,
+)
+from qconform.reference.convolution import convolve
+from qconform.reference.expected import Expected
+from qconform.reference.floats import Array, f32, f64
+from qconform.reference.folded_layer import per_filter
+from qconform.reference.grid import Grid
+from qconform.reference.layer import Layer
+from qconform.reference.models.description import INPUT, Node
+from qconform.reference.models.layers import activated, unweighted
+from qconform.reference.models.quantizer import on_grid, usable_grid
+from qconform.reference.models.record import Record, flag
+from qconform.reference.models.simulation import Trained, folding, in_steps
+from qconform.reference.rules import Rules
+
+#: A value within float error of a tie may fall either way here, which leaves only these steps of a kernel to tell.
+_KERNEL_STEPS = (
+    accumulation.weights_in_use,
+    accumulation.weight_scales_in_use,
+    accumulation.accumulation,
+    accumulation.accumulator_width,
+    requantization.requantization,
+    rounding.tie_rule,
+    kernels.inner_tail,
+)
+#: The scales' product and ratio, the bias, and the sum's way to a float and back.
+_REQUANTIZATION = 8
+#: Integer kernels add with multipliers of 20 bits or more, which is 16 float32 roundings an operand.
+_ADDITION = 32
+_INT32 = 2**31 - 1
+
+
+class Inference:
+    """With `in_floats`, the bounds also admit a runtime that dequantizes and sums in float32."""
+
+    def __init__(self, model: list[Node], trained: Trained, record: Record, rules: Rules, in_floats: bool) -> None:
+        self._model, self._trained, self._record, self._rules = model, trained, record, rules
+        self._in_floats = in_floats
+
+    def run(self, batch: Array) -> Bounded:
+        x, grid = self._leave(INPUT, Bounded.exact(batch), self._grid(f"{INPUT}.y"))
+        values = {INPUT: (x, grid)}
+        for node in self._model:
+            codes, incoming = None, grid
+            if node.weighted:
+                self._record.state(f"{node.name}.integer", flag(self._rules[runs_on_integers](node)))
+                if entry := self._grid(f"{node.name}.x", lies_on=grid):
+                    x, incoming = on_grid(x, entry)[0], entry
+            grid = self._grid(f"{node.name}.y", lies_on=incoming)
+            node = node if self._rules[relu_after_preparing](node) else replace(node, relu=False)
+            if node.weighted:
+                x, codes = self._weighted(node, x, incoming, grid)
+            else:
+                skip, skip_grid = values.get(node.skip, (None, None))
+                x = unweighted(node, x, skip)
+                if incoming and skip_grid:
+                    x = x.rounded(_ADDITION, f64(sum(item.steps * item.scale for item in (incoming, skip_grid))))
+            x, grid = self._leave(node.name, activated(node, x), grid, codes)
+            values[node.name] = x, grid = x, grid or (incoming if node.rearranges else None)
+        return x
+
+    def _leave(
+        self, name: str, y: Bounded, grid: Grid | None, codes: Array | None = None
+    ) -> tuple[Bounded, Grid | None]:
+        if grid is None:
+            return y if name == INPUT else self._record.follow(f"{name}.y", y), None
+        y, expected = on_grid(y, grid, codes)
+        return self._record.follow(f"{name}.y", y, replace(expected, optional=name == INPUT)), grid
+
+    def _grid(self, name: str, factor: Bounded | None = None, lies_on: Grid | None = None) -> Grid | None:
+        """The converted grid of a quantizer. It is due to be the trained one, times a folded batch norm's `factor`."""
+        grid, setting = self._trained.grids.get(name), self._trained.settings.get(name)
+        if grid is None or setting is None:
+            if self._record.alone and lies_on is not None:
+                self._record.restate(name, lies_on)
+            return self._added_grid(name)
+        shape = (-1,) if grid.scale.ndim else ()
+        scale = Bounded.exact(grid.scale.reshape(shape)).rounded(6)
+        if factor is not None:
+            scale = scale * factor.moved(lambda values: np.abs(values).ravel())
+        due = self._trained.reported.get(name) or {
+            "scale": replace(scale.expected("the trained scale, to 6 float32 roundings"), optional=True),
+            "zero_point": Expected(grid.zero_point.reshape(shape).astype(np.int32), optional=True),
+        }
+        grid = usable_grid(setting, due, *(self._record.add(f"{name}_{part}", item) for part, item in due.items()))
+        return grid if name.endswith(".w") else self._rules[converted_range](grid)
+
+    def _added_grid(self, name: str) -> Grid | None:
+        """A quantizer that only the converted model has. It is a miss, unless a convention admits it."""
+        parts = {part: self._record.reported(f"{name}_{part}") for part in ("scale", "zero_point")}
+        settings = [item for key, item in self._trained.settings.items() if not key.endswith(".w")]
+        if not settings or any(part is None for part in parts.values()) or not self._rules[quantizers_added]():
+            return None
+        due = {part: Expected(f64(np.asarray(values)).reshape(())) for part, values in parts.items()}
+        grid = usable_grid(settings[0], due, *(self._record.add(f"{name}_{part}", item) for part, item in due.items()))
+        return self._rules[converted_range](grid)
+
+    def _weights(self, node: Node, factor: Bounded) -> tuple[Bounded, Grid | None]:
+        """The folded, quantized weights. Where training quantized the raw ones, their codes stay."""
+        name, w = f"{node.name}.w", Bounded.exact(node.as_filters(node.tensors["w"]))
+        grid = self._grid(name, None if self._trained.folded else factor)
+        if grid is None:
+            return w * per_filter(factor), None
+        return self._record.follow_weights(node, *on_grid(w * per_filter(factor), grid)), grid
+
+    def _bias(self, node: Node, bias: Bounded, step: Array) -> Bounded:
+        """The bias as a real value. A model may store it in whole steps, which moves it by up to half of one."""
+        rules = self._rules
+        if rules[bias_in_training]():
+            bias = in_steps(bias, step)
+        if (np.abs(bias.value) > _INT32 * step).any():
+            bias = replace(bias, value=rules[bias_overflow](bias.value, _INT32 * step))
+        basis = "float32 roundings in folding, and half a step of x_scale * w_scale for an integer bias"
+        stored = Expected(f32(bias.value.ravel()), (bias.rounded(4).error + step / 2).ravel(), basis, optional=True)
+        reported = self._record.add(f"{node.name}.bias", stored)
+        if reported is not None and np.isfinite(reported).all():
+            bias = Bounded.exact(reported[:, None, None])
+        if rules[float_bias_in_use](f32(bias.value), f32(step), rules).dtype.kind == "i":
+            return in_steps(bias, step)
+        return bias
+
+    def _weighted(self, node: Node, x: Bounded, entry: Grid | None, grid: Grid | None) -> tuple[Bounded, Array | None]:
+        """The real values before the ReLU and, if there is an output grid, the kernel's codes on it."""
+        factor, bias = folding(node, self._trained.statistics.get(node.name))
+        x, (w, w_grid) = x.moved(node.as_images), self._weights(node, factor)
+        terms = w.value[0].size if self._in_floats or not (entry and w_grid) else 0
+        products = sum_of_products(lambda x, w: convolve(x, w, node.geometry), x, w, terms + _REQUANTIZATION)
+        if entry is None or w_grid is None:
+            return (products + bias).rounded(terms, bias.magnitude).moved(node.from_images), None
+
+        step = f64(entry.scale) * f64(w_grid.scale[..., 0])
+        bias = self._bias(node, bias, step)
+        layer, rules = _on_codes(node, x.value, entry, w.value, w_grid), self._rules.only(_KERNEL_STEPS)
+        steps = np.rint(bias.value / step)
+        is_whole = np.allclose(steps * step, bias.value, rtol=1e-12, atol=0) and np.abs(steps).max() <= _INT32
+        operand = layer.per_output((steps.astype(np.int32) if is_whole else bias.value).ravel())
+        sums = kernels.summed(layer, operand, rules)
+        error = (products + bias).rounded(terms + _REQUANTIZATION, bias.magnitude).error
+        y = Bounded(f64(sums.total * sums.scale).reshape(error.shape), error).moved(node.from_images)
+        if grid is None:
+            return y, None
+        return y, node.from_images(f64(kernels.output_codes(layer, operand, grid, node.relu, rules)))
+
+
+def _on_codes(node: Node, x: Array, x_grid: Grid, w: Array, w_grid: Grid) -> Layer:
+    def codes(values: Array, grid: Grid) -> Array:
+        stored = np.clip(np.nan_to_num(np.rint(values / grid.scale)) + grid.zero_point, grid.qmin, grid.qmax)
+        return np.asarray(stored, np.int8 if grid.qmin < 0 else np.uint8)
+
+    x, w, geometry = codes(x, x_grid), codes(w, w_grid), None if node.type == "linear" else node.geometry
+    if geometry is None:
+        x, w = x[:, :, 0, 0], w[:, :, 0, 0]
+    return Layer(x, x_grid.scale, int(x_grid.zero_point), w, w_grid.scale.ravel(), w_grid.zero_point.ravel(), geometry)

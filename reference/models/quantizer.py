@@ -1,0 +1,166 @@
+"""One quantizer of a model: its scheme, its observer, and values that are known only to within float error."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from qconform.reference.arguments import require, require_choice
+from qconform.reference.bounded import Bounded
+from qconform.reference.conventions.calibration import Scheme, choose_parameters, reporting_rules
+from qconform.reference.conventions.tracking import Range, statistic
+from qconform.reference.conventions.workflow import weights_per_channel
+from qconform.reference.expected import Expected, Outputs
+from qconform.reference.floats import Array, f32, f64, gamma
+from qconform.reference.grid import Grid
+from qconform.reference.models.description import Node
+from qconform.reference.models.record import Record
+from qconform.reference.observer import follow
+from qconform.reference.rules import Rules
+
+Observer = Literal["minmax", "ema"]
+#: How a quantizer gets its grid. A scheme holds the index.
+TRACKING = ("minmax", "ema", "fixed", "learned")
+#: From a scale to a range and back, and from there to a code or a value.
+_ROUNDINGS = 8
+_TIES = "a value within its float error of a tie may take either code"
+
+
+class Setting(NamedTuple):
+    """A scheme, in the order in which a target reports it."""
+
+    qmin: int
+    qmax: int
+    symmetric: bool
+    per_channel: bool
+    tracking: int
+    momentum: float
+
+    @classmethod
+    def read(cls, numbers: Array, bits: int) -> Setting | None:
+        """None unless it has `bits` bits, with or without the lowest code, or one bit fewer."""
+        qmin, qmax, symmetric, per_channel, tracking, momentum = numbers.tolist()
+        fits = qmax - qmin + 1 in (2**bits, 2**bits - 1, 2 ** (bits - 1)) and qmin in range(-128, 1) and qmax <= 255
+        if not fits or tracking not in range(len(TRACKING)) or not 0 <= momentum <= 1:
+            return None
+        return cls(int(qmin), int(qmax), bool(symmetric), bool(per_channel), int(tracking), momentum)
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a spec asks of the quantizers. None leaves the choice to the workflow."""
+
+    bits: int
+    observer: Observer | None
+    momentum: float | None
+    symmetric: bool | None
+    per_channel: bool | None
+
+    def __post_init__(self) -> None:
+        require(3 <= self.bits <= 8, "bits", f"{self.bits} is out of range; give 3 to 8")
+        require_choice("observer", self.observer or "ema", TRACKING[:2])
+        if self.momentum is not None:
+            require(0 <= self.momentum <= 1, "momentum", "is no weight; give 0 to 1, the old value's share")
+            require(self.observer == "ema", "momentum", 'belongs to a moving average; add observer = "ema"')
+
+    def of_weights(self, chosen: Setting | None, node: Node, rules: Rules) -> Setting:
+        top = 2 ** (self.bits - 1) - 1
+        setting = chosen or Setting(-top, top, True, True, TRACKING.index("ema"), 0.0)
+        if self.per_channel is None:
+            return setting
+        return setting._replace(per_channel=self.per_channel and rules[weights_per_channel](node))
+
+    def of_activations(self, chosen: Setting | None) -> Setting:
+        qmin = -(2 ** (self.bits - 1)) if self.symmetric else 0
+        setting = chosen or Setting(qmin, qmin + 2**self.bits - 1, False, False, TRACKING.index("ema"), 0.9)
+        if TRACKING[setting.tracking] == "fixed":
+            return setting._replace(per_channel=False)
+        asked = {
+            "tracking": self.observer and TRACKING.index(self.observer),
+            "momentum": self.momentum,
+            "symmetric": self.symmetric,
+            "per_channel": False,
+        }
+        return setting._replace(**{name: value for name, value in asked.items() if value is not None})  # type: ignore[arg-type]
+
+
+def on_grid(values: Bounded, grid: Grid, codes: Array | None = None) -> tuple[Bounded, Expected]:
+    """Fake-quantize. Given `codes` stand wherever the values are not within their error of a tie."""
+    scale, zero = f64(grid.scale), f64(grid.zero_point)
+    slack = gamma(_ROUNDINGS) * (grid.qmax - grid.qmin) * scale
+    noise = values.rounded(_ROUNDINGS).error + slack
+    central, lower, upper = (
+        np.clip(np.rint((values.value + shift) / scale) + zero, grid.qmin, grid.qmax) for shift in (0, -noise, noise)
+    )
+    if codes is not None:
+        central, lower, upper = codes, *(np.where(lower == upper, codes, end) for end in (lower, upper))
+    quantized = Bounded(
+        (central - zero) * scale, np.maximum(abs(upper - central), abs(central - lower)) * scale + slack
+    )
+    other, wide = np.where(lower != central, lower, upper), upper - lower > 1
+    bound, step = np.where(wide, quantized.error, slack), np.where(wide, np.inf, scale)
+    return quantized, Expected(f32(quantized.value), bound, _TIES, step, f32((other - zero) * scale))
+
+
+def usable_grid(setting: Setting, due: Outputs, scale: Array | None, zero_point: Array | None) -> Grid:
+    """The target's own parameters where they make a grid, and otherwise those that are due."""
+    own = f32(np.where((due["scale"].value > 0) & np.isfinite(due["scale"].value), due["scale"].value, 1))
+    step, zero = own, f32(due["zero_point"].value)
+    if scale is not None:
+        step = f32(np.where((f32(scale) > 0) & np.isfinite(f32(scale)), scale, own))
+    if zero_point is not None:
+        zero = f32(np.where((zero_point >= setting.qmin) & (zero_point <= setting.qmax), np.rint(zero_point), zero))
+    shape = (-1, 1, 1, 1) if step.ndim else ()
+    return Grid(step.reshape(shape), zero.reshape(shape), setting.qmin, setting.qmax)
+
+
+class Quantizer:
+    """Named `layer.x`, `layer.w` or `layer.y`. That of weights has parameters for each of its `channels`."""
+
+    def __init__(self, name: str, setting: Setting, record: Record, rules: Rules, channels: int = 0) -> None:
+        self.name, self.setting = name, setting
+        self._record, self._rules, self._channels = record, rules, channels
+        self._scheme = Scheme(setting.qmin, setting.qmax, setting.symmetric)
+        self._extremes: list[Array] = []
+        self._due: Outputs = {}
+        self.grid: Grid
+        record.state(f"{name}_scheme", Expected(f64(setting), optional=True))
+
+    def __call__(self, values: Bounded, observe: bool) -> tuple[Bounded, Expected]:
+        """Fake-quantize one batch on the grid that the target used for it."""
+        if observe:
+            rows = values.moved(lambda part: part.reshape(self._channels if self.setting.per_channel else 1, -1))
+            self._extremes.append(np.stack([rows.value.min(1), rows.value.max(1), rows.rounded(1).error.max(1)]))
+            self._due = self._parameters(self._rules)
+        reported = (self._record.add(f"{self.name}_{part}", expected) for part, expected in self._due.items())
+        self.grid = usable_grid(self.setting, self._due, *reported)
+        return on_grid(values, self.grid)
+
+    def for_conversion(self) -> Outputs | None:
+        """The parameters that conversion takes, if they are not those of the forward pass."""
+        reporting = self._rules[reporting_rules](self._rules)
+        return None if reporting is self._rules or self._is_fixed else self._parameters(reporting)
+
+    @property
+    def _is_fixed(self) -> bool:
+        return TRACKING[self.setting.tracking] == "fixed"
+
+    def _parameters(self, rules: Rules) -> Outputs:
+        low, high, errors = np.stack(self._extremes, axis=1)
+        batches = self._rules[statistic](Range(low, high), self.setting.qmin, self.setting.qmax, self._rules)
+        momentum = self.setting.momentum if TRACKING[self.setting.tracking] == "ema" else None
+        low, high, low_error, high_error = (part[-1] for part in follow(batches, momentum, self._rules))
+        error = Range(low_error + errors.max(0), high_error + errors.max(0))
+        due = choose_parameters(Range(low, high), error, self._scheme, rules)
+        return {part: self._shaped(part, expected) for part, expected in due.items()}
+
+    def _shaped(self, part: str, due: Expected) -> Expected:
+        """One value, or one a channel. A fixed grid is whatever the target says it was at first."""
+        shape = (self._channels,) if self._channels else ()
+        fields = {name: np.resize(getattr(due, name), shape) for name in ("value", "bound", "other", "unjudged")}
+        reported = self._record.reported(f"{self.name}_{part}")
+        if self._is_fixed and reported is not None:
+            return Expected(np.asarray(reported[0]), optional=True)
+        return replace(due, **fields, optional=True)  # type: ignore[arg-type]

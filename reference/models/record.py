@@ -1,0 +1,90 @@
+"""The outputs of one stage of a workflow, beside what the target reported for it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from qconform.reference.bounded import Bounded
+from qconform.reference.expected import Expected, Outputs
+from qconform.reference.floats import Array
+from qconform.reference.grid import Grid
+from qconform.reference.models.description import Node
+
+Observed = Mapping[str, Array] | None
+BASIS = "float32 roundings carried through the layer, from the input that it really received"
+
+
+class Record:
+    """Outputs are named `stage/layer.tensor`. Those that are `add`ed have one row for each time they were."""
+
+    def __init__(self, stage: str, observed: Observed) -> None:
+        self.stage = stage
+        #: The reference runs by itself, and makes every free choice.
+        self.alone = observed is None
+        self._observed = observed or {}
+        self._rows: dict[str, list[Expected]] = {}
+        self._single: Outputs = {}
+        self._order: dict[str, None] = {}
+
+    def reported(self, name: str) -> Array | None:
+        return self._observed.get(f"{self.stage}/{name}")
+
+    def state(self, name: str, expected: Expected) -> None:
+        """Put down an output that has no rows."""
+        self._single[name], self._order[name] = expected, None
+
+    def add(self, name: str, expected: Expected) -> Array | None:
+        """Put down the next row, and return the target's."""
+        rows, reported = self._rows.setdefault(name, []), self.reported(name)
+        rows.append(expected)
+        self._order[name] = None
+        return None if reported is None else np.asarray(reported[len(rows) - 1]).reshape(expected.value.shape)
+
+    def restate(self, name: str, grid: Grid) -> None:
+        """Put down the grid that a tensor already lies on, at a place where a target may have a quantizer."""
+        self.add(f"{name}_scale", Expected(grid.scale, optional=True))
+        self.add(f"{name}_zero_point", Expected(grid.zero_point.astype(np.int32), optional=True))
+
+    def follow(self, name: str, values: Bounded, expected: Expected | None = None) -> Bounded:
+        """Put down the next row, and go on with the target's own, right or wrong. So a layer is judged alone."""
+        reported = self.add(name, expected or values.expected(BASIS))
+        return values if reported is None else Bounded.exact(reported).where(np.isfinite(reported), values)
+
+    def follow_weights(self, node: Node, filters: Bounded, expected: Expected) -> Bounded:
+        """As `follow`, for weights that are computed as filters and reported in the layer's own shape."""
+        shape, fields = node.tensors["w"].shape, ("value", "bound", "step", "other")
+        parts = {name: np.broadcast_to(getattr(expected, name), filters.value.shape).reshape(shape) for name in fields}
+        shaped = filters.moved(lambda values: values.reshape(shape))
+        return self.follow(f"{node.name}.w", shaped, replace(expected, **parts)).moved(node.as_filters)  # type: ignore[arg-type]
+
+    def outputs(self) -> Outputs:
+        return {
+            f"{self.stage}/{name}": self._single[name] if name in self._single else _stacked(self._rows[name])
+            for name in self._order
+        }
+
+
+def _stacked(rows: list[Expected]) -> Expected:
+    def stack(field: str) -> Array | None:
+        if getattr(rows[0], field) is None:
+            return None
+        return np.stack([np.broadcast_to(getattr(row, field), row.value.shape) for row in rows])
+
+    fields = {field: stack(field) for field in ("bound", "step", "other", "unjudged")}
+    return replace(rows[0], value=np.stack([row.value for row in rows]), **fields)  # type: ignore[arg-type]
+
+
+def flag(value: object) -> Expected:
+    return Expected(np.asarray(value, np.int32))
+
+
+def context(values: Array) -> Expected:
+    """What a target tells of its own choices. The judging rests on it, and does not judge it."""
+    return Expected(values, unjudged=np.ones(values.shape, bool), optional=True)
+
+
+def closed(outputs: Outputs, observed: Observed) -> Outputs:
+    """With a miss for whatever the target reported and had no cause to, such as the scale of no quantizer."""
+    stray = {name: values for name, values in (observed or {}).items() if name not in outputs}
+    return outputs | {name: Expected(np.full(values.shape, np.nan)) for name, values in stray.items()}

@@ -1,0 +1,170 @@
+"""A model in floats, with or without fake quantization: some batches in training mode, then one in evaluation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from qconform.reference.batch_norm import Statistics
+from qconform.reference.bounded import Bounded, sum_of_products
+from qconform.reference.conventions.folding import folds_in_training
+from qconform.reference.conventions.workflow import bias_in_training, float_matmul_bias, relu_after_preparing
+from qconform.reference.convolution import convolve
+from qconform.reference.convolution_gradients import Convolution
+from qconform.reference.expected import Expected, Outputs
+from qconform.reference.floats import Array, f64
+from qconform.reference.folded_layer import FoldedLayer
+from qconform.reference.grid import Grid
+from qconform.reference.models.description import EPS, INPUT, MOMENTUM, Node
+from qconform.reference.models.layers import activated, unweighted
+from qconform.reference.models.quantizer import Quantizer, Setting, Wishes
+from qconform.reference.models.record import Record, flag
+from qconform.reference.rules import Rules
+from qconform.reference.weight_quantizer import Quantized
+
+
+@dataclass
+class Trained:
+    """What conversion and export start from."""
+
+    #: The batch norms were folded into the weights before these were quantized.
+    folded: bool
+    #: By layer.
+    statistics: dict[str, Statistics] = field(default_factory=dict)
+    #: By quantizer, such as `conv.w`.
+    settings: dict[str, Setting] = field(default_factory=dict)
+    grids: dict[str, Grid] = field(default_factory=dict)
+    #: The parameters that conversion takes, where they are not those of `grids`.
+    reported: dict[str, Outputs] = field(default_factory=dict)
+
+
+def folding(node: Node, running: Statistics | None) -> tuple[Bounded, Bounded]:
+    """The factor of each channel and the bias, as [channels, 1, 1], of the layer with its batch norm folded in."""
+    bias = Bounded.exact(node.per_channel("bias"))
+    if running is None:
+        return Bounded.exact(np.ones_like(bias.value)), bias
+    gamma, beta = (Bounded.exact(node.per_channel(name)) for name in ("gamma", "beta"))
+    factor = gamma * running.inverse_deviation(EPS)
+    return factor, (running.centre(bias) * factor + beta).rounded(1, beta.magnitude)
+
+
+class Simulation:
+    """Without `wishes`, fake quantization is off. A model that is not `prepared` is the plain float one."""
+
+    def __init__(
+        self, model: list[Node], record: Record, rules: Rules, wishes: Wishes | None = None, prepared: bool = True
+    ) -> None:
+        self._model, self._record, self._rules, self._wishes, self._prepared = model, record, rules, wishes, prepared
+        self._quantizers: dict[str, Quantizer] = {}
+        self._training = True
+        self._statistics = {
+            node.name: Statistics(*(Bounded.exact(node.per_channel(part)) for part in ("running_mean", "running_var")))
+            for node in model
+            if node.batch_norm
+        }
+
+    def run(self, batches: Array) -> Trained:
+        for index, batch in enumerate(batches):
+            self._training = index < len(batches) - 1
+            self._forward(Bounded.exact(batch))
+        quantizers = self._quantizers.items()
+        return Trained(
+            not self._statistics or self._rules[folds_in_training](),
+            self._statistics,
+            {name: quantizer.setting for name, quantizer in quantizers},
+            {name: quantizer.grid for name, quantizer in quantizers},
+            {name: due for name, quantizer in quantizers if (due := quantizer.for_conversion())},
+        )
+
+    def _forward(self, x: Bounded) -> None:
+        x, grid = self._leave(INPUT, x, None, always=False)
+        values = {INPUT: x}
+        for node in self._model:
+            if node.weighted:
+                x = self._weighted(node, *self._enter(node, x, grid))
+            else:
+                x = unweighted(node, x, values.get(node.skip))
+            if not self._prepared or self._rules[relu_after_preparing](node):
+                x = activated(node, x)
+            x, grid = self._leave(node.name, x, grid if node.rearranges else None, always=True)
+            values[node.name] = x
+
+    def _quantizer(self, name: str, needed: bool, weights: Node | None = None) -> Quantizer | None:
+        """The target's quantizer at this place. Where it has none and one is `needed`, the reference has its own."""
+        if self._wishes is not None and name not in self._quantizers:
+            numbers = self._record.reported(f"{name}_scheme")
+            if numbers is not None or needed:
+                chosen = None if numbers is None else Setting.read(numbers, self._wishes.bits)
+                if weights is None:
+                    setting = self._wishes.of_activations(chosen)
+                else:
+                    setting = self._wishes.of_weights(chosen, weights, self._rules)
+                channels = weights.channels if weights else 0
+                self._quantizers[name] = Quantizer(name, setting, self._record, self._rules, channels)
+        return self._quantizers.get(name)
+
+    def _enter(self, node: Node, x: Bounded, grid: Grid | None) -> tuple[Bounded, Grid | None]:
+        """A weighted layer must get its input on a grid, from the layer before it or from a quantizer of its own."""
+        if self._wishes is not None:
+            self._record.state(f"{node.name}.quantized", flag(True))
+        if quantizer := self._quantizer(f"{node.name}.x", needed=grid is None):
+            return quantizer(x, self._training)[0], quantizer.grid
+        if self._record.alone and grid is not None:
+            self._restate(f"{node.name}.x", grid)
+        return x, grid
+
+    def _restate(self, name: str, grid: Grid) -> None:
+        assert self._wishes is not None
+        self._record.state(f"{name}_scheme", Expected(f64(self._wishes.of_activations(None)), optional=True))
+        self._record.restate(name, grid)
+
+    def _leave(self, name: str, y: Bounded, grid: Grid | None, always: bool) -> tuple[Bounded, Grid | None]:
+        if quantizer := self._quantizer(f"{name}.y", needed=self._record.alone and grid is None):
+            y, expected = quantizer(y, self._training)
+            return self._record.follow(f"{name}.y", y, replace(expected, optional=not always)), quantizer.grid
+        if self._record.alone and grid is not None:
+            self._restate(f"{name}.y", grid)
+        return self._record.follow(f"{name}.y", y) if always else y, grid
+
+    def _weighted(self, node: Node, x: Bounded, grid: Grid | None) -> Bounded:
+        x, w = x.moved(node.as_images), Bounded.exact(node.as_filters(node.tensors["w"]))
+        quantizer, running = self._quantizer(f"{node.name}.w", True, node), self._statistics.get(node.name)
+
+        def quantize(weights: Bounded) -> Quantized:
+            passes = Bounded.exact(np.ones_like(weights.value))
+            if quantizer is None:
+                return Quantized(weights, passes)
+            weights, expected = quantizer(weights, self._training)
+            return Quantized(self._record.follow_weights(node, weights, expected), passes, expected)
+
+        bias = Bounded.exact(node.per_channel("bias"))
+        if running is None:
+            terms = w.value[0].size
+            y = sum_of_products(lambda x, w: convolve(x, w, node.geometry), x, quantize(w).weights, terms)
+            if node.type == "batch_matmul":
+                bias = Bounded.exact(self._rules[float_matmul_bias](node))
+            y = (y + bias).rounded(terms, bias.magnitude)
+        else:
+            gamma, beta = (Bounded.exact(node.per_channel(name)) for name in ("gamma", "beta"))
+            layer = FoldedLayer(w, bias, gamma, beta, EPS, MOMENTUM, self._rules)
+            done = layer.one_pass(
+                Convolution(x, node.geometry), running, "train" if self._training else "eval", quantize
+            )
+            assert done.running is not None
+            parts = {"running_mean": done.running.mean, "running_var": done.running.variance}
+            kept = (self._record.follow(f"{node.name}.{name}", part.moved(np.ravel)) for name, part in parts.items())
+            self._statistics[node.name] = Statistics(
+                *(part.moved(lambda values: values[:, None, None]) for part in kept)
+            )
+            y, bias = done.y, folding(node, running)[1]
+        if quantizer and grid and not (running and self._training) and self._rules[bias_in_training]():
+            y = y + (in_steps(bias, f64(grid.scale) * quantizer.grid.scale[..., 0]) - bias)
+        return y.moved(node.from_images)
+
+
+def in_steps(bias: Bounded, step: Array) -> Bounded:
+    """Round to whole steps."""
+    noise = bias.rounded(4).error
+    central, lower, upper = (np.rint((bias.value + shift) / step) * step for shift in (0, -noise, noise))
+    return Bounded(central, np.maximum(upper - central, central - lower)).rounded(2)

@@ -1,0 +1,125 @@
+"""The fake quantizers of a training run: the reference's own, or the grids that a target reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+
+from qconform.reference.conventions.gradients import channel_view, gradient_mask
+from qconform.reference.floats import Array, f32, f64
+from qconform.reference.grid import Grid
+from qconform.reference.models.descent import Backward, Descent, unquantized
+from qconform.reference.models.description import INPUT, Node
+from qconform.reference.models.quantizer import TRACKING, Setting
+from qconform.reference.rules import Rules
+
+Method = Literal["ema", "lsq"]
+#: For each quantizer, its scheme and the grid of each step.
+Grids = Mapping[str, Sequence[tuple[Setting, Grid]]]
+
+
+def _codes(values: Array, grid: Grid) -> Array:
+    return f64(np.rint(values / grid.scale) + grid.zero_point)
+
+
+def _real(codes: Array, grid: Grid) -> Array:
+    return f64((np.clip(codes, grid.qmin, grid.qmax) - grid.zero_point) * grid.scale)
+
+
+def _inside(values: Array, grid: Grid) -> Array:
+    """Where LSQ lets the gradient pass."""
+    position = values / grid.scale + grid.zero_point
+    return np.asarray((position > grid.qmin) & (position < grid.qmax))
+
+
+class Own:
+    """Quantizers after the input and each layer that makes new values, and on weights for each channel."""
+
+    def __init__(self, model: list[Node], method: Method, bits: int, momentum: float) -> None:
+        self._method, self._bits, self._momentum = method, bits, momentum
+        self._places = {f"{INPUT}.y", *(f"{node.name}.y" for node in model if not node.rearranges)}
+        self._places |= {f"{node.name}.w" for node in model if node.weighted}
+        self._ranges: dict[str, Array] = {}
+        self._unsigned: dict[str, bool] = {}
+        #: Holds the learned steps among its tensors, and updates them.
+        self.descent: Descent
+        self.latest: dict[str, tuple[Setting, Grid]] = {}
+        self.zeroed: dict[str, float] = {}
+
+    def __call__(self, name: str, values: Array, training: bool) -> tuple[Array, Backward]:
+        if name not in self._places:
+            return unquantized(name, values, training)
+        axes = (1, 2, 3) if name.endswith(".w") else None
+        _, grid = self.latest[name] = (self._learned if self._method == "lsq" else self._observed)(
+            name, values, axes, training
+        )
+        codes = _codes(values, grid)
+        quantized = _real(codes, grid)
+        if axes:
+            self.zeroed[name] = float(np.mean(quantized == 0))
+        if self._method == "ema":
+            return quantized, lambda grad: grad * ((codes >= grid.qmin) & (codes <= grid.qmax))
+
+        def backward(grad: Array) -> Array:
+            inside, count = _inside(values, grid), values[0].size
+            slopes = (quantized - values * inside) / grid.scale
+            self.descent.gradients[name + "_step"] = (grad * slopes).sum(axes, keepdims=bool(axes)) / np.sqrt(
+                count * grid.qmax
+            )
+            return f64(grad * inside)
+
+        return quantized, backward
+
+    def _observed(self, name: str, values: Array, axes: tuple[int, ...] | None, training: bool) -> tuple[Setting, Grid]:
+        top, ema = 2 ** (self._bits - 1) - 1, TRACKING.index("ema")
+        if axes:
+            scale = np.maximum(np.abs(values).max(axes, keepdims=True), 1e-30) / top
+            return Setting(-top, top, True, True, ema, 0.0), Grid(f32(scale), f32(0 * scale), -top, top)
+        if training:
+            ends = np.array([values.min(), values.max()])
+            self._ranges[name] = self._momentum * self._ranges.get(name, ends) + (1 - self._momentum) * ends
+        low, high, top = min(self._ranges[name][0], 0), max(self._ranges[name][1], 1e-30), 2 * top + 1
+        grid = Grid(f32((high - low) / top), f32(np.rint(-low * top / (high - low))), 0, top)
+        return Setting(0, top, False, False, ema, self._momentum), grid
+
+    def _learned(self, name: str, values: Array, axes: tuple[int, ...] | None, training: bool) -> tuple[Setting, Grid]:
+        """The paper's quantizer: unsigned for data that is, and with a first step of 2 mean|x| / sqrt(qmax)."""
+        qmin = 0 if self._unsigned.setdefault(name, bool(values.min() >= 0) and not axes) else -(2 ** (self._bits - 1))
+        qmax, key = qmin + 2**self._bits - 1, name + "_step"
+        if key not in self.descent.tensors:
+            self.descent.tensors[key] = 2 * np.abs(values).mean(axes, keepdims=bool(axes)) / np.sqrt(qmax)
+        step = f32(np.maximum(np.abs(self.descent.tensors[key]), 1e-30))
+        return Setting(qmin, qmax, True, bool(axes), TRACKING.index("learned"), 0.0), Grid(step, 0 * step, qmin, qmax)
+
+
+class Given:
+    """A target's grids, one step after another. With a `seed`, every activation's rounding error is drawn anew."""
+
+    def __init__(self, model: list[Node], grids: Grids, rules: Rules, seed: int | None = None) -> None:
+        self._grids, self._rules = {name: iter(steps) for name, steps in grids.items()}, rules
+        self._linear = {f"{node.name}.w" for node in model if node.type == "linear"}
+        self._bits = None if seed is None else np.random.PCG64(seed)
+
+    def __call__(self, name: str, values: Array, training: bool) -> tuple[Array, Backward]:
+        if name not in self._grids:
+            return unquantized(name, values, training)
+        setting, grid = next(self._grids[name])
+        learned = TRACKING[setting.tracking] == "learned"
+        if learned and name in self._linear:
+            grid = self._as_stored(values, grid)
+        codes = _codes(values, grid)
+        inside = _inside(values, grid) if learned else self._rules[gradient_mask](values, codes, grid)
+        if self._bits is not None and not name.endswith(".w"):
+            dither = ((self._bits.random_raw(values.size) >> np.uint64(11)) * 2.0**-53 - 0.5).reshape(values.shape)
+            dither *= values != 0
+            codes = _codes(values + dither * grid.scale, grid) - dither
+        return _real(codes, grid), lambda grad: grad * inside
+
+    def _as_stored(self, filters: Array, grid: Grid) -> Grid:
+        """The step of each weight of a linear layer that is stored as [in, out]."""
+        stored = filters.shape[1::-1]
+        view, axis = self._rules[channel_view](stored, 1)
+        steps = np.broadcast_to(grid.scale.reshape([-1 if index == axis else 1 for index in range(len(view))]), view)
+        return Grid(steps.reshape(stored).T[..., None, None], grid.zero_point, grid.qmin, grid.qmax)

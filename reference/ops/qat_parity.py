@@ -1,0 +1,47 @@
+"""One model through a framework's whole workflow, held against the reference at every stage and layer."""
+
+from qconform.reference.arguments import require
+from qconform.reference.expected import Outputs
+from qconform.reference.floats import Array
+from qconform.reference.models.description import Layers, complete_model, nodes
+from qconform.reference.models.inference import Inference
+from qconform.reference.models.quantizer import Observer, Wishes
+from qconform.reference.models.record import Observed, Record, closed
+from qconform.reference.models.simulation import Simulation
+from qconform.reference.registry import op
+from qconform.reference.rules import Rules
+
+
+@op(inputs={"x": "float32", "weights": "float32"}, complete=complete_model, staged=True)
+def qat_parity(
+    x: Array,
+    weights: Array,
+    *,
+    layers: Layers,
+    bits: int = 8,
+    observer: Observer | None = None,
+    momentum: float | None = None,
+    symmetric: bool | None = None,
+    per_channel: bool | None = None,
+    rules: Rules,
+    observed: Observed,
+) -> Outputs:
+    """Run a model as floats, prepared with fake quantization off and on, and converted to integers.
+
+    Each of the first three stages starts from `weights`, takes all batches of `x` but the last in training mode, and
+    the last in evaluation mode with its observers stopped. The converted model takes the last batch. Outputs are named
+    `stage/layer.tensor`, and have one row a batch.
+
+    >>> fc = {"name": "fc", "type": "linear", "outputs": 1, "bias": False}
+    >>> out = qat_parity(x=[[[255, 0]], [[2.25, 0]]], weights=[1, 0], layers=[fc])
+    >>> [round(out[f"{stage}/fc.y"][-1].item(), 4) for stage in ("float", "off", "on", "int8")]
+    [2.25, 2.25, 2.0, 2.0]
+    """
+    require(len(x) > 1, "x", "has one batch; give at least one to train on and one to evaluate")
+    model, wishes = nodes(layers, weights), Wishes(bits, observer, momentum, symmetric, per_channel)
+    plain, off, on, converted = records = [Record(stage, observed) for stage in ("float", "off", "on", "int8")]
+    Simulation(model, plain, rules, prepared=False).run(x)
+    Simulation(model, off, rules).run(x)
+    trained = Simulation(model, on, rules, wishes).run(x)
+    Inference(model, trained, converted, rules, in_floats=False).run(x[-1])
+    return closed({name: output for record in records for name, output in record.outputs().items()}, observed)

@@ -1,0 +1,193 @@
+"""Training a quantized model for real, from given weights and in a given order of batches."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from qconform.reference.arguments import as_tensor, require, require_choice, require_shape
+from qconform.reference.conventions.learned_steps import Setup, allows_negative, step_warm_up
+from qconform.reference.conventions.training import ranges_keep_up
+from qconform.reference.expected import Expected, Outputs
+from qconform.reference.floats import Array, f32, f64
+from qconform.reference.grid import Grid
+from qconform.reference.models.descent import Loss
+from qconform.reference.models.description import Layers, complete_model
+from qconform.reference.models.given import given_quantizer, places, quantized_layers
+from qconform.reference.models.quantizer import TRACKING, Setting, Wishes
+from qconform.reference.models.record import Observed, Record, closed, context, flag
+from qconform.reference.models.runs import FIRST_STEPS, Plan, Run, first_losses, own_run
+from qconform.reference.models.training_quantizers import Grids, Method
+from qconform.reference.registry import Arguments, op
+from qconform.reference.rules import Rules
+
+_INPUTS = dict.fromkeys(("x", "labels", "test_x", "test_labels", "weights"), "float32")
+_MOST_STEPS = 100_000
+
+
+def _complete(arguments: Arguments) -> None:
+    complete_model(arguments, leading=1)
+    require_choice("loss", arguments["loss"], get_args(Loss))
+    require_choice("method", arguments["method"], get_args(Method))
+    x, test_x = (as_tensor(name, arguments[name], "float32") for name in ("x", "test_x"))
+    require(test_x.shape[1:] == x.shape[1:] and test_x.size, "test_x", f"needs samples of shape {list(x.shape[1:])}")
+    types, shape = {layer["type"] for layer in arguments["layers"]}, arguments["layers"][-1]["shape"]
+    require("batch_matmul" not in types and len(shape) == 1, "layers", "must end in a vector, without batch_matmul")
+    for name, samples in (("labels", x), ("test_labels", test_x)):
+        labels = as_tensor(name, arguments[name], "float32")
+        require_shape(name, labels, (len(samples), *shape) if arguments["loss"] == "mse" else (len(samples),))
+        usable = np.isfinite(labels) if arguments["loss"] == "mse" else np.isin(labels, np.arange(shape[0]))
+        require(usable.all(), name, f"holds what is no target; give finite values, or classes from 0 to {shape[0] - 1}")
+    require(1 <= arguments["batch"] <= len(x), "batch", f"is out of range; give 1 to {len(x)}")
+    steps = arguments["epochs"] * (len(x) // arguments["batch"])
+    require(
+        FIRST_STEPS <= steps <= _MOST_STEPS, "epochs", f"makes {steps} steps; give {FIRST_STEPS} to {_MOST_STEPS:,}"
+    )
+    require(0 < arguments["learning_rate"] <= 100, "learning_rate", "is out of range; give more than 0, up to 100")
+    require(0 <= arguments["sgd_momentum"] < 1, "sgd_momentum", "is out of range; give 0 to below 1")
+
+
+@op(inputs=_INPUTS, complete=_complete, staged=True)
+def qat_training(
+    x: Array,
+    labels: Array,
+    test_x: Array,
+    test_labels: Array,
+    weights: Array,
+    *,
+    layers: Layers,
+    loss: Loss,
+    epochs: int,
+    batch: int,
+    learning_rate: float,
+    sgd_momentum: float = 0.9,
+    method: Method = "ema",
+    bits: int = 8,
+    momentum: float | None = None,
+    min_accuracy: float = 0.9,
+    max_error_ratio: float = 1.5,
+    max_size_ratio: float = 0.65,
+    max_zeroed: float = 0.25,
+    rules: Rules,
+    observed: Observed,
+) -> Outputs:
+    """Train with fake quantization. The first losses must be the reference's, and the trained model must meet goals.
+
+    A classifier must reach `min_accuracy`. A regressor's error and converted file are held against the float model's.
+    Accuracy hides faults, so all steps must stay positive, and at most `max_zeroed` of a layer's weights may become 0.
+
+    >>> fc, x = {"name": "fc", "type": "linear", "outputs": 1, "bias": False}, [[1], [2], [3], [4]]
+    >>> out = qat_training(x, x, x, x, [0.5], layers=[fc], loss="mse", epochs=3, batch=4, learning_rate=0.01)
+    >>> out["loss"].round(1).tolist()
+    [1.9, 1.7, 1.7]
+    """
+    Wishes(bits, "ema", momentum, None, None)
+    plan = Plan(layers, weights, x, labels, test_x, test_labels, loss, epochs, batch, learning_rate, sgd_momentum)
+    own, first = own_run(plan, method, bits, 0.9 if momentum is None else momentum), Record("first", observed)
+    if observed is None:
+        grids, outputs = own.grids, _described(plan, own)
+    else:
+        grids = _given_grids(plan, first, bits, method, momentum)
+        outputs = {name: context(values) for name, values in observed.items() if name.startswith("first/")}
+    outputs |= quantized_layers(plan.model, set(grids), first)
+    ruined = _ruined_steps(plan, grids, max_zeroed, rules)
+    outputs |= ruined
+
+    curve, bound = f64(own.losses), np.zeros(len(own.losses))
+    if observed is not None:
+        curve[:FIRST_STEPS], bound[:FIRST_STEPS] = first_losses(plan, grids, bool(first.reported("folded")), rules)
+    basis = "8 times the spread of 6 runs of the reference whose activations' rounding errors were drawn anew"
+    later = np.arange(len(curve)) >= FIRST_STEPS
+    outputs["loss"] = Expected(f32(curve), bound, basis, unjudged=later, along="step", curve=True)
+
+    seen = {name: float(values) for name, values in (observed or {}).items() if values.ndim == 0}
+    positive = seen.get("steps_positive", 1) or not (method == "lsq" and rules[allows_negative]())
+    goals = {"steps_positive": flag(bool(positive))}
+    for node in (node for node in plan.model if node.weighted):
+        name = f"{node.name}.zeroed"
+        goals[name] = _at_most(max_zeroed, own.zeroed[f"{node.name}.w"], seen.get(name), "max_zeroed")
+    if loss == "mse":
+        plain = own_run(plan, None).score
+        limit = max_error_ratio * seen.get("float_error", plain)
+        goals["float_error"] = _at_most(max_error_ratio * plain, plain, seen.get("float_error"), "max_error_ratio")
+        goals["error"] = _at_most(limit, own.score, seen.get("error"), "max_error_ratio")
+        if _lags(plan, grids, bits, limit, seen.get("error", 0.0), rules):
+            goals["error"] = _waived(seen["error"])
+        goals["size_ratio"] = _at_most(max_size_ratio, 0.25, seen.get("size_ratio"), "max_size_ratio")
+    else:
+        shortfall = _at_most(1 - min_accuracy, 1 - own.score, 1 - seen.get("accuracy", 1.0), "min_accuracy")
+        goals["accuracy"] = replace(shortfall, value=1 - shortfall.value)
+    if ruined:
+        goals |= {name: _waived(seen[name]) for name in goals if name in seen}
+    return closed(outputs | goals, observed)
+
+
+def _at_most(limit: float, own: float, reported: float | None, param: str) -> Expected:
+    """The reference's own figure, with a bound that ends at the limit above it and at 0 below."""
+    value = own if own <= limit else limit
+    bound = limit - value if reported is not None and reported > value else value
+    return Expected(f64(value), bound, f"up to the goal that `{param}` sets", metric=True)
+
+
+def _waived(reported: float) -> Expected:
+    return Expected(f64(reported), metric=True)
+
+
+def _described(plan: Plan, run: Run) -> Outputs:
+    """The reference's quantizers, as a target describes its own. Where it has none, the one before stands in."""
+    outputs, steps = {"first/folded": context(flag(True).value)}, None
+    for name, channels in places(plan.model).items():
+        steps = run.grids.get(name, steps) if not channels else steps
+        used, shape = run.grids.get(name, steps) or [], (FIRST_STEPS, channels) if channels else (FIRST_STEPS,)
+        outputs[f"first/{name}_scheme"] = context(f64(used[0][0]))
+        for part in ("scale", "zero_point"):
+            outputs[f"first/{name}_{part}"] = context(f32([getattr(grid, part) for _, grid in used]).reshape(shape))
+    return outputs
+
+
+def _given_grids(plan: Plan, record: Record, bits: int, method: Method, momentum: float | None) -> Grids:
+    """The target's quantizers, without any that are not of the kind asked for."""
+    grids: dict[str, list[tuple[Setting, Grid]]] = {}
+    for name, channels in places(plan.model).items():
+        steps = [found for row in range(FIRST_STEPS) if (found := given_quantizer(record, name, bits, row))]
+        if steps:
+            setting, tracking = steps[0][0], TRACKING[steps[0][0].tracking]
+            if method == "lsq":
+                fits = tracking in ("learned", "fixed") and (setting.per_channel or not channels)
+            else:
+                fits = tracking != "learned" and (
+                    channels > 0 or tracking == "fixed" or momentum in (None, setting.momentum)
+                )
+            grids |= {name: steps} if fits else {}
+    return grids
+
+
+def _ruined_steps(plan: Plan, grids: Grids, max_zeroed: float, rules: Rules) -> Outputs:
+    """The learned steps of weights, where a warm-up under these rules makes the second so large that they are lost.
+
+    No goal can be met after that. So the step is judged in their place: the cause, not its consequences.
+    """
+    outputs = {}
+    for node in plan.model:
+        name = f"{node.name}.w"
+        if name in grids and TRACKING[grids[name][0][0].tracking] == "learned" and node.type == "conv":
+            setting, steps = grids[name][0][0], f64([grid.scale.ravel() for _, grid in grids[name]])
+            rows = f64(node.tensors["w"]).reshape(node.channels, -1)
+            due = rules[step_warm_up](
+                steps[0], np.stack([rows, rows]), Setup(setting.qmin, setting.qmax, 0.9, False), rules
+            )
+            if np.mean(np.abs(rows) < due.value.reshape(-1, 1) / 2) > max(max_zeroed, 0.5):
+                steps[1] = due.value.ravel()
+                basis = "the weights move by less than half their spread in one step"
+                outputs[f"first/{name}_scale"] = Expected(steps, steps / 2, basis, optional=True)
+    return outputs
+
+
+def _lags(plan: Plan, grids: Grids, bits: int, limit: float, error: float, rules: Rules) -> bool:
+    """Whether the target's error is past the limit, and the reference's is too with the target's momentum."""
+    momenta = [steps[0][0].momentum for name, steps in grids.items() if not name.endswith(".w")]
+    return (
+        error > limit
+        and not rules[ranges_keep_up]()
+        and own_run(plan, "ema", bits, max(momenta, default=0)).score > limit
+    )

@@ -1,0 +1,105 @@
+"""Checking what the caller passed: the models, the layers and the batches."""
+
+import importlib
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from qconform.adapters.live import Arguments, Tensors, Twins
+from qconform.adapters.live_nests import leaves, mapped
+from qconform.errors import unknown
+
+#: The package and name of each framework's base class, and the adapter for it.
+_BASES = {
+    ("torch", "Module"): "torch",
+    ("paddle", "Layer"): "paddle",
+    ("megengine", "Module"): "megengine",
+    ("tf_keras", "Model"): "tensorflow",
+    ("keras", "Model"): "tensorflow",
+}
+
+
+def paired(float_model: Any, quantized_model: Any) -> AbstractContextManager[Twins]:
+    """The models as twins. The framework is one that the caller has imported already."""
+    first, second = _framework(float_model, "float_model"), _framework(quantized_model, "quantized_model")
+    if first != second:
+        raise ValueError(
+            f"float_model is a {first} model and quantized_model a {second} model; pass two of one framework. "
+            "`qconform port` shows how two frameworks' arithmetic differs"
+        )
+    if float_model is quantized_model:
+        raise ValueError("both arguments are the same model; quantizing may work in place, so quantize a copy")
+    adapter = importlib.import_module(f"qconform.adapters.{first}.live")
+    twins: AbstractContextManager[Twins] = adapter.pair(float_model, quantized_model)
+    return twins
+
+
+def _framework(model: Any, argument: str) -> str:
+    for kind in type(model).__mro__:
+        if adapter := _BASES.get((kind.__module__.partition(".")[0], kind.__name__)):
+            return adapter
+    name = type(model).__name__
+    advice = "pass its .module()" if name == "ExportedProgram" else "for a file, run `qconform inspect`"
+    raise ValueError(f"{argument}: a {name} is not a model of PyTorch, Paddle, MegEngine or Keras; {advice}")
+
+
+def picked(twins: Twins, layers: Iterable[str | type] | None) -> list[str] | None:
+    """The names of the layers that were asked for."""
+    if layers is None:
+        return None
+    known, names = twins.layers(), []
+    for layer in layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]:
+        if isinstance(layer, type):
+            names += (found := [name for name, kind in known.items() if kind and issubclass(kind, layer)])
+            if not found:
+                raise ValueError(f"layers: the float model has no {layer.__name__}; name a class that it uses")
+        elif not isinstance(layer, str):
+            raise ValueError(f"layers: a {type(layer).__name__} is not a name or a class; give the layer's name")
+        elif layer not in known:
+            raise ValueError(f"layers: {unknown('layer', layer, known)}")
+        else:
+            names.append(layer)
+    if not names:
+        raise ValueError("layers: is empty; name a layer, or leave it out to compare them all")
+    return list(dict.fromkeys(names))
+
+
+def each_batch(tensors: Tensors, model: Any, batches: Any) -> Iterator[Arguments]:
+    """The arguments for each call of the model, with NumPy arrays made tensors."""
+    if tensors.is_tensor(batches) or isinstance(batches, np.ndarray | Mapping):
+        batches = [batches]
+    try:
+        items = iter(batches)
+    except TypeError:
+        items = iter(())
+    number = 0
+    for number, item in enumerate(items, 1):
+        item = mapped(lambda array: tensors.tensor(_narrowed(array)), lambda leaf: isinstance(leaf, np.ndarray), item)
+        if not leaves(tensors, item):
+            raise ValueError(f"batches: item {number} holds no tensor of this framework; pass tensors or NumPy arrays")
+        if isinstance(item, Mapping):
+            batch = Arguments((), dict(item))
+        else:
+            batch = Arguments(tuple(item) if isinstance(item, tuple | list) else (item,), {})
+        _check_fit(model, batch, number)
+        yield batch
+    if not number:
+        raise ValueError("batches: there are none; pass a list of inputs, or an iterator that has not been used up")
+
+
+def _narrowed(array: Any) -> Any:
+    return array.astype(np.float32) if array.dtype == np.float64 else array
+
+
+def _check_fit(model: Any, batch: Arguments, number: int) -> None:
+    if hasattr(model, "forward"):
+        try:
+            inspect.signature(model.forward).bind(*batch.args, **batch.kwargs)
+        except TypeError as error:
+            raise ValueError(
+                f"batches: item {number} does not fit the model's forward ({error}); give one value an argument and "
+                "leave out any labels, as in (x for x, _ in loader)"
+            ) from None

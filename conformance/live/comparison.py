@@ -1,0 +1,121 @@
+"""The result of a comparison, and its file."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from qconform import files
+from qconform.adapters.live import Unmatched
+from qconform.errors import UserError, unknown
+
+FORMAT = 1
+#: Rounding to 8 bits leaves 30 to 45 dB. Below this, more than a tenth of the amplitude is error.
+SUSPECT_BELOW = 20.0
+
+Mode = Literal["weights", "activations", "shadow"]
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    """One weight or output, over all calls and batches."""
+
+    #: The layer, and which of its tensors: `fc.weight`, `conv`, `lstm[1][0]`.
+    name: str
+    layer: str
+    kind: str
+    #: What it was compared with. There are several for a fused layer.
+    float_layers: tuple[str, ...]
+    elements: int
+    #: In decibels.
+    sqnr: float
+    #: In shadow mode: the same with the float model's input, which no fault in an earlier layer can reach.
+    sqnr_alone: float | None
+    max_abs_error: float
+    cosine: float
+    #: The share of values beyond the quantizer's range. None where there is no fixed range.
+    clipped: float | None
+
+
+def score(row: Row) -> float:
+    """The figure that a row is judged by. NaN is the worst."""
+    sqnr = row.sqnr if row.sqnr_alone is None else row.sqnr_alone
+    return -math.inf if math.isnan(sqnr) else sqnr
+
+
+class Comparison(Struct, frozen=True):
+    """How far a quantized model is from its float twin. Print it for a table."""
+
+    mode: Mode
+    framework: str
+    batches: int
+    #: In the order that the layers run, or for weights are declared.
+    rows: tuple[Row, ...]
+    unmatched: tuple[Unmatched, ...]
+    notes: tuple[str, ...]
+
+    def __getitem__(self, name: str) -> Row:
+        """The row of this name, or the only row of the layer of this name."""
+        found = [row for row in self.rows if row.name == name] or [row for row in self.rows if row.layer == name]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise KeyError(f"{name!r} has several rows; choose from {', '.join(row.name for row in found)}")
+        reasons = [f"{name!r} was not compared: {entry.reason}" for entry in self.unmatched if entry.layer == name]
+        raise KeyError(reasons[0] if reasons else unknown("row", name, (row.name for row in self.rows)))
+
+    #: Or Python would iterate by asking for rows 0, 1 and so on.
+    __iter__ = None
+
+    def suspects(self, below: float = SUSPECT_BELOW) -> list[Row]:
+        """The rows with an SQNR under `below` decibels, the worst first. In shadow mode `sqnr_alone` decides."""
+        return sorted((row for row in self.rows if score(row) < below), key=score)
+
+    def __str__(self) -> str:
+        from qconform.live.display import table
+
+        return table(self)
+
+    __repr__ = __str__
+
+    def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Strict JSON, which is also written to `path` if there is one."""
+        document = _spelled({"format": FORMAT, **msgspec.to_builtins(self)})
+        return _written(msgspec.json.format(msgspec.json.encode(document)).decode() + "\n", path)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """A page that needs no other file, which is also written to `path` if there is one."""
+        from qconform.live.display import page
+
+        return _written(page(self), path)
+
+    @classmethod
+    def from_json(cls, path: str | os.PathLike[str]) -> "Comparison":
+        """Read a file that `to_json` wrote."""
+        try:
+            document = files.read_json(Path(path), "write it again with to_json")
+            files.check_format(Path(path), document, FORMAT)
+            return files.convert(path, document, cls)
+        except UserError as error:
+            raise ValueError(str(error)) from None
+
+
+def _spelled(value: Any) -> Any:
+    """With NaN and the infinities as strings, since JSON has no such numbers."""
+    if isinstance(value, dict):
+        return {key: _spelled(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spelled(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _written(text: str, path: str | os.PathLike[str] | None) -> str:
+    if path is not None:
+        try:
+            files.make_folder(Path(path).parent)
+            files.write_whole(Path(path), text.encode())
+        except UserError as error:
+            raise OSError(str(error)) from None
+    return text

@@ -1,0 +1,180 @@
+"""torch models that were quantized through FX graph mode or PT2E."""
+
+import copy
+
+import pytest
+import torch
+from checks import assert_blamed, assert_figures, assert_sound, then_failing
+from in_torch_eager import state
+from torch import nn
+from torch.ao import quantization as tq
+from torch.ao.quantization import quantize_fx
+from torch.nn import functional
+from torch_models import ENGINES, Recurrent, batches, observed, qconfig, seeded, spoil_weights
+
+from qconform import live
+
+DATA = batches()
+LAYERS = "x conv blocks.0.conv blocks.0.add blocks.1.conv blocks.1.add cat mul pool linear"
+WEIGHTS = "conv.weight blocks.0.conv.weight blocks.1.conv.weight linear.weight"
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.bn = nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8)
+
+    def forward(self, x):
+        y = self.bn(self.conv(x))
+        y += x
+        return functional.relu(y, inplace=True)
+
+
+class Plain(nn.Module):
+    """Written with no thought of quantization."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.bn, self.relu = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True)
+        self.blocks, self.pool = nn.Sequential(Residual(), Residual()), nn.MaxPool2d(3)
+        self.w = nn.Parameter(torch.randn(10, 64) / 8)
+
+    def forward(self, x):
+        x = self.relu(self.bn(self.conv(x)))
+        y = self.pool(torch.cat([self.blocks(x), x], 1) * 0.5)
+        return functional.linear(y.reshape(y.size(0), -1), self.w)
+
+
+def prepared(model, engine="x86", data=DATA):
+    mapping = tq.QConfigMapping().set_global(qconfig(engine))
+    return observed(quantize_fx.prepare_fx(copy.deepcopy(model), mapping, (data[0],)), data)
+
+
+def lowered(model, engine="x86"):
+    return quantize_fx.convert_fx(prepared(model, engine))
+
+
+def reference(model):
+    return quantize_fx.convert_to_reference_fx(prepared(model))
+
+
+def trained(model):
+    activation = tq.FakeQuantize.with_args(observer=tq.MinMaxObserver)
+    mapping = tq.QConfigMapping().set_global(qconfig("x86", qat=True)._replace(activation=activation))
+    qat = quantize_fx.prepare_qat_fx(copy.deepcopy(model).train(), mapping, (DATA[0],))
+    return observed(qat.eval(), [torch.cat(DATA)]).train()
+
+
+def exported(model, data=DATA):
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+    quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config())
+    graph = torch.export.export(copy.deepcopy(model), (data[0],)).module()
+    return convert_pt2e(observed(prepare_pt2e(graph, quantizer), data))
+
+
+@pytest.mark.parametrize("quantize", [lowered, reference, trained])
+def test_modules_and_functions_are_matched(quantize):
+    model = seeded(Plain)
+    quantized = quantize(model)
+    before = state(model.train(), quantized)
+    assert_sound(live.compare_weights(model, quantized), WEIGHTS)
+    for compare, names in ((live.compare_activations, f"{LAYERS} (model)"), (live.compare_shadow, LAYERS)):
+        result = compare(model, quantized, DATA)
+        assert [row.name for row in result.rows if row.name != "reshape"] == names.split(), str(result)
+        assert not result.suspects() + list(result.unmatched), str(result)
+        assert result["conv"].float_layers == ("conv", "bn", "relu")
+        assert result["blocks.1.add"].float_layers == ("add", "relu")
+        assert 0 <= result["conv"].clipped < 0.01
+        with pytest.raises(OSError, match="the loader broke"):
+            compare(model, quantized, then_failing([DATA[0] * 9]))
+    assert state(model, quantized) == before
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_figures_are_those_of_the_real_models(engine):
+    model, seen = seeded(Plain), {"float": [], "quantized": []}
+    quantized = lowered(model, engine)
+    result = live.compare_activations(model, quantized, DATA)
+    model.blocks[1].bn.register_forward_hook(lambda _, given, y: seen["float"].append(y.clone()))
+    quantized.get_submodule("blocks.1.conv").register_forward_hook(
+        lambda _, x, y: seen["quantized"].append(y.dequantize())
+    )
+    with torch.no_grad():
+        outputs = [torch.cat([twin(batch) for batch in DATA]) for twin in (model, quantized)]
+    assert_figures(result["(model)"], *outputs)
+    assert_figures(result["blocks.1.conv"], torch.cat(seen["float"]), torch.cat(seen["quantized"]))
+
+
+def test_a_fault_is_blamed_on_its_layer_or_its_submodule():
+    model = seeded(Plain)
+    quantized = lowered(model)
+    spoil_weights(quantized.get_submodule("blocks.0.conv"))
+    assert_blamed(live.compare_shadow(model, quantized, DATA), "blocks.0.conv")
+    blocks = live.compare_shadow(model, quantized, DATA, layers=[Residual])
+    assert [row.name for row in blocks.rows] == ["blocks.0", "blocks.1"]
+    assert_blamed(blocks, "blocks.0")
+    assert "see the layer before it" in live.compare_shadow(model, quantized, DATA, layers="bn").unmatched[0].reason
+
+    quantized = lowered(model)
+    add = next(node for node in quantized.graph.nodes if str(node.target) == "quantized.add_relu")
+    getattr(quantized, add.args[2].target).mul_(0.05)
+    assert_blamed(live.compare_shadow(model, quantized, DATA), "blocks.0.add")
+
+
+def test_a_dynamic_graph():
+    model, data = seeded(Recurrent), batches(shape=(5, 2, 8))
+    mapping = tq.QConfigMapping().set_global(tq.default_dynamic_qconfig)
+    quantized = quantize_fx.convert_fx(quantize_fx.prepare_fx(copy.deepcopy(model), mapping, (data[0],)))
+    assert_sound(live.compare_weights(model, quantized), "lstm.weight_ih_l0 lstm.weight_hh_l0 fc.weight")
+    assert_sound(live.compare_shadow(model, quantized, data), "lstm[0] lstm[1][0] lstm[1][1] fc")
+
+
+def test_a_graph_inside_an_eager_model_is_compared_whole():
+    model = seeded(lambda: nn.Sequential(Plain(), nn.Tanh()))
+    quantized = nn.Sequential(lowered(model[0]), nn.Tanh())
+    assert_sound(live.compare_shadow(model, quantized, DATA), "0")
+    assert "pass it and its twin" in live.compare_weights(model, quantized).unmatched[0].reason
+
+
+def test_pt2e():
+    model = seeded(Plain)
+    quantized = exported(model)
+    before = state(model, quantized)
+    assert_sound(live.compare_weights(model, quantized), WEIGHTS.removesuffix(" linear.weight"))
+    result = live.compare_shadow(model, quantized, DATA)
+    assert result.notes == ("Left in float: linear.",)  # this quantizer passes over the function
+    assert not result.suspects() + list(result.unmatched), str(result)
+    assert result["conv"].float_layers == ("conv", "bn", "relu")
+    assert state(model, quantized) == before
+
+    conv = [node for node in quantized.graph.nodes if node.target is torch.ops.aten.conv2d.default][1]
+    getattr(quantized, conv.args[1].args[0].target).abs_()
+    assert_blamed(live.compare_shadow(model, quantized, DATA), "blocks.0.conv")
+    assert_blamed(live.compare_shadow(model, quantized, DATA, layers=[Residual]), "blocks.0")
+
+
+class Attending(nn.Module):
+    def __init__(self, checks):
+        super().__init__()
+        self.checks, self.attention, self.fc = checks, nn.MultiheadAttention(8, 2), nn.Linear(8, 4)
+
+    def forward(self, x):
+        if self.checks and x.ndim != 3:
+            raise ValueError
+        return self.fc(self.attention(x, x, x)[0])
+
+
+def test_what_a_pt2e_graph_hides_is_listed():
+    model, data = seeded(Attending, checks=False), batches(shape=(5, 2, 8))
+    quantized = exported(model, data)
+    result = live.compare_shadow(model, quantized, data)
+    assert [entry.layer for entry in result.unmatched] == ["attention"], str(result)
+    assert "ops where the float model has 1 call" in result.unmatched[0].reason
+    assert 20 < result["fc"].sqnr < 70
+
+    model.checks = True
+    result = live.compare_activations(model, quantized, data)
+    assert [row.name for row in result.rows] == ["(model)"]
+    assert "torch.fx cannot trace the float model" in result.unmatched[0].reason

@@ -36,6 +36,8 @@ class Variant(Struct, frozen=True, forbid_unknown_fields=True):
     description: str = ""
     #: The only ops, or whole topics, that this API family has.
     only: list[str] | None = None
+    #: As the framework's `lacks`, for this API family.
+    lacks: dict[str, str] = {}
 
 
 class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -90,7 +92,7 @@ class Target:
         """The reason, if the adapter declares that this target does not have the op."""
         if self.declared.only is not None and not {op.name, op.topic} & set(self.declared.only):
             return f"{op.name} is not part of {self.declared.description}"
-        lacking = self.framework.manifest.lacks
+        lacking = self.framework.manifest.lacks | self.declared.lacks
         return lacking.get(op.name) or lacking.get(op.topic)
 
 

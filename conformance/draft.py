@@ -8,19 +8,25 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from qconform.known import FORMAT, UNEXPLAINED, causes_of
+from qconform.errors import UserError
+from qconform.known import FORMAT, UNEXPLAINED, causes_of, range_problem
 from qconform.results import BROKE, Result, Results
 
 
-def draft(results: Results) -> str:
-    """TOML that accepts every new finding of the run, and as little else as entries can."""
+def draft(results: Results, versions: str | None = None) -> str:
+    """TOML that accepts every new finding of the run, and as little else as entries can.
+
+    `versions` is the range of every entry, in place of the one version that ran.
+    """
+    if versions is not None and (problem := range_problem(versions)):
+        raise UserError(f"--versions: {problem}")
     groups: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     for result in results.results:
         if result.is_new:
-            versions = _versions(results.info(result).version)
+            accepted = versions or _versions(results.info(result).version)
             message = result.message.partition("\n")[0][:80] if result.verdict not in ("crash", "timeout") else ""
             for cause in causes_of(result):
-                groups[result.target, versions, result.op, cause, message].append(result)
+                groups[result.target, accepted, result.device, result.op, cause, message].append(result)
     entries = (_entry(*key, members=members, results=results) for key, members in sorted(groups.items()))
     return "\n".join([f"format = {FORMAT}\n", *entries])
 
@@ -33,8 +39,8 @@ def _versions(version: str) -> str:
 
 
 def _entry(*key: str, members: list[Result], results: Results) -> str:
-    target, versions, op, cause, message = key
-    fields: dict[str, Any] = {"target": target, "versions": versions, "op": op, "cause": cause}
+    target, versions, device, op, cause, message = key
+    fields: dict[str, Any] = {"target": target, "versions": versions, "device": device, "op": op, "cause": cause}
     if cause in (UNEXPLAINED, *BROKE):
         fields["cases"] = sorted({glob.escape(result.case) for result in members})
     if cause == UNEXPLAINED:

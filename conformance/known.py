@@ -168,6 +168,14 @@ def _read(path: Path) -> Iterator[Deviation]:
                 yield from (Deviation(target, op, cause, entry, path) for cause in _listed(entry.cause))
 
 
+def range_problem(versions: str) -> str | None:
+    try:
+        SpecifierSet("" if versions.strip() == "*" else versions)
+    except InvalidSpecifier:
+        return f'{versions!r} is not a range; write it like "==2.13.*", ">=2.12" or "*"'
+    return None
+
+
 def _problem(entry: Entry) -> str | None:
     causes = _listed(entry.cause)
     for field, names, choices in (
@@ -178,10 +186,8 @@ def _problem(entry: Entry) -> str | None:
         for name in names:
             if name not in choices:
                 return f"{field}: {unknown(field, name, choices)}"
-    try:
-        SpecifierSet("" if entry.versions.strip() == "*" else entry.versions)
-    except InvalidSpecifier:
-        return f'versions: {entry.versions!r} is not a range; write it like "==2.13.*", ">=2.12" or "*"'
+    if problem := range_problem(entry.versions):
+        return f"versions: {problem}"
     if not entry.reason.strip():
         return "reason: is empty; say why this is accepted"
     if not entry.cases and any(cause not in CONVENTIONS for cause in causes):

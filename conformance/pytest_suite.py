@@ -1,5 +1,7 @@
 """Spec files as pytest items: one a case and target."""
 
+import os
+import platform
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Any
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from qconform import outcome
 from qconform.environments.locate import locate
@@ -39,6 +42,8 @@ class Suite:
         self._out = config.invocation_params.dir / config.option.qconform_out
         self._recorder: Recorder | None = None
         self._bad_input = False
+        self.problem = ""
+        self.targets: list[Target] = []
         self._expected = 0
         self._summary: list[str] = []
         self._latest: Prepared | None = None
@@ -55,21 +60,40 @@ class Suite:
         option = self._config.option
         terminal = self._config.get_terminal_writer
         install = option.qconform_install and not option.collectonly
-        with _exit_on_bad_input():
+        with self._on_bad_setup():
             self.targets = select_targets(option.qconform_target or [])
             known = Known([Path(path) for path in option.qconform_known or []])
-            locations = locate(
-                list(dict.fromkeys(target.framework for target in self.targets)),
-                option.qconform_device,
-                option.qconform_pin or [],
-                option.qconform_python,
-                install,
-                lambda text: None if self._is_worker else terminal().line(text),
+            locations = (
+                {}
+                if self._runs_elsewhere()
+                else locate(
+                    list(dict.fromkeys(target.framework for target in self.targets)),
+                    option.qconform_device,
+                    option.qconform_pin or [],
+                    option.qconform_python,
+                    install,
+                    lambda text: None if self._is_worker else terminal().line(text),
+                )
             )
             if not self._is_worker and not option.collectonly:
                 self._recorder = Recorder(self._out, known)
-        settings = Settings(locations, option.qconform_device, option.qconform_seed, option.qconform_timeout)
-        self.session = Session(settings, known)
+            settings = Settings(locations, option.qconform_device, option.qconform_seed, option.qconform_timeout)
+            self.session = Session(settings, known)
+
+    def _runs_elsewhere(self) -> bool:
+        """Whether this is the controller of remote gateways alone, which needs no framework and no GPU."""
+        gateways = self._config.getoption("tx", None) if self._config.getoption("dist", "no") != "no" else None
+        return bool(gateways) and not self._is_worker and not any("popen" in spec for spec in gateways or [])
+
+    @contextmanager
+    def _on_bad_setup(self) -> Iterator[None]:
+        """xdist takes a worker's exit for a crash, so a worker reports its problem when it collects."""
+        try:
+            yield
+        except UserError as error:
+            if not self._is_worker:
+                pytest.exit(str(error), returncode=2)
+            self.problem, self.session = f"{platform.node()}: {error}", Session(Settings({}), Known())
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         """A TOML file that was named, or one in a folder that has cases."""
@@ -130,7 +154,7 @@ class Suite:
             if not results.complete and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
                 problem = ""  # stopped by -x or --maxfail, at something new
         if self._bad_input:
-            problem = "a file could not be read; see above"
+            problem = "the cases could not be collected; see above"
         if problem:
             self._summary.append(f"error: {problem}")
             session.exitstatus = 2
@@ -145,7 +169,9 @@ class Suite:
         """The variants of a framework follow one another, and share the case's tensors."""
         if self._latest is None or self._latest.case is not case:
             self._latest = self.session.prepare(case)
-        return self.session.run(self._latest, target)
+        result = self.session.run(self._latest, target)
+        here = self._config.invocation_params.dir  # as the command line does, and the same on every machine
+        return replace(result, spec=os.path.relpath(result.spec, here)) if result.spec else result
 
     def describe(self, result: Result, target: Target) -> str:
         alone = Results(
@@ -163,6 +189,8 @@ class SpecCollector(pytest.File):
         self._suite = suite
 
     def collect(self) -> Iterator[pytest.Item]:
+        if self._suite.problem:
+            raise self.CollectError(self._suite.problem)
         try:
             cases = loader.load_file(self.path)
         except UserError as error:

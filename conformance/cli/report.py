@@ -38,13 +38,16 @@ def report(
 def draft_known(
     results: Annotated[Path, typer.Argument(metavar="RESULTS", help="A results file, or its folder.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new file. Default: standard output.")] = None,
+    versions: Annotated[
+        str | None, typer.Option(metavar="RANGE", help="The versions to accept, such as '*'. Default: those that ran.")
+    ] = None,
 ) -> None:
     """Draft a known-deviations file that accepts what is new in a run."""
     from qconform.draft import draft
     from qconform.files import write_new
     from qconform.results import read_results
 
-    text = draft(read_results(results))
+    text = draft(read_results(results), versions)
     if out is None:
         print(text, end="")
     else:

@@ -121,7 +121,8 @@ def test_report_leaves_out_its_own_earlier_output_and_takes_known_deviations(run
         run(spec(**cases), "--target", rounds_away, out="runs/one")
         assert qconform_here("report", "runs", "--out", "runs/all", cwd=tmp_path).returncode == 1
         assert [result.case for result in read_results(tmp_path / "runs/all").results] == [f"mine/{min(cases)}"]
-    qconform_here("draft-known", "runs/all", "--out", "known.toml", cwd=tmp_path)
+    qconform_here("draft-known", "runs/all", "--versions", "<3", "--out", "known.toml", cwd=tmp_path)
+    run(spec(a=CASE), "--target", rounds_away, out="runs/two", FAKE_VERSION="2.0")
     assert qconform_here("report", "runs", "--known", "known.toml", cwd=tmp_path).returncode == 0
 
 

@@ -1,5 +1,6 @@
 """The same seed gives the same results, however the work is ordered and divided."""
 
+import platform
 import re
 import subprocess
 import sys
@@ -93,17 +94,22 @@ def gateways(tmp_path):
             server.kill()
 
 
+def pytest_in(folder, *arguments):
+    command = [sys.executable, "-m", "pytest", "-p", "no:hypothesispytest", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+
+
 def test_two_remote_gateways_give_the_results_of_one_process(alone, gateways, tmp_path):
     (tmp_path / "controller").mkdir()
     chosen = "near-ties-int8 or vector-int8"
     arguments = "--pyargs", "qconform.specs", "-m", "quantize", "-k", chosen, "--seed=7", "-v", "-d"
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", *arguments, *TARGETS, *gateways],
-        cwd=tmp_path / "controller",
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    done = pytest_in(tmp_path / "controller", *arguments, *TARGETS, *gateways)
     assert (done.returncode, "[gw0]" in done.stdout, "[gw1]" in done.stdout) == (1, True, True), done.stdout
     assert timeless(tmp_path / "controller/qconform-results") == alone
     assert [path.parts[-3] for path in tmp_path.rglob("results.json")] == ["controller"]
+
+
+def test_a_gateways_problem_reaches_the_controller_which_needs_no_framework_itself(gateways, tmp_path):
+    arguments = "--pyargs", "qconform.specs", "--target=torch", "--python=gone", "-d", *gateways[:2]
+    done = pytest_in(tmp_path, *arguments)
+    assert (done.returncode, f"{platform.node()}: --python: gone is not a program" in done.stdout) == (2, True)

@@ -50,9 +50,13 @@ def main() -> None:
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
-    except Exception:  # Python would exit 1, which here means that a framework deviates
+    except Exception as error:  # Python would exit 1, which here means that a framework deviates
+        import errno
         import traceback
 
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            print(f"error: out of memory or disk space ({error}); free some, or run fewer cases", file=sys.stderr)
+            sys.exit(2)
         traceback.print_exc()
         print("error: this is a bug in qconform; please report it with the lines above", file=sys.stderr)
         sys.exit(2)

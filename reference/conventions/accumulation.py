@@ -1,7 +1,6 @@
 """Summing the products of a weighted kernel."""
 
 import functools
-from collections.abc import Iterator
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -11,8 +10,6 @@ from qconform.reference.floats import Array, f32, f64
 from qconform.reference.layer import Layer
 from qconform.reference.rules import Rules, Step
 
-#: How many pairs of products are held at once.
-_PAIRS_AT_ONCE = 1 << 20
 _ADVICE = "Keep activations or weights to 7 bits, or use a kernel that adds in 32 bits, as most do on CPUs with VNNI."
 
 
@@ -55,13 +52,11 @@ def accumulation(layer: Layer) -> Array:
     return layer.sums
 
 
-def _pairs(factors: Array, across_taps: bool) -> Iterator[Array]:
-    """Lay the factors out in runs, within which neighbours are paired, and yield the firsts and the seconds."""
-    down, across, channels = factors.shape[-3:]
-    runs = factors.reshape(*factors.shape[:-3], *((1, -1) if across_taps else (down * across, channels)))
-    whole = runs.shape[-1] // 2 * 2
-    for start in (0, 1):
-        yield runs[..., start:whole:2].astype(np.int32)
+def _firsts(taps: tuple[int, ...], across_taps: bool) -> Array:
+    """Where each pair starts among a sum's terms. They lie in runs, within which neighbours are paired."""
+    down, across, channels = taps
+    runs = np.arange(down * across * channels).reshape(1 if across_taps else down * across, -1)
+    return runs[:, :-1:2].ravel()
 
 
 _SATURATED: WeakKeyDictionary[Layer, dict[bool, Array]] = WeakKeyDictionary()
@@ -85,16 +80,24 @@ def _saturate(layer: Layer, across_taps: bool) -> Array:
     fill = layer.x_zero_point + shift if across_taps else 0  # a kernel that goes tap by tap skips the padding
     w_shift = 128 if layer.w.dtype.kind == "u" else 0
     heaviest = max(int(layer.w.max()) - w_shift, w_shift - int(layer.w.min()))
-    if 2 * max(int(x.max()), fill) * heaviest < 2**15:
+    largest = max(int(x.max()), fill)
+    if 2 * largest * heaviest < 2**15:
         return layer.sums
     patches, filters = layer.terms(x, fill)
-    first_w, second_w = _pairs(filters.astype(np.int16) - w_shift, across_taps)
+    taps, axes = filters.shape[-3:], (-4, -3) if layer.geometry else (-1,)
+    weights, firsts = filters.reshape(*filters.shape[:-3], -1).astype(np.int16) - w_shift, _firsts(taps, across_taps)
     lost: Array = np.zeros(np.broadcast_shapes(patches.shape[:-3], filters.shape[:-3]))
-    rows = max(1, _PAIRS_AT_ONCE * lost.shape[-2] // (lost.size * int(np.prod(filters.shape[-3:]))))
-    for row in range(0, lost.shape[-2], rows):
-        first_x, second_x = _pairs(patches[..., row : row + rows, :, :, :, :], across_taps)
-        pairs = first_x * first_w + second_x * second_w
-        lost[..., row : row + rows, :] = (pairs - np.clip(pairs, -(2**15), 2**15 - 1)).sum((-1, -2), dtype=np.int64)
+    # Few pairs of a trained layer are heavy enough to saturate, so each output channel gathers only those.
+    for channel in np.ndindex(*(lost.shape[axis] for axis in axes)):
+        place = (..., *channel, *[slice(None)] * (2 if layer.geometry else 0))
+        own = weights[(*place, slice(None))].astype(np.int32)
+        heavy = np.abs(own[..., firsts] + own[..., firsts + 1]) * largest >= 2**15
+        if (chosen := firsts[heavy.any(axis=tuple(range(heavy.ndim - 1)))]).size:
+            inputs = patches[:, channel[0], 0] if layer.geometry else patches[..., 0, :, :, :]
+            pairs = sum(
+                inputs[(..., *np.unravel_index(terms, taps))] * own[..., terms] for terms in (chosen, chosen + 1)
+            )
+            lost[place] = (pairs - np.clip(pairs, -(2**15), 2**15 - 1)).sum(-1, dtype=np.int64)
     return f64(layer.sums - lost.reshape(layer.sums.shape))
 
 

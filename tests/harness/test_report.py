@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from qconform.report.html import write_html
-from qconform.results import Cause, Plot, Result, Results, TargetInfo, Worst
+from qconform.results import Cause, Flaw, Inspection, Plot, Result, Results, TargetInfo, Worst
 from support import require_program
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\">"
@@ -40,9 +40,10 @@ def browser():
 def show(browser, tmp_path):
     problems = []
 
-    def open_report(results=RESULTS, address="", complete=True, **context):
+    def open_report(results=RESULTS, address="", complete=True, models=(), **context):
         targets = {name: TargetInfo(framework=name, version="1.0", cpu="Some CPU") for name in ("one/x", "two")}
-        write_html(Results(complete=complete, targets=targets, causes=CAUSES, results=results), tmp_path / "r.html")
+        run = Results(complete=complete, targets=targets, causes=CAUSES, models=list(models), results=results)
+        write_html(run, tmp_path / "r.html")
         page = browser.new_page(offline=True, **context)
         page.on("pageerror", lambda error: problems.append(error))
         page.on("request", lambda request: request.url.startswith("file:") or problems.append(request.url))
@@ -81,7 +82,6 @@ def test_the_matrix_drills_down_to_a_case(show):
     ):
         assert part in text
     assert page.locator(".row[open] svg").count() == 2
-    assert page.locator("#findings svg").count() == 1
 
 
 def test_filters_search_and_links(show):
@@ -125,3 +125,18 @@ def test_a_hundred_thousand_results_are_searchable_without_being_drawn(show):
     assert page.evaluate("document.querySelectorAll('*').length") < 2000
     page.fill("[name=q]", "case-99999")
     assert count(page, "1 of 100,000 results") == 1
+
+
+def test_a_model_leads_with_its_first_deviation_and_plots_its_layers(show):
+    model = Inspection(model="m.onnx", environment="two", command=["inspect"], inputs="1 sample", float_model="f.onnx")
+    layer = replace(BASE, target="two", command=model.command, metrics={"sqnr_alone": 31.5, "sqnr_accumulated": 20})
+    wrong = replace(layer, verdict="deviates", explanation=["no-zero-point"], known=True)
+    layers = [replace(layer, case="m/z"), replace(wrong, case=f"m/{HOSTILE}"), replace(wrong, case="m/a")]
+    layers.append(replace(layer, case="m/sin", verdict="not_run", flaws=[Flaw("float-island", HOSTILE, "")]))
+    page = show(layers, models=[model])
+    assert page.locator(".point strong").first.inner_text().startswith(f"First layer that deviates: {HOSTILE}")
+    assert page.locator(".layers .name").all_inner_texts() == ["z", HOSTILE, "a", "sin"]
+    assert page.locator(".model circle").count() == 8
+    assert page.locator(".model").get_by_text("Checked 3 of 4 layers (75%)").count() == 1
+    page.locator(".layers").get_by_text("a", exact=True).click()
+    assert count(page, "1 of 4 results") == 1

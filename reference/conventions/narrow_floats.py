@@ -96,6 +96,12 @@ def _lowest(grid: Grid) -> Array:
     return f32(grid.qmin)
 
 
+@zero_times_infinity.convention("zero-times-infinity-is-highest-code", fault=True, advice=_LARGER_SCALES)
+def _highest(grid: Grid) -> Array:
+    """Zero times an infinite 1 / scale is NaN, which gets the highest code."""
+    return f32(grid.qmax)
+
+
 def _reciprocal(grid: Grid, float_dtype: str, rules: Rules) -> Array:
     exact = f32(f32(1) / grid.scale)
     return rules[reciprocal_overflow](exact, round_to(exact, float_dtype))

@@ -42,6 +42,8 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
 
 def pytest_configure(config: pytest.Config) -> None:
     if (config.option.qconform or config.option.qconform_target) and not config.option.help:
+        defaults.limit_blas_threads()
+
         from qconform.pytest_suite import Suite
 
         config.pluginmanager.register(Suite(config), "qconform-suite")

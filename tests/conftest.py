@@ -1,5 +1,9 @@
 from hypothesis import HealthCheck, settings
 
+from qconform import defaults
+
+defaults.limit_blas_threads()
+
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
 

@@ -44,6 +44,8 @@ def run(
     Exits 0 if nothing is outside the known deviations, 1 if something is new, and 2 on bad input, if nothing
     ran, or if a target or device that was named is missing.
     """
+    defaults.limit_blas_threads()
+
     from qconform import exhaustive as sweeping
     from qconform import outcome, runner
     from qconform.cli.display import conclude, interruptible, progress_bar, say

@@ -23,7 +23,7 @@ from qconform.adapters.kernels import as_codes
 
 #: The role of a node that only moves data or works out a shape. It is not reported as a layer.
 MOVE = "move"
-NOT_COVERED = "the reference has no such op"
+NOT_COVERED = "the reference does not cover it"
 IN_FLOAT = "it computes in float"
 
 
@@ -174,6 +174,14 @@ def dynamic(api: str, x: Array, w: Tensor, y: Array, **arguments: Any) -> Check:
     outputs, depth = w.values.shape
     given = {"x": x.reshape(-1, depth), **w.to("int8").named("w"), **arguments}
     return Check("dynamic_linear", api, given, {"y": y.reshape(-1, outputs)})
+
+
+def lstm(api: str, x: Array, w: Tensor, r: Tensor, outputs: Outputs, **arguments: Any) -> Check:
+    """One layer in one direction, with time first and the gates in ONNX's order. `w` and `r` are [4 * hidden, k]."""
+    w, r = w.to("int8"), r.to("int8")
+    supported_if(not np.any(w.zero_point) and not np.any(r.zero_point), "its weights are not symmetric")
+    weights = {"w": w.values, "r": r.values, "w_scale": w.grid("w")["w_scale"], "r_scale": r.grid("r")["r_scale"]}
+    return Check("dynamic_lstm", api, {"x": x, **weights, **arguments}, outputs)
 
 
 def requantization(api: str, x: Tensor, y: Tensor, **arguments: Any) -> Check:

@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from qconform.errors import UserError
 from qconform.known import FORMAT, UNEXPLAINED, causes_of, range_problem
+from qconform.reference.rules import CONVENTIONS
 from qconform.results import BROKE, Result, Results
 
 
@@ -22,7 +23,7 @@ def draft(results: Results, versions: str | None = None) -> str:
         raise UserError(f"--versions: {problem}")
     groups: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     for result in results.results:
-        if result.is_new:
+        if result.is_new and set(result.explanation) <= set(CONVENTIONS):
             accepted = versions or _versions(results.info(result).version)
             message = result.message.partition("\n")[0][:80] if result.verdict not in ("crash", "timeout") else ""
             for cause in causes_of(result):

@@ -34,7 +34,7 @@ class Wiring:
         self.outputs = {output.name for output in graph.output}
         self._folder = folder
         self._stored = {tensor.name: tensor for tensor in graph.initializer}
-        self._producers = {name: node for node in graph.node for name in node.output}
+        self._producers = {name: node for node in graph.node for name in node.output if name}
         #: The stored tensors, and those that are computed from them alone.
         self.constants = set(self._stored)
         self._consumers: dict[str, list[onnx.NodeProto]] = defaultdict(list)

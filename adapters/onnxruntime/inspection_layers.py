@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 
 from qconform.adapters.api import Array, supported_if
-from qconform.adapters.inspection import IN_FLOAT, MOVE, Check, Node, Tensor, conversion, dynamic
+from qconform.adapters.inspection import IN_FLOAT, MOVE, Check, Node, Tensor, conversion
+from qconform.adapters.onnxruntime import inspection_dynamic as dynamic
 from qconform.adapters.onnxruntime.inspection_graph import Wiring, attributes
 from qconform.adapters.onnxruntime.inspection_kernels import CHECKS, Operands
 
@@ -17,7 +18,8 @@ _MOVES = {
     *("Expand", "Tile", "Pad", "Shape", "DepthToSpace", "SpaceToDepth", "ReorderInput", "ReorderOutput"),
 }
 _ROLES = {
-    **dict.fromkeys(["Gemm", "MatMul", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"], "linear"),
+    **dict.fromkeys(["Gemm", "MatMul", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"], "linear"),
+    "DynamicQuantizeLSTM": "lstm",
     **dict.fromkeys(["Relu", "Clip"], "clamp"),
     "BatchNormalization": "batch_norm",
     "QuantizeLinear": "quantize",
@@ -60,7 +62,7 @@ class _Reader:
         self._channels_last: set[str] = set()
         #: By output, each float op that stands between quantizers, and the nodes that follow it up to the second.
         self._tails = {proto.output[0]: tail for proto in wiring.nodes if (tail := self._tail(proto))}
-        self._absorbed = {proto.output[0] for tail in self._tails.values() for proto in tail}
+        self._absorbed = {proto.output[0] for tail in self._tails.values() for proto in tail} | dynamic.parts(wiring)
 
     def node(self, proto: onnx.NodeProto) -> Node:
         node, name = _node(self.wiring, proto), proto.output[0]
@@ -116,8 +118,8 @@ class _Reader:
             return CHECKS[op](self._simulated(proto, node))
         if node.role in ("quantize", "dequantize"):
             return [self._conversion(proto, node.role)]
-        if kernel in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat"):
-            return [self._dynamic(proto)]
+        if kernel in dynamic.KERNELS:
+            return dynamic.checks(wiring, proto, node)
         if kernel.startswith("QLinear") or kernel == "QGemm":
             operands = self._integer(proto)
             if op in ("Conv", "Gemm", "MatMul") and operands.y.values.dtype == np.int8:
@@ -150,17 +152,6 @@ class _Reader:
         api = f"{proto.op_type}, per {'tensor' if np.size(codes.scale) == 1 else 'channel'}{width}"
         x, y = self.wiring.input(proto, 0), self.wiring.values[proto.output[0]]
         return conversion(op, api, x, y, codes, settings.get("axis", 1))
-
-    def _dynamic(self, proto: onnx.NodeProto) -> Check:
-        wiring, quantizer, (scale, zero_point, bias) = self.wiring, proto, (2, 3, 4)
-        if proto.op_type == "MatMulIntegerToFloat":  # several products share one quantizer
-            quantizer, (scale, zero_point, bias) = wiring.producer(proto.input[0], "DynamicQuantizeLinear"), (3, 5, 6)
-        supported_if(quantizer is not None, "its output is not quantized")
-        zero, w = wiring.input(proto, zero_point), wiring.input(proto, 1)
-        supported_if(w.ndim == 2, "it multiplies by a batch of matrices")
-        weights = Tensor(w.T, wiring.input(proto, scale), 0 if zero is None else zero)
-        x, y = wiring.input(quantizer, 0), wiring.values[proto.output[0]]
-        return dynamic("DynamicQuantizeMatMul", x, weights, y, bias=wiring.input(proto, bias))
 
     def _integer(self, proto: onnx.NodeProto) -> Operands:
         kernel, count = proto.op_type, len(proto.input)

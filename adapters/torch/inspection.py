@@ -96,7 +96,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         reads = [self._names[id(leaf)][0] for leaf in tree_leaves((args, kwargs)) if id(leaf) in self._names]
         arguments = {item.name: item.default_value for item in schema.arguments}
         arguments |= dict(zip(arguments, args, strict=False)) | kwargs
-        if schema.is_mutable:
+        if schema.is_mutable or arguments.get("inplace"):  # some quantized ops do not declare that they write
             arguments = tree_map_only(torch.Tensor, torch.Tensor.clone, arguments)
         result = func(*args, **kwargs)
         outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]

@@ -120,6 +120,25 @@ def _dynamic_linear(call: Call, step: Step) -> list[Check]:
     return [inspection.dynamic("torch.ops.quantized.linear_dynamic", x, w, step.y.values, **given)]
 
 
+def _lstm(call: Call, step: Step) -> list[Check]:
+    given = step.arguments
+    supported_if("batch_first" in given, "its input is a packed sequence")
+    supported_if(len(given["params"]) == 1, "the tensors between its layers or directions cannot be seen")
+    (kind, biases, _, reduce_range, packed), _ = given["params"][0].__getstate__()
+    supported_if(kind == "quantized_dynamic", "its weights are not int8")
+    order = np.arange(len(biases[0])).reshape(4, -1)[[0, 3, 1, 2]].ravel()  # input, output, forget, cell
+    w, r = (
+        Tensor(*(item[order] if np.ndim(item) else item for item in (matrix.values, matrix.scale, matrix.zero_point)))
+        for matrix in (as_tensor(torch.ops.quantized.linear_unpack(weights)[0]) for weights in packed)
+    )
+    x, y = (as_tensor(item).values.swapaxes(0, int(given["batch_first"])) for item in (step[0], step.outputs[0]))
+    h0, c0, c = (as_tensor(item).values[0] for item in (*given["hx"], step.outputs[2]))
+    state = {"h0": h0, "c0": c0, "bias": as_tensor(biases[0] + biases[1]).values[order]}
+    return [
+        inspection.lstm("torch.quantized_lstm", x, w, r, {"y": y, "c": c}, reduce_range=bool(reduce_range[0]), **state)
+    ]
+
+
 def _binary(name: str, call: Call, step: Step) -> list[Check]:
     if not all(isinstance(step[position], torch.Tensor) and step[position].is_quantized for position in (0, 1)):
         return _scalar(name, call, step)
@@ -194,6 +213,7 @@ _CHECKS: dict[str, Callable[[Call, Step], list[Check]]] = {
     **dict.fromkeys(["relu", "relu6", "hardtanh", "clamp"], _clamp),
     "linear": _linear,
     "linear_dynamic": _dynamic_linear,
+    "quantized_lstm": _lstm,
     "cat": _concatenation,
     "adaptive_avg_pool2d": _adaptive_pool,
     "quantize_per_tensor": partial(_conversion, "quantize"),

@@ -11,21 +11,27 @@ from qconform.inspection.flaws import scale_ratio
 from qconform.inspection.simulated import with_float_noise
 from qconform.process import Reply
 from qconform.reference.arguments import InvalidArgument
-from qconform.reference.floats import f32
+from qconform.reference.floats import Array, f32
 from qconform.reference.registry import OPS
 from qconform.results import VERDICTS, Cause, Result
 from qconform.session import Session
 from qconform.spec.case import Case, Prepared
 from qconform.targets import Target
 
-#: A cause that lies in how a runtime reads the file, and so is no convention of any op.
+#: These causes lie in how a runtime reads a file or a tensor, and so are no conventions of any op.
 BIAS_SCALE_IGNORED = "bias-scale-ignored"
+LAYOUT_MISREAD = "channels-last-read-as-contiguous"
 CAUSES = {
+    LAYOUT_MISREAD: Cause(
+        "The values are right, but are written with the channels last into a tensor that has them first.",
+        fault=True,
+        advice="Make the layer's input contiguous, or use another op or engine.",
+    ),
     BIAS_SCALE_IGNORED: Cause(
         "The file gives the bias a scale of its own, and the integer kernel takes it to be input scale * weight scale.",
         fault=True,
         advice="Quantize the bias again, with that product as its scale.",
-    )
+    ),
 }
 
 
@@ -52,6 +58,8 @@ def _judge(session: Session, target: Target, name: str, check: Check, simulated:
     written = _as_written(handed, bias)
     if simulated:
         return session.assess(with_float_noise(written), target, reply, explain=False)
+    if _is_misread(handed.truth["y"].value, check.outputs["y"]):
+        return replace(session.assess(handed, target, reply, explain=False), explanation=[LAYOUT_MISREAD], known=False)
     result = session.assess(handed, target, reply)
     if written is handed or np.array_equal(written.truth["y"].value, handed.truth["y"].value):
         return result
@@ -59,6 +67,12 @@ def _judge(session: Session, target: Target, name: str, check: Check, simulated:
     if against_the_file.verdict == "exact" or (result.verdict == "deviates" and not result.explanation):
         return against_the_file
     return replace(against_the_file, explanation=sorted([*result.explanation, BIAS_SCALE_IGNORED]), known=False)
+
+
+def _is_misread(expected: Array, actual: Array) -> bool:
+    if expected.ndim != 4 or expected.shape != actual.shape or np.array_equal(expected, actual):
+        return False
+    return np.array_equal(expected.transpose(0, 2, 3, 1).ravel(), actual.ravel())
 
 
 def _as_written(prepared: Prepared, bias: Bias | None) -> Prepared:

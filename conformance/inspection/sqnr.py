@@ -75,9 +75,9 @@ class FloatModel:
         )
         same_path = [node.kernel for node in forced.nodes] == [node.kernel for node in free.nodes]
         for name, (twin, y) in outputs.items():
-            self._add(name, ACCUMULATED, _values(free.nodes[twin]), y)
-            if same_path:
-                self._add(name, ALONE, _values(forced.nodes[twin]), y)
+            ends = _kept_range(free.nodes, twin)
+            for metric, run in ((ACCUMULATED, free), (ALONE, forced))[: 1 + same_path]:
+                self._add(name, metric, _values(run.nodes[twin]).clip(*ends), y.clip(*ends))
 
     def _fed(self, values: Feeds) -> Feeds:
         """By name where both models have the same names, and otherwise in order."""
@@ -99,6 +99,16 @@ class FloatModel:
         with np.errstate(all="ignore"):
             ratios = {key: 10 * float(np.log10(s / n if n else np.inf)) for key, (s, n) in self._powers[name].items()}
         return {key: round(ratio, 2) if math.isfinite(ratio) else str(ratio) for key, ratio in sorted(ratios.items())}
+
+
+def _kept_range(nodes: Sequence[Node], index: int) -> tuple[float, float]:
+    """What a clamp behind a layer cuts off anyway is no loss, and quantizers leave it out of the layer's range."""
+    readers = [node for node in nodes if nodes[index].writes[0] in node.reads]
+    if len(readers) != 1 or readers[0].role != "clamp" or not readers[0].output:
+        return -math.inf, math.inf
+    before, after = _values(nodes[index]), _values(readers[0])
+    low, high = float(after.min()), float(after.max())
+    return low if low > before.min() else -math.inf, high if high < before.max() else math.inf
 
 
 def _values(node: Node) -> Array:

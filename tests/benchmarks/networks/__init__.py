@@ -45,7 +45,7 @@ def photos(folder):
 
 def resnet18(folder):
     photos(folder)
-    if not (folder / "resnet18-7bit.onnx").exists():
+    if not (folder / "resnet18-fixed.onnx").exists():
         from huggingface_hub import hf_hub_download
         from safetensors.numpy import load_file
 

@@ -8,11 +8,14 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
 
+PER_CHANNEL = {"activation_type": QuantType.QUInt8, "per_channel": True}
 SETTINGS = {
     "defaults": {},
-    "qdq": {"activation_type": QuantType.QUInt8, "per_channel": True},
-    "operators": {"activation_type": QuantType.QUInt8, "per_channel": True, "quant_format": QuantFormat.QOperator},
-    "7bit": {"activation_type": QuantType.QUInt8, "per_channel": True, "reduce_range": True},
+    "qdq": PER_CHANNEL,
+    "operators": {**PER_CHANNEL, "quant_format": QuantFormat.QOperator},
+    # Without ONNX Runtime's own operators, which onnx.reference does not have.
+    "standard": {**PER_CHANNEL, "quant_format": QuantFormat.QOperator, "op_types_to_quantize": ["Conv"]},
+    "fixed": {**PER_CHANNEL, "reduce_range": True, "extra_options": {"MinimumRealRange": 1e-4}},
 }
 
 

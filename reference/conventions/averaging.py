@@ -76,6 +76,15 @@ def _truncated(mean: Mean, grid: Grid, rules: Rules) -> Array:
     return clamped(np.trunc(steps + f64(grid.zero_point)), grid, rules)
 
 
+@averaging.convention("stored-codes-times-reciprocal-count")
+def _times_reciprocal(mean: Mean, grid: Grid, rules: Rules) -> Array:
+    """The sum of the stored codes is multiplied by 1 / count in float32 and rounded with the zero point in it, so an
+    odd zero point flips ties, and an inexact reciprocal moves them."""
+    stored = f32(f32(mean.sums + f64(mean.zero_point) * mean.counts) * (f32(1) / f32(mean.counts)))
+    steps = (f64(stored) - f64(mean.zero_point)) * (f64(mean.scale) / f64(grid.scale))
+    return clamped(nearest(steps + f64(grid.zero_point), rules), grid, rules)
+
+
 @Step
 def mean_multiplier(mean: Mean, grid: Grid) -> Array:
     return f32(mean.scale / grid.scale / f32(mean.counts))

@@ -86,6 +86,18 @@ def _inverted_twice(scale: Array) -> Array:
 
 
 @Step
+def scale_order(values: Scaled) -> Scaled:
+    return values
+
+
+@scale_order.convention("input-scale-then-weight-scale", excludes=("float32-multiplier", *BEYOND_FLOAT32))
+def _in_turn(values: Scaled) -> Scaled:
+    """The sum is multiplied by x_scale and then by w_scale in float32, not by their product, which moves values beside
+    a tie."""
+    return replace(values, sums=f32(f32(values.sums) * values.a_scale), a_scale=f32(1))
+
+
+@Step
 def signed_output(grid: Grid) -> int:
     """How much higher than its own codes an int8 output is computed."""
     return 0
@@ -168,6 +180,7 @@ def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules
 
     values, passed = summed(layer, bias, rules), around(rules)[scales_passed]
     values = Scaled(values.sums, passed(values.a_scale), passed(values.b_scale), values.offset)
+    values = around(rules)[scale_order](values)
     grid = rules[fused_relu](grid) if relu else grid
     shift = around(rules)[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)
     grid = Grid(passed(grid.scale), f32(grid.zero_point + shift), grid.qmin + shift, grid.qmax + shift)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import tf_keras
 from tf_keras import layers
@@ -32,9 +34,9 @@ def from_kernel(kernel: Array, layer: Weighted) -> Array:
     return kernel.T if layer.linear else kernel.reshape(*kernel.shape[:2], -1, layer.outputs).transpose(3, 2, 0, 1)
 
 
-def weighted(layer: Weighted) -> layers.Layer:
+def weighted(layer: Weighted, **options: Any) -> layers.Layer:
     """Without its padding, which Keras takes as a layer of its own."""
-    common = {"use_bias": layer.bias is not None, "weights": [to_kernel(layer)]}
+    common = {"use_bias": layer.bias is not None, "weights": [to_kernel(layer)], **options}
     if layer.bias is not None:
         common["weights"] = [to_kernel(layer), layer.bias]
     if layer.linear:
@@ -47,10 +49,10 @@ def weighted(layer: Weighted) -> layers.Layer:
     return layers.Conv2D(layer.outputs, groups=layer.groups, **window, **common)
 
 
-def batch_norm(norm: BatchNorm) -> layers.Layer:
+def batch_norm(norm: BatchNorm, **options: Any) -> layers.Layer:
     supported_if(norm.track_running_stats, "its batch norms always track running statistics")
     weights = [norm.gamma, norm.beta, norm.running_mean, norm.running_var]
-    return layers.BatchNormalization(momentum=norm.momentum, epsilon=norm.eps, weights=weights)
+    return layers.BatchNormalization(momentum=norm.momentum, epsilon=norm.eps, weights=weights, **options)
 
 
 def block(layer: Weighted, norm: BatchNorm, shape: tuple[int, ...], *, relu: bool = False) -> tf_keras.Model:

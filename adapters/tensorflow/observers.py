@@ -16,10 +16,11 @@ from qconform.adapters.tensorflow import bits_and_narrow, compiled, get, on_devi
 needs("tensorflow_model_optimization")
 
 from tensorflow_model_optimization.python.core.quantization.keras import (  # noqa: E402
-    quant_ops,
     quantize_layer,
     quantizers,
 )
+
+from qconform.adapters.tensorflow.quantizers import AnyMomentum  # noqa: E402
 
 #: The classes for no momentum, for 0, and for the only other that a public class offers.
 _PUBLIC = {None: "AllValuesQuantizer", 0: "LastValueQuantizer", 0.999: "MovingAverageQuantizer"}
@@ -36,20 +37,6 @@ def observe_ema(
     if axis is not None:
         x = np.moveaxis(x, 1 + axis % (x.ndim - 1), -1)
     return follow(Observer(call, x.shape[1:], axis is not None, **settings), x, events)
-
-
-class _AnyMomentum(quantizers.MovingAverageQuantizer):  # type: ignore[misc]
-    """The public class, but for passing a momentum to the function that it calls."""
-
-    def __init__(self, momentum: float, **settings: Any) -> None:
-        super().__init__(**settings)
-        self._momentum = momentum
-
-    def __call__(self, inputs: tf.Tensor, training: bool, weights: dict[str, Any]) -> Any:
-        settings = {name: getattr(self, name) for name in ("num_bits", "narrow_range", "symmetric")}
-        return quant_ops.MovingAvgQuantize(
-            inputs, **weights, ema_decay=self._momentum, per_channel=self.per_axis, is_training=training, **settings
-        )
 
 
 class Observer(Subject):
@@ -71,7 +58,7 @@ class Observer(Subject):
             api = f"tfmot.quantization.keras.quantizers.{_PUBLIC[momentum]}"
             self._quantizer = getattr(quantizers, _PUBLIC[momentum])(**settings)
         else:
-            api, self._quantizer = "tfmot quant_ops.MovingAvgQuantize", _AnyMomentum(momentum or 0, **settings)
+            api, self._quantizer = "tfmot quant_ops.MovingAvgQuantize", AnyMomentum(momentum or 0, **settings)
         call.using(f"{api}, {'symmetric' if symmetric else 'affine'}")
         for output in ("scale", "zero_point"):
             call.omit(output, "it reports a range, from which the converter derives its own parameters")

@@ -34,8 +34,8 @@ class Fitting(Protocol):
 
     def quantized_layers(self) -> int: ...
 
-    def integer_layers(self) -> int:
-        """Convert, and count the weighted layers that run on integers."""
+    def integer_layers(self) -> int | None:
+        """Convert, and count the weighted layers that run on integers. None if the adapter omits that."""
 
 
 @dataclass
@@ -98,4 +98,6 @@ def lifecycle(
         changes.note(before, network.state())
     twin = network.reloaded()
     outputs["reload_changes_outputs"] = differ(network.run("predict", x[0]), twin.run("predict", x[0]))
-    return network, outputs | changes.outputs() | {"integer_layers": np.array(network.integer_layers())}
+    if (count := network.integer_layers()) is not None:
+        outputs["integer_layers"] = np.array(count)
+    return network, outputs | changes.outputs()

@@ -43,17 +43,17 @@ class WeightsOnly(Quantizer):  # type: ignore[misc]
 
 
 def prepare_qat(model: torch.nn.Module, example: torch.Tensor, quantizer: Quantizer) -> GraphModule:
-    with _patterns_exported_once():
+    with patterns_exported_once():
         return quantize_pt2e.prepare_qat_pt2e(torch.export.export(model, (example,)).module(), quantizer)
 
 
 def set_training(model: GraphModule, training: bool) -> None:
-    with _patterns_exported_once():
+    with patterns_exported_once():
         (pt2e.move_exported_model_to_train if training else pt2e.move_exported_model_to_eval)(model)
 
 
 @contextmanager
-def _patterns_exported_once() -> Iterator[None]:
+def patterns_exported_once() -> Iterator[None]:
     """torchao exports a dozen fixed search patterns on every call, which takes seconds. Hand it copies instead."""
     export = utils._get_aten_graph_module_for_pattern
 

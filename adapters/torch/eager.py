@@ -17,9 +17,8 @@ from torch.ao.nn import quantized
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.models import INPUT, Layer, Wishes, grid
 from qconform.adapters.torch import get, put
-from qconform.adapters.torch.layers import weight_quantizer
 from qconform.adapters.torch.network import Network, to_fuse
-from qconform.adapters.torch.quantizers import activation_settings, describe_quantizer
+from qconform.adapters.torch.quantizers import activation_settings, describe_quantizer, weight_settings
 
 _INTEGER_MODULES = (quantized.Conv2d, quantized.Linear)
 
@@ -28,10 +27,9 @@ def qconfig_for(call: Call, wishes: Wishes) -> Any:
     """The engine's default, with fused fake quantizers; or for any wish, plain ones."""
     if wishes.default:
         return quantization.get_default_qat_qconfig(call.variant)
-    weight = weight_quantizer(quantization, 0 if wishes.per_channel is False else [0], wishes.bits)
     return quantization.QConfig(
         activation=quantization.FakeQuantize.with_args(**activation_settings(quantization, wishes)),
-        weight=quantization.FakeQuantize.with_args(dtype=torch.qint8, **weight),
+        weight=quantization.FakeQuantize.with_args(dtype=torch.qint8, **weight_settings(quantization, wishes)),
     )
 
 
@@ -157,20 +155,38 @@ def _is_on(quantizer: Any) -> bool:
 class Eager:
     """Without a `qconfig`, the float model."""
 
-    def __init__(self, call: Call, model: list[Layer], qconfig: Any = None) -> None:
-        self.call, self.model = call, model
-        self.network = Network(model).to(call.device) if qconfig is None else prepared(call, model, qconfig)
+    def __init__(self, call: Call, model: list[Layer], qconfig: Any = None, fuse: bool = True) -> None:
+        self._call, self._model = call, model
+        self.network = Network(model).to(call.device) if qconfig is None else prepared(call, model, qconfig, fuse)
+
+    @property
+    def first_quantizer(self) -> nn.Module:
+        return self.network.quant.activation_post_process
+
+    def set_mode(self, training: bool) -> None:
+        self.network.train(training)
+
+    def forward(self, x: Array, traced: bool, network: Network | None = None) -> tuple[torch.Tensor, Outputs]:
+        network = network or self.network
+        with Probe(self._call, self._model, network).reading(traced) as trace:
+            return network(put(self._call, x)), trace
 
     def trace(self, x: Array, training: bool) -> Outputs:
-        self.network.train(training)
+        self.set_mode(training)
         if not training:
             self.network.apply(quantization.disable_observer)
-        return self.traced(self.network, x)
+        with torch.no_grad():
+            return self.forward(x, traced=True)[1]
 
     def trace_converted(self, x: Array) -> Outputs:
-        return self.traced(converted(self.network), x)
+        return self.converted(x)[1]
 
-    def traced(self, network: Network, x: Array) -> Outputs:
-        with Probe(self.call, self.model, network).reading() as trace, torch.no_grad():
-            network(put(self.call, x))
-        return trace
+    def converted(self, x: Array) -> tuple[nn.Module, Outputs]:
+        network = converted(self.network)
+        return network, self.forward(x, True, network)[1]
+
+    def quantized_layers(self) -> int:
+        return quantized_layers(self.network)
+
+    def file_size(self) -> int:
+        return saved_size(converted(self.network) if self.quantized_layers() else self.network)

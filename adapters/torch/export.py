@@ -37,12 +37,7 @@ def export(
         for package in ("onnx", "onnxruntime", *["onnxscript"] * graph):
             needs(package)
     call.using(f"{'prepare_qat_pt2e' if graph else 'prepare_qat'}{', converted' * converted}, {_APIS[route]}")
-    if graph:
-        from qconform.adapters.torch.graphs import trained_graph
-
-        network, trace = trained_graph(call, model, wishes, x, converted)
-    else:
-        network, trace = _trained_modules(call, model, wishes, x, converted)
+    network, trace = _trained(call, model, wishes, x, converted)
     example, batch = put(call, x[0]), put(call, x[-1])
     before = {**staged("before", [state_of(model, trace, folded=True)]), "before/y": get(call, network(batch))}
     with tempfile.TemporaryDirectory() as folder:
@@ -59,19 +54,22 @@ def export(
         return before | load_afresh(call, "torch", "torch", x[-1], path=path)
 
 
-def _trained_modules(
-    call: Call, model: list[Layer], wishes: Wishes, x: Array, converted: bool
-) -> tuple[nn.Module, Outputs]:
-    workflow = eager.Eager(call, model, eager.qconfig_for(call, wishes))
+def _trained(call: Call, model: list[Layer], wishes: Wishes, x: Array, converted: bool) -> tuple[nn.Module, Outputs]:
+    workflow: Any
+    if call.variant == "pt2e":
+        from qconform.adapters.torch.graphs import Graph
+
+        workflow = Graph(call, model, wishes, x[0])
+    else:
+        workflow = eager.Eager(call, model, eager.qconfig_for(call, wishes))
     trace = train_and_evaluate(workflow, x)[-1]
     if not converted:
         return workflow.network, trace
-    network = eager.converted(workflow.network)
-    trace |= workflow.traced(network, x[-1])
-    for name, described in trace.items():
-        if name.endswith(".y_scheme") and described[1] == 127:
-            described[1] = 255  # a converted module keeps its scale, and uses every code of its type
-    return network, trace
+    network, grids = workflow.converted(x[-1])
+    for name in trace:
+        if name.endswith(".y_scheme") and call.variant != "pt2e":
+            trace[name][1] = 255  # a converted module keeps its scale, and uses every code of its type
+    return network, trace | grids
 
 
 def load(call: Call, x: Array, path: str) -> Outputs:

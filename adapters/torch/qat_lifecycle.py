@@ -12,34 +12,36 @@ from torch.ao.nn.intrinsic import qat
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.lifecycle import State, differ, lifecycle, refusal, without_a_trainer
-from qconform.adapters.models import Layer, describe_model
+from qconform.adapters.models import Layer, Wishes, describe_model
 from qconform.adapters.torch import get, put, select
-from qconform.adapters.torch.eager import converted, integer_layers, on_the_cpu, prepared, quantized_layers
+from qconform.adapters.torch.eager import Eager, converted, integer_layers, on_the_cpu
 from qconform.adapters.torch.network import Network, to_fuse
-from qconform.adapters.torch.quantizers import model_state
+from qconform.adapters.torch.quantizers import fake_quantizers, model_state
 
 LEARNING_RATE = 0.01
 
 
 class _Fitting:
-    """torch has no trainer, so outside the given stages the observers are switched off by hand."""
+    """torch has no trainer, so outside the given stages the observers are switched off by hand.
 
-    def __init__(
-        self, call: Call, build: Callable[[float], Network], observe_in: list[str] | None, factor: float
-    ) -> None:
+    `build` makes an `Eager` or a `Graph` from the weights times a factor.
+    """
+
+    def __init__(self, call: Call, build: Callable[[float], Any], observe_in: list[str] | None, factor: float) -> None:
         self._call, self._build, self._observe_in = call, build, observe_in
-        self.network = build(factor)
-        self._optimizer = torch.optim.SGD(self.network.parameters(), LEARNING_RATE)
-        self._watched: nn.Module | None = None
+        self.workflow = build(factor)
+        self._network = self.workflow.network
+        self._optimizer = torch.optim.SGD(self._network.parameters(), LEARNING_RATE)
+        self._watching = False
 
     def run(self, stage: str, x: Array) -> Array:
         paused = []
         if self._observe_in is not None and stage not in self._observe_in:
-            quantizers = (m for m in self.network.modules() if isinstance(m, quantization.FakeQuantizeBase))
-            paused = [quantizer for quantizer in quantizers if quantizer.observer_enabled[0]]
+            paused = [quantizer for quantizer in fake_quantizers(self._network) if quantizer.observer_enabled[0]]
         for quantizer in paused:
             quantizer.disable_observer()
-        y = self.network.train(stage == "train")(put(self._call, x))
+        self.workflow.set_mode(stage == "train")
+        y = self._network(put(self._call, x))
         if stage == "train":
             self._optimizer.zero_grad()
             y.square().mean().backward()
@@ -49,29 +51,36 @@ class _Fitting:
         return get(self._call, y)
 
     def state(self) -> State:
-        return model_state(self._call, self.network, self._watched)
+        return model_state(self._call, self._network, self._first if self._watching else None)
+
+    @property
+    def _first(self) -> nn.Module:
+        return self.workflow.first_quantizer
 
     def disable_one(self) -> None:
-        self._watched = self.network.quant.activation_post_process
-        self._watched.disable_observer()
+        self._watching = True
+        self._first.disable_observer()
 
     def freeze(self) -> None:
-        self.network.apply(qat.freeze_bn_stats)
+        self._network.apply(qat.freeze_bn_stats)
 
     def reloaded(self) -> _Fitting:
         file = io.BytesIO()
-        torch.save(self.network.state_dict(), file)
+        torch.save(self._network.state_dict(), file)
         file.seek(0)
         twin = _Fitting(self._call, self._build, self._observe_in, factor=0.5)
-        twin.network.load_state_dict(torch.load(file, weights_only=True))
-        twin._watched = self._watched and twin.network.quant.activation_post_process
+        twin._network.load_state_dict(torch.load(file, weights_only=True))
+        twin._watching = self._watching
         return twin
 
     def quantized_layers(self) -> int:
-        return quantized_layers(self.network)
+        return int(self.workflow.quantized_layers())
 
-    def integer_layers(self) -> int:
-        return integer_layers(converted(self.network))
+    def integer_layers(self) -> int | None:
+        if isinstance(self.workflow, Eager):
+            return integer_layers(converted(self._network))
+        self._call.omit("integer_layers", "a converted graph computes in float until a compiler lowers it")
+        return None
 
 
 def qat_lifecycle(
@@ -91,24 +100,35 @@ def qat_lifecycle(
 ) -> Outputs:
     without_a_trainer(trigger, convert, mistake)
     supported_if(mistake != "observer", "an observer is given as a class, not by name")
-    on_the_cpu(call)
     select(call)
-    call.using("torch.ao.quantization.prepare_qat")
+    if call.variant == "pt2e":
+        supported_if(fuse and not mistake, "it finds the layers to fuse by itself")
+        supported_if(not script, "a PT2E graph is saved by torch.export")
+        supported_if(observer != "histogram", "its quantizer for training has moving averages only")
+        supported_if(schedule["freeze_before"] is None, "a graph has no frozen mode")
+        call.using("torchao prepare_qat_pt2e")
+    else:
+        on_the_cpu(call)
+        call.using("torch.ao.quantization.prepare_qat")
     if mistake:
         return refusal(lambda mistaken: _fuse(describe_model(layers, weights), mistaken))
-    qconfig = quantization.get_default_qat_qconfig(call.variant)
-    if observer == "histogram":
-        qconfig = qconfig._replace(activation=quantization.default_histogram_fake_quant)
 
-    def build(factor: float) -> Network:
-        return prepared(call, describe_model(layers, weights * np.float32(factor)), qconfig, fuse)
+    def build(factor: float) -> Any:
+        model = describe_model(layers, weights * np.float32(factor))
+        if call.variant == "pt2e":
+            from qconform.adapters.torch.graphs import Graph
+
+            return Graph(call, model, Wishes(), x[0])
+        qconfig = quantization.get_default_qat_qconfig(call.variant)
+        if observer == "histogram":
+            qconfig = qconfig._replace(activation=quantization.default_histogram_fake_quant)
+        return Eager(call, model, qconfig, fuse)
 
     fitted, outputs = lifecycle(_Fitting(call, build, observe_in, factor=1.0), x, **schedule)
     if script:
-        network, batch = converted(fitted.network), put(call, x[0])
-        outputs["script_changes_outputs"] = differ(
-            get(call, network(batch)), get(call, torch.jit.script(network)(batch))
-        )
+        network, batch = converted(fitted.workflow.network), put(call, x[0])
+        scripted = torch.jit.script(network)
+        outputs["script_changes_outputs"] = differ(get(call, network(batch)), get(call, scripted(batch)))
     return outputs
 
 

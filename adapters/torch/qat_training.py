@@ -7,12 +7,11 @@ from torch import nn
 from torch.ao import quantization
 from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantize
 
-from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.models import Layer, Wishes, describe_model
 from qconform.adapters.torch import get, put, select
-from qconform.adapters.torch.eager import Eager, Probe, api, converted, on_the_cpu, qconfig_for, saved_size
-from qconform.adapters.torch.layers import weight_quantizer
-from qconform.adapters.torch.quantizers import activation_settings
+from qconform.adapters.torch.eager import Eager, api, on_the_cpu, qconfig_for
+from qconform.adapters.torch.quantizers import activation_settings, weight_settings
 from qconform.adapters.workflows import training
 
 
@@ -20,40 +19,40 @@ def loss_of(loss: str, y: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     return nn.functional.mse_loss(y, labels) if loss == "mse" else nn.functional.cross_entropy(y, labels.long())
 
 
-class _Trainer(Eager):
+class _Trainer:
+    """Trains an `Eager` or a `Graph`."""
+
     folded = True
 
-    def __init__(self, call: Call, model: list[Layer], qconfig: Any, loss: str, rate: float, momentum: float) -> None:
-        super().__init__(call, model, qconfig)
-        self._loss, self._quantized = loss, qconfig is not None
-        self._warming = [module for module in self.network.modules() if isinstance(module, _LearnableFakeQuantize)]
-        self._optimizer = torch.optim.SGD(self.network.parameters(), rate, momentum)
+    def __init__(self, call: Call, workflow: Any, loss: str, rate: float, momentum: float) -> None:
+        self._call, self._workflow, self._loss = call, workflow, loss
+        self._warming = [module for module in workflow.network.modules() if isinstance(module, _LearnableFakeQuantize)]
+        self._optimizer = torch.optim.SGD(workflow.network.parameters(), rate, momentum)
 
     def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
         """A learned quantizer takes its first step from its observer, on the first batch."""
-        with Probe(self.call, self.model, self.network).reading(traced) as trace:
-            loss = loss_of(self._loss, self.network.train()(put(self.call, x)), put(self.call, labels))
+        y, trace = self._workflow.forward(x, traced)
+        loss = loss_of(self._loss, y, put(self._call, labels))
         self._optimizer.zero_grad()
         loss.backward()
         self._optimizer.step()
         while self._warming:
             self._warming.pop().enable_param_learning()
-        return trace | {"loss": get(self.call, loss)}
+        return {**trace, "loss": get(self._call, loss)}
+
+    def trace(self, x: Array, training: bool) -> Outputs:
+        return dict(self._workflow.trace(x, training))
 
     def file_size(self) -> int:
-        return saved_size(converted(self.network) if self._quantized else self.network)
+        return int(self._workflow.file_size())
 
 
-def _learned(bits: int, model: list[Layer]) -> Any:
-    activation = {**activation_settings(quantization, Wishes(bits)), "dtype": torch.quint8, "use_grad_scaling": True}
-    weight = {**weight_quantizer(quantization, [0], bits), "dtype": torch.qint8, "use_grad_scaling": True}
-    return [
-        quantization.QConfig(
-            activation=_LearnableFakeQuantize.with_args(**activation),
-            weight=_LearnableFakeQuantize.with_args(**weight, channel_len=max(layer.channels, 1)),
-        )
-        for layer in model
-    ]
+def _learned(wishes: Wishes, model: list[Layer]) -> list[Any]:
+    """A qconfig for each layer, since a learnable quantizer must be told its number of channels."""
+    learnable = _LearnableFakeQuantize.with_args(use_grad_scaling=True).with_args
+    activation = learnable(**activation_settings(quantization, wishes), dtype=torch.quint8)
+    weight = learnable(**weight_settings(quantization, wishes), dtype=torch.qint8)
+    return [quantization.QConfig(activation, weight.with_args(channel_len=layer.channels)) for layer in model]
 
 
 def qat_training(
@@ -74,14 +73,26 @@ def qat_training(
     momentum: float | None,
     **goals: float,
 ) -> Outputs:
-    if loss == "mse":
-        on_the_cpu(call)
     select(call)
     model, wishes = describe_model(layers, weights), Wishes(bits, momentum=momentum)
-    call.using("torch.ao.quantization.prepare_qat, _LearnableFakeQuantize" if method == "lsq" else api(wishes))
-    qconfig = _learned(bits, model) if method == "lsq" else qconfig_for(call, wishes)
+    if call.variant == "pt2e":
+        supported_if(method == "ema", "its quantizer has no learned steps")
+        call.using(f"torchao prepare_qat_pt2e, {'the default settings' if wishes.default else 'FakeQuantize'}")
+    else:
+        if loss == "mse":
+            on_the_cpu(call)
+        call.using("torch.ao.quantization.prepare_qat, _LearnableFakeQuantize" if method == "lsq" else api(wishes))
+
+    def workflow(quantized: bool) -> Any:
+        if not quantized:
+            return Eager(call, model)
+        if call.variant == "pt2e":
+            from qconform.adapters.torch.graphs import Graph
+
+            return Graph(call, model, wishes, x[:batch])
+        return Eager(call, model, _learned(wishes, model) if method == "lsq" else qconfig_for(call, wishes))
 
     def build(quantized: bool) -> _Trainer:
-        return _Trainer(call, model, qconfig if quantized else None, loss, learning_rate, sgd_momentum)
+        return _Trainer(call, workflow(quantized), loss, learning_rate, sgd_momentum)
 
     return training(model, build, x, labels, test_x, test_labels, loss, epochs, batch)

@@ -11,6 +11,7 @@ from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.lifecycle import State
 from qconform.adapters.models import Wishes, grid, scheme
 from qconform.adapters.torch import get
+from qconform.adapters.torch.layers import weight_quantizer
 
 
 def activation_settings(library: Any, wishes: Wishes) -> dict[str, Any]:
@@ -22,6 +23,16 @@ def activation_settings(library: Any, wishes: Wishes) -> dict[str, Any]:
         "quant_max": 2**wishes.bits - 1,
     }
     return settings | ({} if wishes.momentum is None else {"averaging_constant": 1 - wishes.momentum})
+
+
+def weight_settings(library: Any, wishes: Wishes) -> dict[str, Any]:
+    """A symmetric grid with the lowest code, as torch's own qconfigs have it."""
+    narrow = weight_quantizer(library, 0 if wishes.per_channel is False else [0], wishes.bits)
+    return narrow | {"quant_min": narrow["quant_min"] - 1}
+
+
+def fake_quantizers(network: nn.Module) -> list[Any]:
+    return [module for module in network.modules() if hasattr(module, "observer_enabled")]
 
 
 def describe_quantizer(call: Call, place: str, module: nn.Module, channels: int = 0) -> Outputs:
@@ -44,7 +55,9 @@ def describe_quantizer(call: Call, place: str, module: nn.Module, channels: int 
 
 def model_state(call: Call, network: nn.Module, disabled: nn.Module | None) -> State:
     def copies(module: nn.Module, *endings: str) -> list[Array]:
-        return [get(call, tensor) for name, tensor in module.named_buffers() if name.endswith(endings)]
+        """An observer that has seen nothing holds infinities, and may change their number."""
+        chosen = (tensor for name, tensor in module.named_buffers() if name.endswith(endings))
+        return [get(call, tensor[tensor.isfinite()]) for tensor in chosen]
 
     observed = ("min_val", "max_val", "histogram")
     state = {

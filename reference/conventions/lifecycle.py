@@ -46,3 +46,31 @@ def checkpoint_holds_switches() -> bool:
 def _switched_on() -> bool:
     """A checkpoint does not say which observers were disabled, so after a reload they move again."""
     return False
+
+
+@Step
+def check_keeps_switches() -> bool:
+    return True
+
+
+@check_keeps_switches.convention(
+    "first-validation-resets-switches", fault=True, advice="Disable observers when training starts, not before."
+)
+def _reset() -> bool:
+    """After the validation that precedes training, each quantizer gets back the state that it was prepared with, not
+    the one it had, so an observer that was disabled is on again."""
+    return False
+
+
+@Step
+def validation_has_its_own_switch() -> bool:
+    return True
+
+
+@validation_has_its_own_switch.convention(
+    "training-switch-covers-validation", fault=True, advice="Calibrate in a validation run of its own, after fitting."
+)
+def _nested() -> bool:
+    """Observers that are off for training stay off for the validation between its epochs, though that stage was
+    chosen."""
+    return False

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from qconform.reference.bounded import Bounded
 from qconform.reference.floats import Array
 from qconform.reference.grid import Grid
 from qconform.reference.models.description import Node
+from qconform.reference.models.layers import leaky
 from qconform.reference.rules import Step
 
 
@@ -89,6 +91,17 @@ def _lowest_code(grid: Grid) -> Grid:
 def _range_lost(grid: Grid) -> Grid:
     """A range of fewer than 7 bits is dropped without a word, and activations are clipped to 8 bits."""
     return _as_stored(grid) if grid.qmax - grid.qmin < 127 else grid
+
+
+@Step
+def converted_prelu(x: Bounded, slope: float) -> Bounded:
+    return leaky(x, slope)
+
+
+@converted_prelu.convention("slope-scales-both-signs", fault=True, advice="Keep PReLU in float, or use LeakyReLU.")
+def _both_signs(x: Bounded, slope: float) -> Bounded:
+    """The integer PReLU multiplies positive values by the slope as well as negative ones."""
+    return x.scaled(slope)
 
 
 @Step

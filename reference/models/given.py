@@ -22,10 +22,12 @@ def places(model: list[Node]) -> dict[str, int]:
     return found
 
 
-def given_quantizer(record: Record, name: str, bits: int, row: int) -> tuple[Setting, Grid] | None:
+def given_quantizer(
+    record: Record, name: str, bits: int, row: int, stored_bits: int = 0
+) -> tuple[Setting, Grid] | None:
     """The target's quantizer at this place, as it was for one batch. None if it has none that makes sense."""
     numbers, scale, zero_point = (record.reported(f"{name}_{part}") for part in ("scheme", "scale", "zero_point"))
-    setting = None if numbers is None else Setting.read(numbers, bits)
+    setting = None if numbers is None else Setting.read(numbers, bits) or Setting.read(numbers, stored_bits or bits)
     if setting is None or scale is None or zero_point is None:
         return None
     fallback = {"scale": Expected(np.ones_like(f32(scale[row]))), "zero_point": Expected(np.zeros_like(scale[row]))}
@@ -35,7 +37,7 @@ def given_quantizer(record: Record, name: str, bits: int, row: int) -> tuple[Set
 def given_model(model: list[Node], record: Record, bits: int) -> Trained:
     trained = Trained(folded=bool(record.reported("folded")))
     for name in places(model):
-        if quantizer := given_quantizer(record, name, bits, -1):
+        if quantizer := given_quantizer(record, name, bits, -1, stored_bits=8):
             trained.settings[name], trained.grids[name] = quantizer
     for node in model:
         if node.batch_norm:

@@ -12,6 +12,7 @@ from qconform.reference.conventions.bias import float_bias_in_use
 from qconform.reference.conventions.workflow import (
     bias_in_training,
     bias_overflow,
+    converted_prelu,
     converted_range,
     quantizers_added,
     relu_after_preparing,
@@ -24,7 +25,7 @@ from qconform.reference.folded_layer import per_filter
 from qconform.reference.grid import Grid
 from qconform.reference.layer import Layer
 from qconform.reference.models.description import INPUT, Node
-from qconform.reference.models.layers import activated, unweighted
+from qconform.reference.models.layers import activated, slope_of, unweighted
 from qconform.reference.models.quantizer import on_grid, usable_grid
 from qconform.reference.models.record import Record, flag
 from qconform.reference.models.simulation import Trained, folding, in_steps
@@ -67,6 +68,8 @@ class Inference:
             node = node if self._rules[relu_after_preparing](node) else replace(node, relu=False)
             if node.weighted:
                 x, codes = self._weighted(node, x, incoming, grid)
+            elif node.type == "prelu":
+                x = self._rules[converted_prelu](x, slope_of(node))
             else:
                 skip, skip_grid = values.get(node.skip, (None, None))
                 x = unweighted(node, x, skip)

@@ -29,7 +29,10 @@ def unweighted(node: Node, x: Bounded, skip: Bounded | None) -> Bounded:
     if node.type == "sigmoid":
         # Its slope is at most 1/4. Libraries promise a few ulp of 1, not of a small result.
         return Bounded(1 / (1 + np.exp(-x.value)), x.error / 4 + 8 * UNIT_ROUNDOFF)
-    slope = slope_of(node)
+    return leaky(x, slope_of(node))
+
+
+def leaky(x: Bounded, slope: float) -> Bounded:
     return Bounded(np.where(x.value > 0, x.value, x.value * slope), x.error * max(1, abs(slope))).rounded(2)
 
 

@@ -11,6 +11,8 @@ from qconform.reference.conventions.lifecycle import (
     checkpoint_holds_switches,
     fake_quantizes,
     refuses,
+    check_keeps_switches,
+    validation_has_its_own_switch,
 )
 from qconform.reference.conventions.normalization import freezes
 from qconform.reference.conventions.schedule import Switches, is_observing
@@ -91,12 +93,19 @@ def qat_lifecycle(
         """Mark the passes from that epoch's training batch on."""
         return np.zeros(len(x), bool) if event is None else np.arange(len(x)) > 2 * event
 
-    def observing(enabled: Array) -> list[bool]:
+    at_end, fitting = convert == "at-end", np.arange(len(x)) < len(x) - len(_AROUND_FITTING[1])
+
+    def observing(enabled: Array) -> Array:
+        """Mark the passes in which an observer moves. A converted model has none."""
         chosen = np.isin(stages, ["train"] if observe_in is None else observe_in)
-        pairs = zip(enabled.tolist(), chosen.tolist(), strict=True)
         if observe_in is None:  # the mode decides
-            return [rules[is_observing](Switches(on, mode, mode), rules) or not quantizes for on, mode in pairs]
-        return [(on and mode) or not quantizes for on, mode in pairs]
+            pairs = zip(enabled.tolist(), chosen.tolist(), strict=True)
+            moves = np.array([rules[is_observing](Switches(on, mode, mode), rules) for on, mode in pairs])
+        else:
+            moves = enabled & chosen
+            if "train" not in observe_in and not rules[validation_has_its_own_switch]():
+                moves[1:] &= ~fitting[1:]
+        return np.asarray((moves | (not quantizes)) & (fitting | (not at_end)))
 
     frozen = since(freeze_before) & rules[freezes]() if freeze_before is not None else since(None)
     if None not in (freeze_before, reload_before) and not rules[checkpoint_holds_freezing]():
@@ -110,12 +119,13 @@ def qat_lifecycle(
     }
     if disable_one:
         forgotten = reload_before is not None and not rules[checkpoint_holds_switches]()
-        outputs["disabled_observer_moved"] = flag(observing(since(reload_before) & forgotten))
-    fitting = epoch[: -len(_AROUND_FITTING[1])]
+        undone = "validate" not in (observe_in or ()) and not rules[check_keeps_switches]()
+        outputs["disabled_observer_moved"] = flag(
+            observing(since(0 if undone else reload_before) & (forgotten or undone))
+        )
     integer_layers = sum(rules[runs_on_integers](node) for node in weighted)
-    at_end = convert == "at-end"
     outputs |= {
-        "collections": replace(flag(_collections(trigger, fitting)), optional=trigger == "always"),
+        "collections": replace(flag(_collections(trigger, epoch[fitting])), optional=trigger == "always"),
         "reload_changes_outputs": flag(False),
         "integer_layers_after_fitting": replace(flag(integer_layers * at_end), optional=not at_end),
         "integer_layers": flag(integer_layers),

@@ -76,7 +76,7 @@ def _truncated(mean: Mean, grid: Grid, rules: Rules) -> Array:
     return clamped(np.trunc(steps + f64(grid.zero_point)), grid, rules)
 
 
-@averaging.convention("stored-codes-times-reciprocal-count")
+@averaging.convention("stored-codes-times-reciprocal-count", excludes=("ties-away-from-zero",))
 def _times_reciprocal(mean: Mean, grid: Grid, rules: Rules) -> Array:
     """The sum of the stored codes is multiplied by 1 / count in float32 and rounded with the zero point in it, so an
     odd zero point flips ties, and an inexact reciprocal moves them."""

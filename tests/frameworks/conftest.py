@@ -4,34 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from qconform import host
 from qconform.environments.locate import locate
 from qconform.known import Known
-from qconform.reference.registry import OPS
 from qconform.results import read_results
 from qconform.session import Session, Settings
 from qconform.targets import frameworks
+from recorded_cpus import pytest_runtest_call  # noqa: F401 (a hook)
 from support import qconform
-
-KERNEL_TOPICS = {"kernels", "elementwise", "rescale", "pooling", "dynamic"}
-KERNEL_TESTS = {"test_kernels", "test_kernels_in_paddle", "test_unweighted", "test_dynamic"}
-
-
-def has_the_recorded_kernels():
-    """The known deviations of integer kernels were recorded with AVX2, and without AVX-512 or VNNI.
-
-    Elsewhere the frameworks run other code, and what is new there is a finding about them, not a defect of ours.
-    Those tests still run, and `pytest -rx --xfail-tb` shows what they found.
-    """
-    _, sets = host.cpu()
-    return "avx2" in sets and not any("avx512" in name or "vnni" in name for name in sets)
-
-
-def pins_down_integer_kernels(item):
-    if item.path.stem in KERNEL_TESTS:
-        return True
-    op = item.callspec.params.get("op") if hasattr(item, "callspec") else None
-    return op in OPS and OPS[op].topic in KERNEL_TOPICS
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -40,8 +19,6 @@ def pytest_collection_modifyitems(items):
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.frameworks)
             item.add_marker(pytest.mark.xdist_group("frameworks"))  # they share one run of the suite
-            if pins_down_integer_kernels(item) and not has_the_recorded_kernels():
-                item.add_marker(pytest.mark.xfail(reason="this CPU picks integer kernels that have not been recorded"))
 
 
 @pytest.fixture(scope="session")

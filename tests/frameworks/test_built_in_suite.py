@@ -15,13 +15,17 @@ TRAINING_FRAMEWORKS = {"torch", "paddle", "megengine", "tensorflow"}
 
 @pytest.mark.parametrize("op", sorted(OPS))
 def test_nothing_is_outside_the_known_deviations(suite, op):
-    results = [result for result in suite.results if result.op == op]
-    assert suite.complete
-    assert any(result.verdict not in SKIPPED for result in results)
-    new = [describe(result, suite) for result in results if result.is_new]
+    new = [describe(result, suite) for result in suite.results if result.op == op and result.is_new]
     assert not new, "\n".join(new[:20])
 
 
+@pytest.mark.any_cpu
+def test_every_op_ran(suite):
+    assert suite.complete
+    assert {result.op for result in suite.results if result.verdict not in SKIPPED} >= set(OPS)
+
+
+@pytest.mark.any_cpu
 def test_every_target_ran_at_its_tested_version(suite):
     ran = {result.target for result in suite.results if result.verdict not in SKIPPED}
     for framework in frameworks().values():
@@ -30,20 +34,24 @@ def test_every_target_ran_at_its_tested_version(suite):
             assert suite.targets[target.name].version.partition("+")[0] == framework.manifest.version
 
 
+@pytest.mark.any_cpu
 def test_only_missing_hardware_keeps_a_case_from_running(suite):
     assert not {r.message for r in suite.results if r.verdict == "not_run" and "GPU" not in r.message}
 
 
+@pytest.mark.any_cpu
 def test_every_result_names_its_api_or_its_reason(suite):
     assert not [r.case for r in suite.results if not (r.message if r.verdict in SKIPPED else r.api)]
 
 
+@pytest.mark.any_cpu
 def test_nearly_every_difference_is_explained(suite):
     differing = [result for result in suite.results if result.verdict in DIFFERED]
     assert sum(bool(result.explanation) for result in differing) >= 0.95 * len(differing)
 
 
 @pytest.mark.parametrize("op", ["quantize", "dequantize", "fake_quantize", "observe_minmax", "observe_ema"])
+@pytest.mark.any_cpu
 def test_the_four_frameworks_meet_on_the_same_cases(suite, op):
     judged = defaultdict(set)
     for result in suite.results:
@@ -66,6 +74,7 @@ def test_the_four_frameworks_meet_on_the_same_cases(suite, op):
         ("quantize/signed-zero-point", "paddle/ptq", "deviates", ["zero-point-ignored"], 0),
     ],
 )
+@pytest.mark.any_cpu
 def test_well_known_differences_get_their_cause(suite, case, target, verdict, explanation, actual):
     result = one(suite, case, target)
     assert (result.verdict, result.explanation, result.alternatives) == (verdict, explanation, [])

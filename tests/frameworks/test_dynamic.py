@@ -1,5 +1,6 @@
 import pytest
 
+from recorded_cpus import has_vnni
 from support import causes, one
 
 OPS = ["dynamic_linear", "dynamic_lstm"]
@@ -39,6 +40,9 @@ def test_seven_bits_cannot_saturate(suite):
     assert one(suite, "dynamic/full-range-weights-reduced", "torch/fbgemm").verdict in ("exact", "close")
 
 
-def test_eight_bits_are_right_or_saturate(suite):
+def test_eight_bits_saturate_without_vnni(suite):
     result = one(suite, "dynamic/largest-operands-full", "torch/fbgemm")
-    assert result.verdict in ("exact", "close") or result.explanation == ["product-pairs-saturate"]
+    if has_vnni(suite, "torch/fbgemm"):
+        assert result.verdict in ("exact", "close")
+    else:
+        assert result.explanation == ["product-pairs-saturate"]

@@ -8,6 +8,7 @@ import pytest
 from qconform.judge.search import Observation, names
 from qconform.spec.loader import built_in_cases
 from qconform.targets import select_targets
+from recorded_cpus import has_vnni
 from support import causes, one
 
 OPS = ("qlinear", "qconv2d", "qconv_transpose2d", "qbatch_matmul")
@@ -34,12 +35,23 @@ def test_differences_are_explained(results):
 @pytest.mark.parametrize("target", ["torch/x86", "torch/fbgemm", "torch/onednn"])
 def test_pairs_saturate_without_vnni(suite, target):
     result = one(suite, "kernels/largest-operands", target)
-    if any("vnni" in name.lower() for name in suite.targets[target].instruction_sets):
-        assert result.verdict == "exact" or result.explanation == ["product-pairs-saturate"]
+    if has_vnni(suite, target):
+        assert result.verdict == "exact"
     else:
         assert (result.verdict, result.explanation, result.worst.actual) == ("deviates", ["product-pairs-saturate"], 64)
     assert one(suite, "kernels/largest-operands-apart", target).verdict == "exact"
     assert one(suite, "kernels/largest-operands", "torch/qnnpack").verdict == "exact"
+
+
+def test_fbgemms_depthwise_kernel_saturates_with_vnni_too(suite):
+    assert one(suite, "kernels/largest-depthwise", "torch/fbgemm").explanation == ["product-pairs-saturate"]
+
+
+@pytest.mark.parametrize("op", ["qlinear", "qconv2d", "qconv_transpose2d"])
+def test_onednn_applies_the_scales_in_turn_with_vnni(suite, op):
+    found = causes(suite, op, "torch/onednn")
+    assert "scales-inverted-twice" in found
+    assert ("input-scale-then-weight-scale" in found) == has_vnni(suite, "torch/onednn")
 
 
 def test_three_resolvers_give_three_answers(suite):

@@ -1,5 +1,6 @@
 import pytest
 
+from recorded_cpus import has_vnni
 from support import causes, one
 
 TARGET = "paddle/onednn"
@@ -21,7 +22,8 @@ def test_faults_of_the_passes_show_on_any_cpu(suite):
 
 
 def test_convolutions_get_new_weights(suite):
-    assert causes(suite, "qconv2d", TARGET) & {"weights-halved", "weights-requantized-per-channel"}
+    found = causes(suite, "qconv2d", TARGET)
+    assert ("weights-requantized-per-channel" if has_vnni(suite, TARGET) else "weights-halved") in found
 
 
 def test_other_variants_declare_that_they_have_no_kernels(suite):

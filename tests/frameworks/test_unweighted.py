@@ -6,7 +6,8 @@ import pytest
 from qconform.reference.rules import Rules
 from qconform.spec.loader import load
 from qconform.targets import select_targets
-from support import one
+from recorded_cpus import has_vnni
+from support import causes, one
 
 OPS = {"qadd", "qmul", "qadd_scalar", "qmul_scalar", "requantize", "qconcat", "qavg_pool2d", "qmax_pool2d"}
 ATEN = ["torch/x86", "torch/fbgemm", "torch/onednn"]
@@ -111,6 +112,12 @@ def test_a_sum_on_a_tie(suite):
     assert {one(suite, "elementwise/sum-on-a-tie", target).verdict for target in ATEN} == {"exact"}
     result = one(suite, "elementwise/sum-on-a-tie", "torch/qnnpack")
     assert (result.worst.actual, result.explanation) == (1, ["ties-away-from-zero"])
+
+
+def test_tensorflows_mean_is_truncated_or_rounded_by_the_cpu(suite):
+    target = "tensorflow/eager"
+    cause = "stored-codes-times-reciprocal-count" if has_vnni(suite, target) else "mean-of-stored-codes-truncated"
+    assert causes(suite, "qavg_pool2d", target) == {cause}
 
 
 def test_the_thread_count_changes_torchs_sums(suite):

@@ -1,4 +1,7 @@
-"""Starts a worker in an environment that need not have qconform: `python boot.py ADAPTER MODULE DEVICE TRACE`."""
+"""Starts a worker in an environment that need not have qconform.
+
+python boot.py ADAPTER MODULE DEVICE LINES [CALLS]
+"""
 
 import importlib
 import os
@@ -20,7 +23,13 @@ def main() -> None:
         sys.modules[name] = types.ModuleType(name)
         sys.modules[name].__path__ = path
 
-    importlib.import_module("qconform.adapters.worker").serve(requests, replies, *sys.argv[1:])
+    arguments, calls = sys.argv[1:5], "".join(sys.argv[5:])
+    options = {}
+    if calls:  # before any shared module is imported
+        recording = importlib.import_module("qconform.adapters.transcript.recording").Recording(Path(calls))
+        importlib.import_module("qconform.adapters.transcript.rewrite").install(Path(arguments[0]), recording)
+        options["around"] = recording.around
+    importlib.import_module("qconform.adapters.worker").serve(requests, replies, *arguments, **options)
     os._exit(0)  # some frameworks take seconds to shut down, or crash while they do
 
 

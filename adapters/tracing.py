@@ -15,8 +15,9 @@ def trace_lines(adapter: Path, log: Path) -> None:
     A line is written before it runs, so the log is whole even if that line crashes the process.
     """
     roots = (str(adapter), str(Path(__file__).parent))
+    recorder = str(Path(__file__).with_name("transcript"))
     seen: set[str] = set()
-    stream = log.open("w", buffering=1)
+    stream = log.open("w", buffering=1, encoding="utf-8")
 
     def on_line(frame: FrameType, event: str, argument: Any) -> Any:
         entry = f"{frame.f_lineno} {frame.f_code.co_filename}\n"
@@ -26,7 +27,8 @@ def trace_lines(adapter: Path, log: Path) -> None:
         return on_line
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-        return on_line if frame.f_code.co_filename.startswith(roots) else None
+        name = frame.f_code.co_filename
+        return on_line if name.startswith(roots) and not name.startswith(recorder) else None
 
     threading.settrace(on_call)
     sys.settrace(on_call)

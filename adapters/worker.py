@@ -20,8 +20,18 @@ from qconform.adapters import protocol
 from qconform.adapters.api import Call, Outputs, Unavailable, Unsupported, needs
 from qconform.adapters.tracing import trace_lines
 
+Wrapper = Callable[[Callable[..., Outputs]], Callable[..., Outputs]]
 
-def serve(requests: IO[bytes], replies: IO[bytes], path: str, module: str, device: str, trace: str) -> None:
+
+def serve(
+    requests: IO[bytes],
+    replies: IO[bytes],
+    path: str,
+    module: str,
+    device: str,
+    trace: str,
+    around: Wrapper = lambda function: function,
+) -> None:
     """Serve the adapter at `path`, for the framework whose import name is `module`, until input ends."""
     faulthandler.enable()
     if trace:
@@ -45,7 +55,7 @@ def serve(requests: IO[bytes], replies: IO[bytes], path: str, module: str, devic
         except EOFError:
             return
         call = Call(request["variant"], device, announce)
-        protocol.send(replies, _answer(adapter, call, request, inputs))
+        protocol.send(replies, _answer(adapter, call, request, inputs, around))
 
 
 def _load(path: Path) -> ModuleType:
@@ -78,10 +88,10 @@ def _function(adapter: ModuleType, topic: str, op: str) -> Callable[..., Outputs
     return function
 
 
-def _answer(adapter: ModuleType, call: Call, request: dict[str, Any], inputs: Outputs) -> list[bytes]:
+def _answer(adapter: ModuleType, call: Call, request: dict[str, Any], inputs: Outputs, around: Wrapper) -> list[bytes]:
     started = time.perf_counter()
     try:
-        function = _function(adapter, request["topic"], request["op"])
+        function = around(_function(adapter, request["topic"], request["op"]))
         started = time.perf_counter()
         outputs = {name: np.asarray(y) for name, y in function(call, **inputs, **request["params"]).items()}
         body = {"status": "ok", "omitted": call.omitted, "facts": call.facts, "seconds": time.perf_counter() - started}

@@ -86,13 +86,15 @@ class _Log:
 class Worker:
     """One framework in a process of its own. Nothing that happens there raises here: it becomes a `Reply`."""
 
-    def __init__(self, framework: Framework, python: Path, device: str, trace: Path | None = None) -> None:
-        """With `trace`, that file receives the lines of the adapter that run."""
+    def __init__(
+        self, framework: Framework, python: Path, device: str, lines: Path | None = None, calls: Path | None = None
+    ) -> None:
+        """The file `lines` receives the lines of the adapter that run, and `calls` its calls to the framework."""
         environment = worker_environment(framework)
         if python.is_relative_to(cache_root()):  # uv compiles nothing, and compiling triples the time of an import
             environment.pop("PYTHONDONTWRITEBYTECODE", None)
         self._child = Tethered(
-            [python, ADAPTERS / "boot.py", framework.path, framework.manifest.module, device, trace or ""],
+            [python, ADAPTERS / "boot.py", framework.path, framework.manifest.module, device, lines or "", calls or ""],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -26,6 +26,7 @@ from qconform.spec.loader import check_inputs
 from qconform.targets import Framework, Manifest, Target
 
 FORMAT = 1
+NO_MODELS = "a whole model tests a framework's workflow, which has no fixed outputs; write an adapter for it"
 
 
 class CaseFile(Struct, kw_only=True):
@@ -81,6 +82,8 @@ def _read_case(path: Path) -> Case:
     if file.op not in OPS:
         raise UserError(f"{path}: op: {unknown('op', file.op, OPS)}")
     op = OPS[file.op]
+    if op.staged:
+        raise UserError(f"{path}: op: {NO_MODELS}")
     inputs = {npy.stem: {"file": f"inputs/{npy.name}"} for npy in sorted(path.parent.glob("inputs/*.npy"))}
     try:
         check_inputs(op, inputs)

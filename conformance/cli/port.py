@@ -37,7 +37,8 @@ def port(
     from qconform.targets import select_targets
 
     sides = select_targets([source]), select_targets([destination])
-    cases = loader.select(loader.load([]), op or [], [])
+    why = "each workflow puts a whole model on grids of its own, so outputs cannot be paired; use `qconform run --op`"
+    cases = loader.single_ops(loader.select(loader.load([]), op or [], []), why, say)
     frameworks = list(dict.fromkeys(side[0].framework for side in sides))
     settings = Settings(locate(frameworks, device.value, pin or [], python, install, say), device.value, seed, timeout)
     with contextlib.closing(Session(settings, Known())) as session, progress_bar(len(cases)) as advance:

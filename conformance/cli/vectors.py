@@ -25,7 +25,8 @@ def export(
     from qconform import vectors
     from qconform.spec import loader
 
-    cases = loader.select(loader.load(specs or []), op or [], case or [], full)
+    chosen = loader.select(loader.load(specs or []), op or [], case or [], full)
+    cases = loader.single_ops(chosen, vectors.NO_MODELS, print)
     vectors.export(cases, folder, seed)
     print(f"Wrote {len(cases):,} cases to {folder}. Add outputs/NAME.npy to each, then run `qconform vectors check`.")
 

@@ -1,21 +1,28 @@
 """The steps of `qconform repro`."""
 
+import shlex
 from collections.abc import Sequence
 
 from qconform import outcome
 from qconform.errors import UserError
 from qconform.reference.rules import CONVENTIONS
 from qconform.report import wording
-from qconform.repro.script import verify, write_script
+from qconform.repro.script import Writer
 from qconform.repro.shrink import shrink
+from qconform.repro.verify import objection
 from qconform.results import Result
-from qconform.session import Session
+from qconform.session import Session, Settings
 from qconform.spec.case import Case, Prepared
 from qconform.targets import Target
 
 
 def reproduce(session: Session, case: Case, targets: Sequence[Target]) -> tuple[str, Result, str]:
     """The verified script for the first of these targets that fails, its result, and a summary."""
+    if case.op.staged:
+        raise UserError(
+            f"{case.name} is a whole model, whose layers are each judged on what the target itself fed them, so no "
+            f"fixed script stands for it; `qconform run --case {shlex.quote(case.name)}` names the layer that departs"
+        )
     prepared = case.prepare(session.settings.seed)
     target, first = _first_failure(session, prepared, targets)
     small = prepared
@@ -23,11 +30,18 @@ def reproduce(session: Session, case: Case, targets: Sequence[Target]) -> tuple[
         small = shrink(prepared, lambda candidate: _cause(session.run(candidate, target)) == _cause(first))
     result = first if small is prepared else session.run(small, target)
     results = outcome.assemble([result], {target.name: session.info(target.framework)}, complete=True)
-    script = write_script(small, target, session.settings, results)
-    verify(script, result, target, session.settings)
+    script = _verified(Writer(small, target, session.settings, results), result, target, session.settings)
     sizes = [sum(values.size for values in side.inputs.values()) for side in (prepared, small)]
     described = wording.describe(result, results).rpartition("\n")[0]
     return script, result, f"{described}\n  input elements: {sizes[1]:,} of {sizes[0]:,}"
+
+
+def _verified(writer: Writer, result: Result, target: Target, settings: Settings) -> str:
+    python, problem = settings.locations[target.framework.name].python or "", None
+    for script in writer.drafts():
+        if (problem := objection(script, result, python, settings.timeout)) is None:
+            return script
+    raise UserError(f"{result.case} does not fail alike in a script ({problem}); use `qconform run --case` instead")
 
 
 def _first_failure(session: Session, prepared: Prepared, targets: Sequence[Target]) -> tuple[Target, Result]:

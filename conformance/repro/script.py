@@ -1,88 +1,135 @@
-"""Writing the reproducer, and checking that it shows what the run showed."""
+"""Writing the reproducer."""
 
-import ast
-import subprocess
-import sys
+import re
 import tempfile
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from qconform.errors import UserError
-from qconform.judge.verdict import number
+from qconform.adapters.transcript.literals import literal
+from qconform.adapters.transcript.values import UNKNOWN
 from qconform.process import Worker, worker_environment
-from qconform.reference.floats import Array
 from qconform.report import wording
+from qconform.repro.condense import condense, variable_for
 from qconform.repro.excerpt import Excerpt
-from qconform.results import Result, Results
+from qconform.repro.layout import WIDTH, wrapped
+from qconform.repro.steps import Transcript
+from qconform.results import Results
 from qconform.session import Settings, request_for
 from qconform.spec.case import Prepared
 from qconform.targets import Target
 
-_WIDTH = 116
-_STARTED = "calling the framework"
+#: Printed before a call that crashes or hangs, which tells that from a failure to import.
+STARTED = "calling the framework"
+#: A transcript has one process and one thread.
+_CONCURRENT = re.compile(rf"{UNKNOWN}|^(import|from) (multiprocessing|threading|subprocess|socket|concurrent)", re.M)
+#: Loops are unrolled in a transcript, so past this many lines the adapter's own code may be shorter.
+_SHORT = 80
+#: No kernel shares fewer elements than this among threads.
+_SINGLE_THREADED = 64
 
 
-def write_script(prepared: Prepared, target: Target, settings: Settings, results: Results) -> str:
-    """The script for the one result in `results`."""
-    [result] = results.results
-    op, adapter = prepared.case.op, target.framework.path
-    excerpt = Excerpt(_executed_lines(prepared, target, settings))
-    root = adapter / "__init__.py" if adapter.is_dir() else adapter
-    start = excerpt.include(root, "start") if excerpt.defines(root, "start") else None
-    topic = adapter / f"{op.topic}.py"
-    function = excerpt.include(topic if topic.is_file() else root, op.name)
+class Writer:
+    """Drafts scripts for the one result in `results`."""
 
-    arguments = [f"{name}={_literal(value)}" for name, value in prepared.arguments.items()]
-    call = f"SimpleNamespace(variant={target.variant!r}, device={settings.device!r})"
-    environment = {name: worker_environment(target.framework)[name] for name in ("OMP_NUM_THREADS",)}
-    environment |= target.framework.manifest.environment
-    imports = excerpt.imports | {"import numpy as np", "from types import SimpleNamespace"}
-    parts = [
-        _header(results),
-        f"import os\nos.environ.update({environment!r})\n" + _merged(imports - {"import os"}),
-        *excerpt.definitions,
-        "\n".join(
-            [
-                *([f"{start}({settings.device!r})"] if start else []),
-                f"print({_STARTED!r}, flush=True)" if result.worst is None else "",
-                f"outputs = {function}(",
-                *(_wrap(f"{argument},") for argument in (call, *arguments)),
-                ")",
-                *_check(prepared, result),
-            ]
-        ),
-    ]
-    return "\n\n".join(parts) + "\n"
+    def __init__(self, prepared: Prepared, target: Target, settings: Settings, results: Results) -> None:
+        self._prepared, self._target, self._settings, self._results = prepared, target, settings, results
+        [self._result] = results.results
+        worst = self._result.worst
+        shape = self._result.verdict == "deviates" and worst is None
+        self._output = worst.output if worst else self._result.message.split()[0] if shape else None
 
+    def drafts(self) -> Iterator[str]:
+        """The best first: the framework's calls alone, and else the lines of the adapter that ran."""
+        executed, log = self._trace(transcribe=True)
+        scripts = list(filter(None, (self._from_calls(executed, log, lean) for lean in (True, False))))
+        yield from (script for script in scripts if script.count("\n") <= _SHORT)
+        longer = [script for script in scripts if script.count("\n") > _SHORT]
+        yield from sorted([*longer, self._from_adapter(self._trace(transcribe=False)[0])], key=len)
 
-def _executed_lines(prepared: Prepared, target: Target, settings: Settings) -> Mapping[str, list[int]]:
-    """Run the case once more, traced, in a fresh worker, in which nothing is cached yet."""
-    python = Path(settings.locations[target.framework.name].python or sys.executable)
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "lines")
-        worker = Worker(target.framework, python, settings.device, trace=log)
-        try:
-            worker.greet()
-            worker.call(request_for(prepared, target), prepared.inputs, settings.timeout)
-        finally:
-            worker.close()
-        executed: dict[str, list[int]] = {}
-        for entry in log.read_text().splitlines():
-            line, _, path = entry.partition(" ")
-            executed.setdefault(path, []).append(int(line))
-    return executed
+    def _trace(self, transcribe: bool) -> tuple[dict[str, list[int]], str]:
+        """Run the case in a fresh worker, in which nothing is cached yet. Gives the lines that ran, and the calls."""
+        prepared, framework = self._prepared, self._target.framework
+        python = Path(self._settings.locations[framework.name].python or "")
+        with tempfile.TemporaryDirectory() as folder:
+            lines, calls = Path(folder, "lines"), Path(folder, "calls")
+            for path in (lines, calls):
+                path.touch()
+            worker = Worker(framework, python, self._settings.device, lines, calls if transcribe else None)
+            try:
+                worker.greet()
+                worker.call(request_for(prepared, self._target), prepared.inputs, self._settings.timeout)
+            finally:
+                worker.close()
+            executed: dict[str, list[int]] = {}
+            for entry in lines.read_text(encoding="utf-8").splitlines():
+                line, _, path_name = entry.partition(" ")
+                executed.setdefault(path_name, []).append(int(line))
+            return executed, calls.read_text(encoding="utf-8")
 
+    def _from_calls(self, executed: dict[str, list[int]], log: str, lean: bool) -> str | None:
+        transcript, excerpt = Transcript(log), Excerpt(executed)
+        # An output that the transcript cannot trace to the framework would be a constant, and fail for ever.
+        if transcript.last is None or (self._output and self._output not in transcript.outputs):
+            return None
+        script = self._assemble(excerpt, condense(transcript, self._output, lean, excerpt))
+        return None if _CONCURRENT.search(script) else script
 
-def _header(results: Results) -> str:
-    [result] = results.results
-    lines = wording.describe(result, results).splitlines()[:-1]
-    lines += ["", "Found by qconform. It needs only the framework and NumPy, and fails for as long as this happens."]
-    return "\n".join(
-        textwrap.fill(line.strip(), _WIDTH, initial_indent="# ", subsequent_indent="# ") or "#" for line in lines
-    )
+    def _from_adapter(self, executed: dict[str, list[int]]) -> str:
+        op, adapter, device = self._prepared.case.op, self._target.framework.path, self._settings.device
+        excerpt = Excerpt(executed)
+        excerpt.imports.add("from types import SimpleNamespace")
+        root, topic = adapter / "__init__.py" if adapter.is_dir() else adapter, adapter / f"{op.topic}.py"
+        lines = [f"{excerpt.include(root, 'start')}({device!r})"] if excerpt.defines(root, "start") else []
+        function = excerpt.include(topic if topic.is_file() else root, op.name)
+        call = f"SimpleNamespace(variant={self._target.variant!r}, device={device!r})"
+        arguments = ", ".join(f"{name}={literal(value)}" for name, value in self._prepared.arguments.items())
+        lines.append(wrapped(f"outputs = {function}({call}, {arguments})"))
+        if self._output:
+            lines.append(f"{variable_for(self._output)} = np.asarray(outputs[{self._output!r}])")
+        return self._assemble(excerpt, lines)
+
+    def _assemble(self, excerpt: Excerpt, lines: Sequence[str]) -> str:
+        environment = dict(self._target.framework.manifest.environment)
+        if max((values.size for values in self._prepared.inputs.values()), default=0) > _SINGLE_THREADED:
+            environment["OMP_NUM_THREADS"] = worker_environment(self._target.framework)["OMP_NUM_THREADS"]
+        setup = ["import os", f"os.environ.update({environment!r})"] if environment else []
+        imports = _merged((excerpt.imports | {"import numpy as np"}) - set(setup))
+        started = [f"print({STARTED!r}, flush=True)"] if self._result.verdict in ("crash", "timeout") else []
+        head, body = [self._header(), *setup, imports], [*started, *lines, *self._check()]
+        return "\n\n".join(["\n".join(head), *excerpt.definitions, "\n".join(body)]) + "\n"
+
+    def _header(self) -> str:
+        result = self._result
+        setting = wording.setting(self._results.info(result))
+        lines = [f"{result.target} ({setting}), found by qconform's case {result.case}."]
+        lines += [] if result.worst else [f"{result.verdict}: {wording.difference(result)}"]
+        lines += [f"Cause: {self._results.causes[name].description}" for name in result.explanation]
+        lines += [note for note in wording.caveats(result) if note.startswith(("ambiguous", "uncertain", "not native"))]
+        return "\n".join(
+            textwrap.fill(line, WIDTH, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)
+            for line in lines
+        )
+
+    def _check(self) -> list[str]:
+        worst, bound = self._result.worst, self._result.bound
+        if self._output is None:
+            return []
+        name, truth = variable_for(self._output), self._prepared.truth[self._output].value
+        if worst is None:
+            return [f"assert np.shape({name}) == {truth.shape}, f'expected {truth.shape}, got {{np.shape({name})}}'"]
+        actual = f"{name}[{', '.join(map(str, worst.index))}]" if worst.index else name
+        expected = np.asarray(float(worst.expected), truth.dtype)[()]
+        if np.isnan(expected):
+            condition = f"np.isnan({actual})"
+        elif bound and bound > np.finfo(np.float32).tiny and np.isfinite(expected):
+            condition = f"abs(float({actual}) - {float(expected)!r}) <= {bound:.3g}"
+        else:
+            plain = np.isfinite(expected) and float(worst.expected) == float(expected)
+            condition = f"{actual} == {worst.expected if plain else literal(expected)}"
+        return [f"assert {condition}, f'expected {worst.expected}, got {{{actual}!s}}'"]
 
 
 def _merged(imports: set[str]) -> str:
@@ -94,81 +141,3 @@ def _merged(imports: set[str]) -> str:
             names.setdefault(module, []).append(name)
     plain = sorted(statement for statement in imports if statement.startswith("import "))
     return "\n".join([*plain, *(f"{module} import {', '.join(members)}" for module, members in names.items())])
-
-
-def _literal(value: object) -> str:
-    if not isinstance(value, np.ndarray):
-        return repr(value)
-    if value.size == 0:
-        return f"np.zeros({value.shape}, np.{value.dtype})"
-    return f"np.array({_nested(value)}, np.{value.dtype.type.__name__})"
-
-
-def _nested(values: Array) -> str:
-    if values.ndim:
-        return f"[{', '.join(_nested(np.asarray(row)) for row in values)}]"
-    item = number(values[()])
-    return item.replace("inf", "np.inf").replace("nan", "np.nan") if isinstance(item, str) else repr(item)
-
-
-def _wrap(text: str) -> str:
-    if "'" in text:
-        return f"    {text}"
-    return textwrap.fill(text, _WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8, break_on_hyphens=False)
-
-
-def _check(prepared: Prepared, result: Result) -> list[str]:
-    worst = result.worst
-    if worst is None and result.verdict != "deviates":
-        return ["print(outputs)"]
-    if worst is None:
-        name = result.message.split()[0]
-        shape = prepared.truth[name].value.shape
-        return [f"shape = np.shape(outputs[{name!r}])", f"assert shape == {shape}, f'expected {shape}, got {{shape}}'"]
-    dtype = prepared.truth[worst.output].value.dtype
-    expected = np.asarray(float(worst.expected), dtype)
-    return [
-        f"actual = np.asarray(outputs[{worst.output!r}])[{', '.join(map(str, worst.index)) or '()'}]",
-        f"expected = np.{dtype.type.__name__}({_nested(expected)})",
-        f"print('{worst.output}{worst.index}: expected', expected, 'got', actual)",
-        f"assert np.isclose(float(actual), float(expected), rtol=0, atol={result.bound or 0:.3g}, equal_nan=True)",
-    ]
-
-
-def verify(script: str, result: Result, target: Target, settings: Settings) -> None:
-    """Run the script in the target's environment. One that shows something else must not reach a bug tracker."""
-    ast.parse(script)
-    python = settings.locations[target.framework.name].python or sys.executable
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "repro.py")
-        path.write_text(script, encoding="utf-8")
-        try:
-            done = subprocess.run(
-                [python, path],
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=settings.timeout + 60,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            if result.verdict == "timeout":
-                return
-            raise UserError(f"the script for {result.case} did not end; use `qconform run --case` instead") from None
-    if not _shows(result, done):
-        last = (done.stderr.strip().splitlines() or ["it passed"])[-1]
-        raise UserError(
-            f"{result.case} does not fail alike in a script ({last[:200]}); use `qconform run --case` instead"
-        )
-
-
-def _shows(result: Result, done: "subprocess.CompletedProcess[str]") -> bool:
-    if result.worst is not None:
-        printed = [line.rpartition(" got ")[2] for line in done.stdout.splitlines() if ": expected " in line]
-        same = printed and np.isclose(float(printed[-1]), float(result.worst.actual), 1e-6, 0, equal_nan=True)
-        return bool(same) and "AssertionError" in done.stderr
-    if _STARTED not in done.stdout:
-        return False
-    if result.verdict == "crash":
-        return done.returncode not in (0, 1)
-    return ("AssertionError" if result.verdict == "deviates" else result.message.partition(":")[0]) in done.stderr

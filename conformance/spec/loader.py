@@ -3,7 +3,8 @@
 import fnmatch
 import functools
 import re
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import qconform.specs
@@ -84,6 +85,16 @@ def select(cases: Sequence[Case], ops: Sequence[str], patterns: Sequence[str], f
     return chosen
 
 
+def single_ops(cases: Sequence[Case], why: str, say: Callable[[str], None]) -> list[Case]:
+    """Leave out the cases of whole models, and say so. `why` ends the sentence."""
+    kept = [case for case in cases if not case.op.staged]
+    if left := ", ".join(dict.fromkeys(case.op.name for case in cases if case.op.staged)):
+        if not kept:
+            raise UserError(f"{left}: {why}")
+        say(f"Left out {left}: {why}.")
+    return kept
+
+
 def shard(cases: Sequence[Case], part: str | None) -> list[Case]:
     """Every N-th case from the I-th, for `I/N`."""
     if part is None:
@@ -119,6 +130,7 @@ def _read(path: Path, built_in: bool) -> list[Case]:
     for number, table in enumerate(spec.case, 1):
         where = f"{path}: case {table.get('id', number)!r}"
         entry = convert(where, table, CaseEntry)
+        entry.id = unicodedata.normalize("NFC", entry.id)  # macOS may store an accent apart from its letter
         try:
             cases.extend(_cases(path, spec, entry, built_in))
         except UserError as error:

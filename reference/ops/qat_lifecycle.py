@@ -7,11 +7,11 @@ import numpy as np
 
 from qconform.reference.arguments import require, require_choice
 from qconform.reference.conventions.lifecycle import (
+    check_keeps_switches,
     checkpoint_holds_freezing,
     checkpoint_holds_switches,
     fake_quantizes,
     refuses,
-    check_keeps_switches,
     validation_has_its_own_switch,
 )
 from qconform.reference.conventions.normalization import freezes

@@ -4,22 +4,24 @@ import subprocess
 
 import pytest
 
-from support import qconform
+from support import qconform_here
 
 
 @pytest.mark.parametrize(
-    ("case", "target", "shown"),
+    ("case", "target", "shown", "most_lines"),
     [
-        ("quantize/divide-or-multiply", "torch/x86", "expected 15 got 16"),
-        ("fake_quantize/gradient-outside-range", "paddle/qat", "expected 0.0 got 1.0"),
-        ("lsq/clipped-with-zero-point", "megengine", "expected 12.0 got 15.0"),
-        ("fake_quantize/ties", "tensorflow/eager", "expected 0.0 got 1.0"),
-        ("kernels/rounded-twice", "litert/reference", "expected 0 got 1"),
+        ("fake_quantize/huge-per-channel-int8", "torch/x86", "expected 3.937, got -3.968", 20),
+        ("fake_quantize/gradient-outside-range", "paddle/qat", "expected 0.0, got 1.0", 20),
+        ("lsq/clipped-with-zero-point", "megengine", "expected 12.0, got 15.0", 25),
+        ("fake_quantize/ties", "tensorflow/xla", "expected 0.0, got 1.0", 25),
+        ("kernels/rounded-twice", "litert/reference", "expected 0, got 1", 60),
+        ("elementwise/equal-sums-length1", "onnxruntime/optimized", "expected 1, got 2", 40),
     ],
 )
-def test_the_script_shows_the_difference_on_its_own(locations, tmp_path, case, target, shown):
-    done = qconform("repro", case, "--target", target, "--out", tmp_path / "repro.py")
+def test_a_short_script_shows_the_difference_on_its_own(locations, tmp_path, case, target, shown, most_lines):
+    done = qconform_here("repro", case, "--target", target, "--out", tmp_path / "repro.py")
     assert done.returncode == 0, done.stderr
+    assert len((tmp_path / "repro.py").read_text().splitlines()) <= most_lines
     python = locations[target.partition("/")[0]].python
     script = subprocess.run([python, tmp_path / "repro.py"], capture_output=True, text=True, check=False)
-    assert (script.returncode, shown in script.stdout) == (1, True)
+    assert (script.returncode, f"AssertionError: {shown}" in script.stderr) == (1, True), script.stderr

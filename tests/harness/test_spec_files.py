@@ -1,6 +1,8 @@
 """Spec files as people write and save them."""
 
 import hashlib
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,6 +123,19 @@ def test_a_pickled_or_cut_off_npy_file_is_refused(tmp_path):
     for name in ("pickled.npy", "cut.npy"):
         with pytest.raises(UserError, match=f"inputs.x: .*{name}: not a whole"):
             load(tmp_path, GOOD.replace(X, f'"{name}"'))
+
+
+def test_an_accent_in_an_id_reads_alike_however_it_is_stored(tmp_path):
+    assert load(tmp_path, GOOD.replace('"a"', '"cafe\u0301"'))[0].id == "caf\u00e9"
+
+
+def test_a_copy_of_a_built_in_spec_is_the_users_own_once_what_it_includes_differs(tmp_path):
+    shutil.copytree(loader.BUILT_IN / "models", tmp_path / "models")
+    copy = Path(shutil.copy(loader.BUILT_IN / "qat_parity.toml", tmp_path))
+    assert loader.is_built_in(copy)
+    with (tmp_path / "models/networks.toml").open("a") as networks:
+        networks.write("\n# changed\n")
+    assert not loader.is_built_in(copy)
 
 
 def test_a_matrix_sets_params_and_variables(tmp_path):

@@ -63,6 +63,8 @@ def over_blocks(field: str, values: Array, shape: tuple[int, ...], axis: int | N
 
 
 def as_scale(field: str, scale: Scale | BlockScale) -> Array:
+    if type(scale) is float and 1e-37 < scale < 1e38:  # a search comes here in every trial
+        return f32(scale)
     values = as_tensor(field, scale, "float32")
     usable = (values > 0) & (values < np.inf)
     if not usable.all():
@@ -71,6 +73,8 @@ def as_scale(field: str, scale: Scale | BlockScale) -> Array:
 
 
 def as_zero_point(field: str, zero_point: ZeroPoint | BlockZeroPoint, qmin: int, qmax: int) -> Array:
+    if type(zero_point) is int and qmin <= zero_point <= qmax:
+        return f32(zero_point)
     values = as_tensor(field, zero_point, "int32")
     inside = (values >= qmin) & (values <= qmax)
     if not inside.all():

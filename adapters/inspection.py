@@ -39,6 +39,10 @@ class Port:
     #: The shape and type are only those of an example, and others may work.
     example: bool = False
 
+    @property
+    def is_fixed(self) -> bool:
+        return not self.example and self.shape is not None and all(isinstance(size, int) for size in self.shape)
+
 
 @dataclass
 class Bias:

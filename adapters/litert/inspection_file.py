@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,10 @@ def _indices(vector: Any) -> list[int]:
 class ModelFile:
     def __init__(self, path: str) -> None:
         data = Path(path).read_bytes()
-        self._model = schema.ModelT.InitFromPackedBuf(data)
+        try:
+            self._model = schema.ModelT.InitFromPackedBuf(data)
+        except (struct.error, TypeError, ValueError):
+            raise ValueError("it points past its own end") from None
         self._buffers = [_contents(buffer, data) for buffer in self._model.buffers]
         self.graph = self._model.subgraphs[0]
         self.inputs, self.outputs = _indices(self.graph.inputs), _indices(self.graph.outputs)

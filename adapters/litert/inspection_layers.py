@@ -99,7 +99,8 @@ class _Layer:
 
     def _codes(self, index: int) -> Tensor:
         dtype = self.file.dtype(index)
-        supported_if(self.file.grid(index)[0].size, IN_FLOAT if dtype.startswith("float") else "it has no grid")
+        supported_if(not dtype.startswith("float"), "it has integer weights and a float input or output")
+        supported_if(self.file.grid(index)[0].size, "its integers have no scale")
         return self.file.tensor(index)
 
     def bias(self) -> Array | None:

@@ -6,10 +6,12 @@ really runs, and it is that graph which gets the outputs, and runs with the opti
 
 from __future__ import annotations
 
+import copy
+import functools
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -36,18 +38,11 @@ def read(call: Call, path: str) -> Outline:
 
 @served
 def trace(call: Call, path: str, feeds: Outputs) -> Trace:
-    original, renamed = _load(path)
-    with tempfile.TemporaryDirectory(prefix="qconform-") as scratch:
-        saved = Path(scratch, "optimized.onnx")
-        if renamed:
-            _session(original, call.variant, Path(path).parent, saved)
-        untouched = _run(_session(path, call.variant, Path(path).parent, None if renamed else saved), feeds)
-        model = onnx.load(saved, load_external_data=False)
-        wiring = Wiring(model.graph, saved.parent)
-        _expose(model, wiring.computed)
-        wiring.values |= feeds | _run(_session(model, "unoptimized", saved.parent), feeds)
-        nodes = in_file_order(quantized_nodes(wiring), original.graph)
-    return Trace(list(feeds), nodes, disturbance(list(untouched.values()), [wiring.values[name] for name in untouched]))
+    loaded = _instrument(path, Path(path).stat().st_mtime_ns, call.variant)
+    untouched, wiring = _run(loaded.untouched, feeds), copy.copy(loaded.wiring)
+    wiring.values = wiring.values | feeds | _run(loaded.exposed, feeds)
+    changed = disturbance(list(untouched.values()), [wiring.values[name] for name in untouched])
+    return Trace(list(feeds), in_file_order(quantized_nodes(wiring), loaded.original), changed)
 
 
 @served
@@ -62,6 +57,30 @@ def trace_float(call: Call, path: str, feeds: Outputs, replaced: Outputs) -> Tra
     _expose(cut, wiring.computed)
     wiring.values |= feeds | _run(_session(cut, "unoptimized", Path(path).parent), feeds | given)
     return Trace(list(feeds), float_nodes(wiring))
+
+
+class _Instrumented(NamedTuple):
+    original: onnx.GraphProto
+    untouched: onnxruntime.InferenceSession
+    exposed: onnxruntime.InferenceSession
+    wiring: Wiring
+
+
+@functools.lru_cache(maxsize=1)
+def _instrument(path: str, modified: int, variant: str) -> _Instrumented:
+    """Both sessions serve every sample."""
+    original, renamed = _load(path)
+    with tempfile.TemporaryDirectory(prefix="qconform-", ignore_cleanup_errors=True) as scratch:
+        saved = Path(scratch, "optimized.onnx")
+        if renamed:
+            _session(original, variant, Path(path).parent, saved)
+        untouched = _session(path, variant, Path(path).parent, None if renamed else saved)
+        model = onnx.load(saved, load_external_data=False)
+        wiring = Wiring(model.graph, saved.parent)
+        for name in wiring.constants:  # while their file is there
+            wiring.value(name)
+        _expose(model, wiring.computed)
+        return _Instrumented(original.graph, untouched, _session(model, "unoptimized", saved.parent), wiring)
 
 
 def _load(path: str) -> tuple[onnx.ModelProto, bool]:

@@ -85,7 +85,8 @@ def _trace(runtime: Runtime, outline: Outline, feeds: Feeds) -> Trace:
             f"{bias.layer}: {flaw.message}. {flaw.advice}" for bias in outline.biases for flaw in flaws.of_bias(bias)
         ]
         given = ", ".join(f"{name}: {values.dtype} {list(values.shape)}" for name, values in feeds.items())
-        hints = found[:3] or [f"It was given {given}; {expectation(outline.inputs)}."]
+        checked = all(port.is_fixed for port in outline.inputs)
+        hints = found[:1] or ([] if checked else [f"It was given {given}; {expectation(outline.inputs)}."])
         raise UserError("\n  ".join([str(error), *hints])) from None
 
 

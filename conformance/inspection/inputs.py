@@ -1,5 +1,6 @@
 """The inputs of a model: the user's files, checked against what the model takes, or seeded random ones."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -119,7 +120,7 @@ def random_samples(path: Path, ports: Sequence[Port], seed: int) -> Samples:
     random, feeds = np.random.RandomState(seed % 2**32), {}
     for port in ports:
         shape = [1 if isinstance(size, str) else size for size in port.shape or []]
-        numeric = port.dtype is not None and port.dtype.rstrip("1234568") in ("float", "int", "uint", "bool")
+        numeric = re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)", port.dtype or "")
         if port.shape is None or not numeric or np.prod(shape, dtype=float) > _MOST_RANDOM_ELEMENTS:
             raise UserError(f"{path}: no random value can be made for {port.name}; {expectation(ports)}; add --inputs")
         dtype = np.dtype(port.dtype)

@@ -54,6 +54,9 @@ def _judge(session: Session, target: Target, name: str, check: Check, simulated:
     group, _, id = name.partition("/")
     case = Case(Path(group), id, OPS[check.op], {}, {}, built_in=True, group=group)
     reply = Reply("ok", api=check.api, outputs=check.outputs)
+    for values in check.arguments.values():
+        if isinstance(values, np.ndarray):
+            values.flags.writeable = False  # so that the reference sums a layer once, whatever is tried on it
     handed = case.given(check.arguments)
     written = _as_written(handed, bias)
     if simulated:

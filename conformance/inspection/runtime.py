@@ -14,6 +14,13 @@ from qconform.process import Reply
 from qconform.session import Session
 from qconform.targets import Target
 
+#: The exception's type, ONNX Runtime's preamble, and the place and signature of a C++ function.
+_NOISE = (
+    r"^[\w.]+: ",
+    r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?",
+    r"/\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)? (?=[\w!(\[])",
+)
+
 
 class RunFailed(UserError):
     """The file can be read, but the runtime refuses it or its inputs."""
@@ -60,7 +67,7 @@ class Runtime:
             raise UserError(f"{self.target.name} did not run: {reply.message}")
         if function == "read" and reply.status != "timeout":
             raise damaged(self.path, self.kind, _gist(reply, 120))
-        raise RunFailed(f"{self.path}: {self.target.name} cannot run it: {_gist(reply, 400)}")
+        raise RunFailed(f"{self.path}: {self.target.name} cannot run it: {_gist(reply, 300)}")
 
 
 def _gist(reply: Reply, width: int) -> str:
@@ -68,5 +75,6 @@ def _gist(reply: Reply, width: int) -> str:
     message = reply.message
     if "TorchScript interpreter" in message:
         message = (re.findall(r"^\S*(?:Error|Exception): .*", reply.stderr, re.MULTILINE) or [message])[-1]
-    message = re.sub(r"^[\w.]+: (\[ONNXRuntimeError\] : \d+ : \w+ : )?", "", message)
+    for noise in _NOISE:
+        message = re.sub(noise, "", message)
     return textwrap.shorten(message, width, placeholder=" ...").rstrip(".") or reply.status

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from qconform.report import wording
-from qconform.results import Flaw, Inspection, Plot, Result, Results
+from qconform.results import Flaw, Inspection, Number, Plot, Result, Results
 
 Tone = Literal["bad", "warn", "good", "plain"]
 SQNR = {"sqnr_accumulated": "accumulated", "sqnr_alone": "alone"}
 _NAMED = 3
+#: In dB. Above it there is only float noise, which would flatten the rest of the plot.
+_HIGHEST_DRAWN = 60
 _LONGEST_NAME = 64
 
 
@@ -58,6 +60,10 @@ def decibels(result: Result, metric: str) -> str:
 def _moved(result: Result) -> str:
     """How many outputs differ, and by how many steps at most."""
     return f"{result.mismatches:,}{f' ±{result.steps}' * bool(result.steps)}" if result.mismatches else ""
+
+
+def _capped(value: Number) -> Number:
+    return _HIGHEST_DRAWN if float(value) > _HIGHEST_DRAWN else value
 
 
 def _count(number: int, noun: str = "layer") -> str:
@@ -195,10 +201,16 @@ class Model:
     def plots(self) -> list[Plot]:
         """A layer's number is its place in the table."""
         rows = {number: layer.metrics for number, layer in enumerate(self.layers, 1) if layer.metrics}
-        series = {label: [row.get(metric, "nan") for row in rows.values()] for metric, label in SQNR.items()}
+        series = {label: [_capped(row.get(metric, "nan")) for row in rows.values()] for metric, label in SQNR.items()}
         names = [layer_name(self.layers[number - 1]) for number in rows]
-        return [Plot("lines", "SQNR by layer, in dB", "layer", list(rows), series, names)] if rows else []
+        return (
+            [Plot("lines", f"SQNR by layer, in dB, cut off at {_HIGHEST_DRAWN}", "layer", list(rows), series, names)]
+            if rows
+            else []
+        )
 
 
 def models(run: Results) -> list[Model]:
-    return [Model(inspection, run.layers(inspection), run) for inspection in run.models]
+    """Those on which a layer deviates come first."""
+    found = (Model(inspection, run.layers(inspection), run) for inspection in run.models)
+    return sorted(found, key=lambda model: all(layer.verdict != "deviates" for layer in model.layers))

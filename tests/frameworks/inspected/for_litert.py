@@ -38,6 +38,8 @@ class Model:
             real = np.moveaxis(np.moveaxis(codes, axis, -1) * scale, -1, axis)
             return constant(np.ascontiguousarray(real)), constant((bias * scale * SCALE).astype("f"))
         bias[0] = first_bias or bias[0]
+        if bias_factor > 2:  # the builtin kernels compare the scales only where there is one for all channels
+            return constant(codes, scale[0]), constant(bias, np.float32(SCALE) * scale[0] * bias_factor)
         return constant(codes, scale, 0, axis), constant(bias, np.float32(SCALE) * scale * bias_factor, 0, 0)
 
 
@@ -101,6 +103,8 @@ if __name__ == "__main__":
         "zoo-float": zoo(False),
         "saturated": chain(first_bias=2**31 - 1),
         "misscaled": chain(bias_factor=2),
+        "wrapping": chain(first_bias=2**31 - 200),
+        "refused": chain(bias_factor=1000),
         "dynamic": hybrid(),
     }.items():
         Path(sys.argv[1], f"{name}.tflite").write_bytes(serialize(operators))

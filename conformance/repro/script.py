@@ -10,6 +10,7 @@ import numpy as np
 
 from qconform.adapters.transcript.literals import literal
 from qconform.adapters.transcript.values import UNKNOWN
+from qconform.errors import UserError
 from qconform.process import Worker, worker_environment
 from qconform.report import wording
 from qconform.repro.condense import condense, variable_for
@@ -19,7 +20,7 @@ from qconform.repro.steps import Transcript
 from qconform.results import Results
 from qconform.session import Settings, request_for
 from qconform.spec.case import Prepared
-from qconform.targets import Target
+from qconform.targets import ADAPTERS, Target
 
 #: Printed before a call that crashes or hangs, which tells that from a failure to import.
 STARTED = "calling the framework"
@@ -44,6 +45,11 @@ class Writer:
     def drafts(self) -> Iterator[str]:
         """The best first: the framework's calls alone, and else the lines of the adapter that ran."""
         executed, log = self._trace(transcribe=True)
+        if any(Path(path) == ADAPTERS / "subworker.py" for path in executed):
+            raise UserError(
+                f"{self._result.case} runs on several processes, which one script cannot hold; "
+                "attach the report.html of `qconform run --case` instead"
+            )
         scripts = list(filter(None, (self._from_calls(executed, log, lean) for lean in (True, False))))
         yield from (script for script in scripts if script.count("\n") <= _SHORT)
         longer = [script for script in scripts if script.count("\n") > _SHORT]

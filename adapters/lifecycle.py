@@ -10,6 +10,7 @@ import numpy as np
 
 from qconform.adapters.api import Array, Outputs, supported_if
 
+LEARNING_RATE = 0.01
 #: Copies of the tensors of `observers`, `statistics`, `weights` and, if there is one, the `disabled_observer`.
 State = dict[str, list[Array]]
 Model = TypeVar("Model", bound="Fitting")

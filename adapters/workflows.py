@@ -30,8 +30,8 @@ class Trainable(Traceable, Protocol):
     def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
         """One optimizer step. It returns `loss` and, if `traced`, the quantizers as its forward pass used them."""
 
-    def file_size(self) -> int:
-        """The bytes of the saved model, converted first if it is a quantized one."""
+    def file_size(self) -> int | None:
+        """The bytes of the saved model, converted first if it is quantized. None if the adapter omits the ratio."""
 
 
 def train_and_evaluate(network: Traceable, x: Array) -> list[Outputs]:
@@ -77,7 +77,8 @@ def training(
         plain = build(False)
         fit(plain)
         outputs["float_error"] = squared_error(model, plain.trace(test_x, training=False), test_labels)
-        outputs["size_ratio"] = np.array(quantized.file_size() / plain.file_size())
+        if size := quantized.file_size():
+            outputs["size_ratio"] = np.divide(size, plain.file_size() or np.nan)
     return outputs
 
 

@@ -13,12 +13,11 @@ from torch.ao import quantization
 from torch.ao.nn.intrinsic import qat
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.lifecycle import Changes, State, differ, refusal
+from qconform.adapters.lifecycle import LEARNING_RATE, Changes, State, differ, refusal
 from qconform.adapters.lightning.module import API, Module, callback, loader, trainer
 from qconform.adapters.models import Layer, describe_model
 from qconform.adapters.torch import get, put
 from qconform.adapters.torch.eager import integer_layers, quantized_layers
-from qconform.adapters.torch.qat_lifecycle import LEARNING_RATE
 from qconform.adapters.torch.quantizers import model_state
 
 

@@ -17,18 +17,18 @@ from qconform.adapters.megengine import code_type, put
 def weighted(layer: Weighted) -> M.Module:
     kind, window = (M.Linear, {}) if layer.linear else (M.Conv2d, layer.window)
     module = kind(layer.inputs, layer.outputs, bias=layer.bias is not None, **window)
-    return _filled(module, weight=layer.w, bias=layer.bias)
+    return filled(module, weight=layer.w, bias=layer.bias)
 
 
 def batch_norm(norm: BatchNorm, *, linear: bool) -> M.Module:
     kind = M.BatchNorm1d if linear else M.BatchNorm2d
     module = kind(len(norm.gamma), norm.eps, norm.momentum, track_running_stats=norm.track_running_stats)
-    return _filled(
+    return filled(
         module, weight=norm.gamma, bias=norm.beta, running_mean=norm.running_mean, running_var=norm.running_var
     )
 
 
-def _filled(module: M.Module, **tensors: Array | None) -> M.Module:
+def filled(module: M.Module, **tensors: Array | None) -> M.Module:
     """Assign in the module's own shapes: grouped weights have five axes, and a channel's values four."""
     for name, values in tensors.items():
         if values is not None and (tensor := getattr(module, name)) is not None:

@@ -11,14 +11,12 @@ from torch.ao import quantization
 from torch.ao.nn.intrinsic import qat
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.lifecycle import State, differ, lifecycle, refusal, without_a_trainer
+from qconform.adapters.lifecycle import LEARNING_RATE, State, differ, lifecycle, refusal, without_a_trainer
 from qconform.adapters.models import Layer, Wishes, describe_model
 from qconform.adapters.torch import get, put, select
 from qconform.adapters.torch.eager import Eager, converted, integer_layers, on_the_cpu
 from qconform.adapters.torch.network import Network, to_fuse
 from qconform.adapters.torch.quantizers import fake_quantizers, model_state
-
-LEARNING_RATE = 0.01
 
 
 class _Fitting:

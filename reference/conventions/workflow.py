@@ -25,16 +25,16 @@ def _not_depthwise(node: Node) -> bool:
 
 
 @Step
-def bias_in_training() -> bool:
-    """Whether training rounds a bias to steps of x_scale * w_scale."""
+def bias_in_training(direct: bool) -> bool:
+    """Whether training rounds a bias to steps of x_scale * w_scale. A `direct` input comes from its quantizer."""
     return False
 
 
-@bias_in_training.convention("bias-fake-quantized", excludes=("integer-bias",))
-def _bias_rounded() -> bool:
+@bias_in_training.convention("bias-fake-quantized")
+def _bias_rounded(direct: bool) -> bool:
     """Training already rounds each bias to whole steps of x_scale * w_scale, as the integer model will. A bias before
-    a batch norm is rounded in evaluation only."""
-    return True
+    a batch norm is rounded in evaluation only, and one behind pooling or flattening never."""
+    return direct
 
 
 @Step
@@ -152,3 +152,9 @@ def _before(shift: Array) -> Array:
 def blocked_layout(model: list[Node]) -> bool:
     """Whether a model that was to be exported in blocks of four channels is."""
     return True
+
+
+@blocked_layout.convention("layout-silently-kept", advice="Use dense convolutions with a multiple of 4 channels.")
+def _kept(model: list[Node]) -> bool:
+    """A convolution that is depthwise, or whose channels are no multiple of 4, keeps its layout without a word."""
+    return not any(node.type == "conv" and (node.outputs % 4 or node.groups == node.outputs) for node in model)

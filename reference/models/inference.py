@@ -10,7 +10,6 @@ from qconform.reference.bounded import Bounded, sum_of_products
 from qconform.reference.conventions import accumulation, kernels, requantization, rounding
 from qconform.reference.conventions.bias import float_bias_in_use
 from qconform.reference.conventions.workflow import (
-    bias_in_training,
     bias_overflow,
     converted_prelu,
     converted_range,
@@ -126,8 +125,6 @@ class Inference:
     def _bias(self, node: Node, bias: Bounded, step: Array) -> Bounded:
         """The bias as a real value. A model may store it in whole steps, which moves it by up to half of one."""
         rules = self._rules
-        if rules[bias_in_training]():
-            bias = in_steps(bias, step)
         if (np.abs(bias.value) > _INT32 * step).any():
             bias = replace(bias, value=rules[bias_overflow](bias.value, _INT32 * step))
         basis = "float32 roundings in folding, and half a step of x_scale * w_scale for an integer bias"

@@ -158,7 +158,8 @@ class Simulation:
                 *(part.moved(lambda values: values[:, None, None]) for part in kept)
             )
             y, bias = done.y, folding(node, running)[1]
-        if quantizer and grid and not (running and self._training) and self._rules[bias_in_training]():
+        direct = node is self._model[0] or not self._model[self._model.index(node) - 1].rearranges
+        if quantizer and grid and not (running and self._training) and self._rules[bias_in_training](direct):
             y = y + (in_steps(bias, f64(grid.scale) * quantizer.grid.scale[..., 0]) - bias)
         return y.moved(node.from_images)
 

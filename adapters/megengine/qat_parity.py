@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+from typing import Any
+
+from megengine.quantization.quantize import disable_fake_quant
+
+from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.megengine.workflow import API, Workflow, qconfig_for
+from qconform.adapters.models import Wishes, describe_model
+from qconform.adapters.workflows import parity
+
+
+def qat_parity(call: Call, x: Array, weights: Array, layers: list[dict[str, Any]], **settings: Any) -> Outputs:
+    model, qconfig = describe_model(layers, weights), qconfig_for(Wishes(**settings))
+    call.using(API)
+
+    def build(stage: str) -> Workflow:
+        built = Workflow(call, model, None if stage == "float" else qconfig)
+        if stage == "off":
+            disable_fake_quant(built.network)
+        return built
+
+    return parity(model, x, build)

@@ -13,6 +13,8 @@ from qconform.adapters.api import Array, Outputs, supported_if
 LEARNING_RATE = 0.01
 #: Copies of the tensors of `observers`, `statistics`, `weights` and, if there is one, the `disabled_observer`.
 State = dict[str, list[Array]]
+#: A state may also say, under this name, whether that observer's switch is on.
+SWITCH = "switch"
 Model = TypeVar("Model", bound="Fitting")
 
 
@@ -47,10 +49,15 @@ class Changes:
         def moved(group: str) -> bool:
             return not all(np.array_equal(*pair) for pair in zip(before[group], after[group], strict=True))
 
-        self.rows.append({group: moved(group) for group in before})
+        self.rows.append({group: moved(group) for group in before if group != SWITCH})
 
     def outputs(self) -> Outputs:
         return {f"{group}_moved": np.array([row[group] for row in self.rows], np.int32) for group in self.rows[0]}
+
+
+def switch_outputs(after_training: State, at_the_end: State) -> Outputs:
+    states = [state[SWITCH][0] for state in (after_training, at_the_end) if SWITCH in state]
+    return {"disabled_observer_on": np.array(states, np.int32).ravel()} if len(states) == 2 else {}
 
 
 def differ(first: Any, second: Any) -> Array:
@@ -85,6 +92,7 @@ def lifecycle(
 ) -> tuple[Model, Outputs]:
     """The model as it is after the passes, and the outputs. It has been converted if `integer_layers` does that."""
     outputs, changes, epoch = {"quantized_layers": np.array(network.quantized_layers())}, Changes(), 0
+    after: dict[str, State] = {}
     if disable_one:
         network.disable_one()
     for stage, batch in zip(stages, x, strict=True):
@@ -96,7 +104,9 @@ def lifecycle(
             epoch += 1
         before = network.state()
         network.run(stage, batch)
-        changes.note(before, network.state())
+        after[stage] = network.state()
+        changes.note(before, after[stage])
+    outputs |= switch_outputs(after["train"], after["predict"])
     twin = network.reloaded()
     outputs["reload_changes_outputs"] = differ(network.run("predict", x[0]), twin.run("predict", x[0]))
     if (count := network.integer_layers()) is not None:

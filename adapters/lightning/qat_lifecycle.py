@@ -13,7 +13,7 @@ from torch.ao import quantization
 from torch.ao.nn.intrinsic import qat
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.lifecycle import LEARNING_RATE, Changes, State, differ, refusal
+from qconform.adapters.lifecycle import LEARNING_RATE, Changes, State, differ, refusal, switch_outputs
 from qconform.adapters.lightning.module import API, Module, callback, loader, trainer
 from qconform.adapters.models import Layer, describe_model
 from qconform.adapters.torch import get, put
@@ -51,6 +51,9 @@ class _Watcher(lightning.Callback):  # type: ignore[misc]
         self._before: State | None = None
         self.checkpoint = ""
         self.trained: nn.Module
+        #: The model before a checkpoint in mid-fit, and when its training goes on.
+        self.resumed: tuple[nn.Module, nn.Module] | None = None
+        self.after_training: State = {}
 
     def on_fit_start(self, trainer: Any, module: Module) -> None:
         self.outputs["quantized_layers"] = np.array(quantized_layers(module))
@@ -62,8 +65,12 @@ class _Watcher(lightning.Callback):  # type: ignore[misc]
             module.apply(qat.freeze_bn_stats)
 
     def start_pass(self, trainer: Any, module: Module, batch: Any, *indices: int) -> None:
+        if self.changes.rows and self._before is None and trainer.state.fn == "fit":  # it has just resumed
+            if trainer.sanity_checking:
+                return
+            self.resumed = self.trained, module.detached()
         self.end_pass(module)
-        self._before = self._state(module)
+        self._before = self.state(module)
         batch[0].copy_(put(self._call, next(self._batches)))
         if trainer.state.fn == "fit":
             self._counting = module.quant.register_forward_hook(self._count)
@@ -74,7 +81,11 @@ class _Watcher(lightning.Callback):  # type: ignore[misc]
         if trainer.state.fn == "fit":
             self._counting.remove()
 
-    on_train_batch_end = on_validation_batch_end = _stop_counting
+    on_validation_batch_end = _stop_counting
+
+    def on_train_batch_end(self, trainer: Any, module: Module, *arguments: Any) -> None:
+        self._stop_counting(trainer)
+        self.after_training = self.state(module)
 
     def _count(self, *arguments: Any) -> None:
         self.collections += 1
@@ -86,10 +97,10 @@ class _Watcher(lightning.Callback):  # type: ignore[misc]
 
     def end_pass(self, module: Module) -> None:
         if self._before is not None:
-            self.changes.note(self._before, self._state(module))
+            self.changes.note(self._before, self.state(module))
         self._before = None
 
-    def _state(self, module: Module) -> State:
+    def state(self, module: Module) -> State:
         return model_state(self._call, module, module.quant if self._disable_one else None)
 
 
@@ -157,13 +168,15 @@ def qat_lifecycle(
             trainer([callback(model, **settings), copier], 1).predict(
                 _module(other), slot, ckpt_path=watcher.checkpoint
             )
-            outputs["reload_changes_outputs"] = _differ(call, watcher.trained, copier.loaded, x[0])
+            pairs = filter(None, [(watcher.trained, copier.loaded), watcher.resumed])
+            outputs["reload_changes_outputs"] = np.max([_differ(call, *pair, x[0]) for pair in pairs])
 
     module.calls_stubs = convert == "later"
     fitter.validate(module, slot, verbose=False)
     fitter.test(module, slot, verbose=False)
     fitter.predict(module, slot)
     watcher.end_pass(module)
+    outputs |= switch_outputs(watcher.after_training, watcher.state(module))
     if convert == "later":
         quantization.convert(module.eval(), inplace=True)
     if script:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import megengine
@@ -24,6 +26,18 @@ def start(device: str) -> dict[str, Any]:
     return facts
 
 
+@contextmanager
+def on_any_device(call: Call) -> Iterator[None]:
+    """A dump takes its inputs on the device `xpux`, the best there is, and fails if its weights lie on a named one."""
+    if call.device == "cpu" and megengine.is_cuda_available():
+        raise Unavailable("a dump runs on the GPU where there is one; hide it with CUDA_VISIBLE_DEVICES")
+    megengine.set_default_device("xpux")
+    try:
+        yield
+    finally:
+        megengine.set_default_device(_DEVICES[call.device])
+
+
 @functools.cache
 def code_type(dtype: str, qmin: int, qmax: int) -> QuantDtypeMeta:
     """MegEngine's own type for this range, or one declared in the way that it declares `qint8_narrow`."""
@@ -35,7 +49,7 @@ def code_type(dtype: str, qmin: int, qmax: int) -> QuantDtypeMeta:
 
 
 def put(call: Call, array: Array) -> megengine.Tensor:
-    return megengine.Tensor(array, device=_DEVICES[call.device], no_cache=True)
+    return megengine.Tensor(array, no_cache=True)
 
 
 def get(call: Call, tensor: megengine.Tensor) -> Array:

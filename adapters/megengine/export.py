@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 from megengine import jit
+from megengine.core.tensor import megbrain_graph
 from megengine.utils import comp_graph_tools
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.megengine import get, put
+from qconform.adapters.megengine import get, on_any_device, put
+from qconform.adapters.megengine.network import check_batch
 from qconform.adapters.megengine.workflow import Workflow, qconfig_for
-from qconform.adapters.models import Wishes, describe_model, staged, state_of
+from qconform.adapters.models import Layer, Wishes, describe_model, staged, state_of
 from qconform.adapters.subworker import load_afresh
 from qconform.adapters.workflows import train_and_evaluate
 
@@ -21,8 +23,14 @@ def export(
 ) -> Outputs:
     supported_if(route in ("dump", "dump-nchw4"), f"it does not export to {route}")
     model, blocked = describe_model(layers, weights), route == "dump-nchw4"
+    check_batch(model, x)
+    qconfig = qconfig_for(Wishes(**settings))
     call.using(f"megengine.jit.trace.dump{', enable_nchw4' * blocked}")
-    workflow = Workflow(call, model, qconfig_for(Wishes(**settings)))
+    with on_any_device(call):
+        return _dump(call, model, Workflow(call, model, qconfig), x, converted, blocked)
+
+
+def _dump(call: Call, model: list[Layer], workflow: Workflow, x: Array, converted: bool, blocked: bool) -> Outputs:
     state = state_of(model, train_and_evaluate(workflow, x)[-1], folded=True)
     network = workflow.converted() if converted else workflow.network
     before = {**staged("before", [state]), "before/y": get(call, network(put(call, x[-1])))}
@@ -41,8 +49,6 @@ def load(call: Call, x: Array, path: str, blocked: bool) -> Outputs:
     [y] = graph.run(x).values()
     if not blocked:
         return {"y": y}
-    from megengine.core.tensor import megbrain_graph
-
     operators = comp_graph_tools.get_oprs_seq(megbrain_graph.load_graph(path).output_vars_list)
     convolutions = [item for item in operators if "Conv" in item.type]
     return {"y": y, "exported/blocked": np.array(int(all("NCHW4" in item.params for item in convolutions)))}

@@ -6,6 +6,7 @@ import megengine
 import megengine.functional as F
 import megengine.module as M
 
+from qconform.adapters.api import Array, supported_if
 from qconform.adapters.megengine.layers import batch_norm, filled, weighted
 from qconform.adapters.models import INPUT, Layer
 
@@ -41,8 +42,16 @@ class Network(M.Module):  # type: ignore[misc]
         """The quantized input, and the output of each layer."""
         values = [self.quant(x)]
         for block, skip in zip(self.blocks, self._skips, strict=True):
-            values.append(block(values[-1]) if skip is None else block(values[-1], values[skip]))
+            if isinstance(block, M.BatchMatMulActivation):
+                values.append(F.expand_dims(block(F.squeeze(values[-1], 0)), 0))
+            else:
+                values.append(block(values[-1]) if skip is None else block(values[-1], values[skip]))
         return values
+
+
+def check_batch(model: list[Layer], x: Array) -> None:
+    has_product = any(layer.type == "batch_matmul" for layer in model)
+    supported_if(not has_product or x.shape[1] == 1, "its batched product takes one sample, a batch of matrices")
 
 
 def _block(layer: Layer) -> M.Module:

@@ -12,8 +12,9 @@ from megengine.optimizer import SGD
 from megengine.quantization.quantize import disable_observer, enable_observer
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.lifecycle import LEARNING_RATE, State, lifecycle, without_a_trainer
+from qconform.adapters.lifecycle import LEARNING_RATE, SWITCH, State, lifecycle, without_a_trainer
 from qconform.adapters.megengine import get, put
+from qconform.adapters.megengine.network import check_batch
 from qconform.adapters.megengine.workflow import API, Workflow, is_integer, quantized_layers
 from qconform.adapters.models import describe_model
 
@@ -51,6 +52,8 @@ class _Fitting:
             "weights": copies(self._network, "weight", "bias"),
         }
         watched = {"disabled_observer": copies(self._network.quant, "min_val", "max_val")} if self._watching else {}
+        if self._watching:
+            watched[SWITCH] = [self._network.quant.act_observer.enabled]
         return {group: [np.array(values) for values in tensors] for group, tensors in (state | watched).items()}
 
     def disable_one(self) -> None:
@@ -98,6 +101,7 @@ def qat_lifecycle(
     supported_if(fuse and not mistake, "a model is written with fused modules, not fused afterwards")
     supported_if(not script, "TorchScript is torch's")
     supported_if(observer != "histogram", "its histogram observer calibrates a trained model")
+    check_batch(describe_model(layers, weights), x)
     call.using(API)
 
     def build(factor: float) -> Workflow:

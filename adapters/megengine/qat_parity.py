@@ -5,6 +5,7 @@ from typing import Any
 from megengine.quantization.quantize import disable_fake_quant
 
 from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.megengine.network import check_batch
 from qconform.adapters.megengine.workflow import API, Workflow, qconfig_for
 from qconform.adapters.models import Wishes, describe_model
 from qconform.adapters.workflows import parity
@@ -12,6 +13,7 @@ from qconform.adapters.workflows import parity
 
 def qat_parity(call: Call, x: Array, weights: Array, layers: list[dict[str, Any]], **settings: Any) -> Outputs:
     model, qconfig = describe_model(layers, weights), qconfig_for(Wishes(**settings))
+    check_batch(model, x)
     call.using(API)
 
     def build(stage: str) -> Workflow:

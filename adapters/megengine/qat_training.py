@@ -52,7 +52,7 @@ def _learning(call: Call, model: list[Layer], qconfig: Any, x: Array) -> Workflo
         if module.with_act:
             y, codes = seen[id(calibrated.act_fake_quant)], calibrated.act_fake_quant.dtype
             step, factor = 2 * np.abs(y).mean() / math.sqrt(codes.qmax), (y[0].size * codes.qmax) ** -0.5
-            step, factor = (put(call, np.float32(value)) for value in (step, factor))
+            step, factor = (put(call, np.asarray(value, np.float32)) for value in (step, factor))
             module.act_fake_quant = quantization.LSQ(codes)
             module.act_fake_quant.set_qparams(LSQParams(quantization.QuantMode.SYMMERTIC, codes, step, None, factor))
     return workflow

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.lifecycle import State
+from qconform.adapters.lifecycle import SWITCH, State
 from qconform.adapters.models import Wishes, grid, scheme
 from qconform.adapters.torch import get
 from qconform.adapters.torch.layers import weight_quantizer
@@ -65,4 +65,7 @@ def model_state(call: Call, network: nn.Module, disabled: nn.Module | None) -> S
         "statistics": copies(network, "running_mean", "running_var"),
         "weights": [get(call, parameter) for parameter in network.parameters()],
     }
-    return state if disabled is None else state | {"disabled_observer": copies(disabled, *observed)}
+    if disabled is not None:
+        state["disabled_observer"] = copies(disabled, *observed)
+        state |= {SWITCH: switch} if (switch := copies(disabled, "observer_enabled")) else {}
+    return state

@@ -74,3 +74,17 @@ def _nested() -> bool:
     """Observers that are off for training stay off for the validation between its epochs, though that stage was
     chosen."""
     return False
+
+
+@Step
+def resuming_keeps_ranges() -> bool:
+    return True
+
+
+@resuming_keeps_ranges.convention(
+    "resuming-resets-quantizers", fault=True, advice="Resume without the validation that precedes training."
+)
+def _reset_on_resuming() -> bool:
+    """A fit that resumes from a checkpoint validates first, and then gives each quantizer the state that it was
+    prepared with, so the checkpoint's ranges are lost."""
+    return False

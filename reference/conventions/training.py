@@ -13,3 +13,15 @@ def _lagging() -> bool:
     """The observers average so slowly that the activations outgrow their ranges and are clipped. The reference, trained
     with the same momentum, misses the goal too."""
     return False
+
+
+@Step
+def float_copies() -> int:
+    """How many copies of the float weights a converted model's file holds."""
+    return 0
+
+
+@float_copies.convention("float-weights-kept", fault=True, advice="Delete the unused parameters before you save.")
+def _kept() -> int:
+    """The converted model keeps its float weights beside the integer ones, so its file is larger than before."""
+    return 1

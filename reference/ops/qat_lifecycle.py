@@ -12,6 +12,7 @@ from qconform.reference.conventions.lifecycle import (
     checkpoint_holds_switches,
     fake_quantizes,
     refuses,
+    resuming_keeps_ranges,
     validation_has_its_own_switch,
 )
 from qconform.reference.conventions.normalization import freezes
@@ -22,7 +23,7 @@ from qconform.reference.floats import Array
 from qconform.reference.models.description import Layers, complete_model, nodes
 from qconform.reference.models.record import flag
 from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import Rules
+from qconform.reference.rules import STANDARD, Rules
 
 Stage = Literal["train", "validate", "test", "predict"]
 Trigger = Literal["always", "never", "even-epochs", "last-epoch"]
@@ -120,17 +121,24 @@ def qat_lifecycle(
     if disable_one:
         forgotten = reload_before is not None and not rules[checkpoint_holds_switches]()
         undone = "validate" not in (observe_in or ()) and not rules[check_keeps_switches]()
-        outputs["disabled_observer_moved"] = flag(
-            observing(since(0 if undone else reload_before) & (forgotten or undone))
-        )
+        enabled = since(0 if undone else reload_before) & (forgotten or undone)
+        outputs["disabled_observer_moved"] = flag(observing(enabled))
+        outputs["disabled_observer_on"] = replace(flag(_switch(bool(enabled[-1]), observe_in, rules)), optional=True)
     integer_layers = sum(rules[runs_on_integers](node) for node in weighted)
     outputs |= {
         "collections": replace(flag(_collections(trigger, epoch[fitting])), optional=trigger == "always"),
-        "reload_changes_outputs": flag(False),
+        "reload_changes_outputs": flag(reload_before is not None and not rules[resuming_keeps_ranges]()),
         "integer_layers_after_fitting": replace(flag(integer_layers * at_end), optional=not at_end),
         "integer_layers": flag(integer_layers),
     }
     return outputs | ({"script_changes_outputs": flag(False)} if script else {})
+
+
+def _switch(enabled: bool, observe_in: list[Stage] | None, rules: Rules) -> list[bool]:
+    """The disabled observer's own switch, after the last training pass and at the end."""
+    if observe_in is not None:
+        return [enabled and "train" in observe_in, enabled]
+    return [rules[is_observing](Switches(enabled, True, mode), STANDARD) for mode in (True, False)]
 
 
 def _collections(trigger: Trigger | int, epochs: Array) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from qconform.reference.arguments import as_tensor, require, require_choice, require_shape
 from qconform.reference.conventions.learned_steps import Setup, allows_negative, step_warm_up
-from qconform.reference.conventions.training import ranges_keep_up
+from qconform.reference.conventions.training import float_copies, ranges_keep_up
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32, f64
 from qconform.reference.grid import Grid
@@ -114,6 +114,7 @@ def qat_training(
         if _lags(plan, grids, bits, limit, seen.get("error", 0.0), rules):
             goals["error"] = _waived(seen["error"])
         goals["size_ratio"] = _at_most(max_size_ratio, 0.25, seen.get("size_ratio"), "max_size_ratio")
+        goals["size_ratio"] = replace(goals["size_ratio"], value=goals["size_ratio"].value + rules[float_copies]())
     else:
         shortfall = _at_most(1 - min_accuracy, 1 - own.score, 1 - seen.get("accuracy", 1.0), "min_accuracy")
         goals["accuracy"] = replace(shortfall, value=1 - shortfall.value)

@@ -16,6 +16,8 @@ from qconform.adapters.api import Array
 
 #: The name of the outermost module, which has none of its own.
 MODEL = "(model)"
+#: A reason that holds only if it holds for every batch.
+NOT_CALLED = "the quantized model never calls it"
 
 
 class Arguments(NamedTuple):
@@ -35,6 +37,10 @@ class Limits:
     def of(cls, scale: Any, zero_point: Any, qmin: int, qmax: int) -> Limits:
         scale, zero_point = np.asarray(scale, np.float64), np.asarray(zero_point, np.float64)
         return cls((qmin - zero_point) * scale, (qmax - zero_point) * scale, qmax - qmin)
+
+    @property
+    def step(self) -> Any:
+        return (self.high - self.low) / self.steps
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ class Call:
     outputs: dict[str, Any] = field(default_factory=dict)
     #: The calls of vacated modules that its output then passed through: the layers that were fused into it.
     followers: list[Call] = field(default_factory=list)
-    #: For a vacated module, the calls that it follows.
-    heads: list[Call] = field(default_factory=list)
+    #: The calls that made its first input: a layer, and the submodules that end with it.
+    sources: list[Call] = field(default_factory=list)
     #: Whether it was given nothing but inputs of the model.
     is_first: bool = False
 
@@ -41,17 +41,17 @@ class _Recorder:
         call = Call(module, method, copied(self.tensors, arguments))
         taken = [id(leaf) for leaf in leaves(self.tensors, arguments).values()]
         call.is_first = self.given.issuperset(taken)
-        if id(module) in self.vacated and taken and taken[0] in self.makers:
-            call.heads = self.makers[taken[0]][1]
-        for head in call.heads:
-            head.followers.append(call)
+        if taken and taken[0] in self.makers:
+            call.sources = self.makers[taken[0]][1]
+        for source in call.sources if id(module) in self.vacated else ():
+            source.followers.append(call)
         self.open.append((call, len(self.finished)))
 
     def leave(self, output: Any) -> None:
         call, start = self.open.pop()
         call.outputs = copied_leaves(self.tensors, output)
         inside = [maker for maker in self.makers.get(id(output), (None, []))[1] if maker in self.finished[start:]]
-        self.makers[id(output)] = (output, call.heads if id(call.module) in self.vacated else [*inside, call])
+        self.makers[id(output)] = (output, call.sources if id(call.module) in self.vacated else [*inside, call])
         self.finished.append(call)
 
 
@@ -67,6 +67,4 @@ def trace(kit: Modules, model: Any, batch: Arguments, watched: Iterable[Any], va
             stack.enter_context(kit.watch(module, functools.partial(recorder.enter, module), recorder.leave))
         recorder.enter(model, CALL, batch)
         recorder.leave(kit.run(model, batch))
-    for call in recorder.finished:
-        call.followers = [follower for follower in call.followers if call.module is not model]
     return recorder.finished

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from qconform.adapters.live import MODEL, Arguments, Half, Meeting, Site, Unmatched, Weight, Weights, is_within, listed
+from qconform.adapters.live import (
+    MODEL,
+    NOT_CALLED,
+    Arguments,
+    Half,
+    Meeting,
+    Site,
+    Unmatched,
+    Weight,
+    Weights,
+    is_within,
+    listed,
+)
 from qconform.adapters.live_folding import assign_norms
 from qconform.adapters.live_modules import CALL, Modules, joined
 from qconform.adapters.live_nests import copied_leaves, leaves
@@ -50,9 +62,9 @@ class TreeTwins:
         names = {name: name for name in children if name in twins}
         # Stubs that only the quantized model has either wrap the float module, or shift its numbered layers.
         if twin is not None and len(cores) < len(children) and not any(map(kit.is_stub, twins.values())):
-            if len(cores) == 1 and (not twins or (type(children[cores[0]]) is type(twin) and len(twins) != 1)):
+            if len(cores) == 1 and kit.children(children[cores[0]]).keys() == twins.keys():
                 twins, names = {"": twin}, {cores[0]: ""}
-            elif len(cores) == len(twins) and set(cores) != set(twins):
+            elif len(cores) == len(twins) and all(name.isdigit() for name in (*cores, *twins)):
                 names = dict(zip(cores, twins, strict=True))
         for name, child in children.items():
             inner = joined(twin_path, names[name]) if names.get(name) else twin_path
@@ -133,39 +145,49 @@ class TreeTwins:
         for call in calls:
             match = self.matches[id(call.module)]
             if id(call.module) in self.vacated:
-                if match in wanted or (picks is None and not call.heads):
+                if match in wanted or (picks is None and not call.sources):
                     yield Unmatched(match.name, "fusion has left an identity here; see the layer before it")
             elif match in wanted:
-                yield self._meet(call, counterparts, whole=picks is not None and match not in self.leaves)
+                yield self._meet(call, counterparts)
         ran = {id(call.module) for call in calls}
         for match in wanted:
             if id(match.module) not in ran and (picks is not None or kit.quantizes(match.module)):
-                yield Unmatched(match.name, "it was never called")
+                yield Unmatched(match.name, NOT_CALLED)
         yield from (stray for stray in self.strays if is_within(stray.layer, picks))
+        for call in calls:
+            call.sources = []  # with `followers` they make cycles, which would keep this batch until a collection
 
     def _counterparts(self, calls: list[Call], originals: dict[int, list[Call]]) -> dict[Call, Call | str]:
         """For each call in the quantized model, the same call in the float model, or why there is none."""
-        twins = [id(self.matches[id(call.module)].twin) for call in calls]
-        totals, seen = Counter(twins), Counter[int]()
+        groups: dict[tuple[int, int], list[Call]] = defaultdict(list)
+        for call in calls:
+            # Conversion may split a shared layer in two, while a wrapper has the same twin as the module inside it.
+            match = self.matches[id(call.module)]
+            groups[id(match.twin), 0 if match in self.leaves else id(match)].append(call)
         found: dict[Call, Call | str] = {}
-        for call, twin in zip(calls, twins, strict=True):
-            if twin == id(None):
-                found[call] = NO_TWIN
-            elif totals[twin] != len(originals[twin]):
-                found[call] = f"it is called {totals[twin]} times, and in the float model {len(originals[twin])}"
+        for (twin, _), ours in groups.items():
+            theirs = originals[twin]
+            if len(ours) == len(theirs):
+                found.update(zip(ours, theirs, strict=True))
             else:
-                found[call] = originals[twin][seen[twin]]
-            seen[twin] += 1
+                uneven = f"it is called {len(ours)} times, and in the float model {len(theirs)}"
+                found.update(dict.fromkeys(ours, NO_TWIN if twin == id(None) else uneven))
+        # A stub that the float model lacks stands for the tensor that goes on to the next layer.
+        for call in calls:
+            if found[call] == NO_TWIN and self.kit.is_stub(call.module):
+                after = [found[later] for later in calls if call in later.sources]
+                carriers = [call] if call.is_first else [other for other in after if isinstance(other, Call)]
+                if carriers:
+                    tensor = next(iter(leaves(self.tensors, carriers[0].inputs).values()))
+                    found[call] = Call(_unchanged, CALL, Arguments((tensor,), {}), {"": tensor})
         return found
 
-    def _meet(self, call: Call, counterparts: dict[Call, Call | str], *, whole: bool) -> Meeting | Unmatched:
+    def _meet(self, call: Call, counterparts: dict[Call, Call | str]) -> Meeting | Unmatched:
         kit, chain = self.kit, [call, *call.followers]
         matches = [self.matches[id(link.module)] for link in chain]
         layer, twins = matches[0], []
         for link in chain:
             counterpart = counterparts[link]
-            if counterpart == NO_TWIN and kit.is_stub(layer.module) and call.is_first:
-                counterpart = Call(_unchanged, CALL, call.inputs, leaves(self.tensors, call.inputs.args[0]))
             if isinstance(counterpart, str):
                 return Unmatched(layer.name, counterpart)
             twins.append(counterpart)
@@ -179,7 +201,7 @@ class TreeTwins:
             self._site(matches, call.method),
             Half(twins[0].inputs, twins[-1].outputs, self._replay(twins, self.float_model)),
             Half(call.inputs, outputs, self._replay(chain, self.quantized_model)),
-            quantizes=whole or (layer in self.leaves and (bool(limits) or kit.quantizes(layer.module))),
+            quantizes=layer in self.leaves and (bool(limits) or kit.quantizes(layer.module)),
             limits=limits,
             entry=(values, entry) if entry and values is not None else None,
         )

@@ -25,7 +25,8 @@ def pair(float_model: Any, quantized_model: Any) -> Iterator[Twins]:
             "a TorchScript module hides its layers; pass the models from before scripting, "
             "or save it and run `qconform inspect` on the file"
         )
-    with borrowed(modules), torch.no_grad():
+    # Tensors made in inference mode do not count their in-place changes.
+    with borrowed(modules), torch.inference_mode(False), torch.no_grad():
         for module in modules:
             _hold_still(module)
         if is_quantized_graph(quantized_model):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from torch.fx import Node
 
-from qconform.adapters.live import Unmatched
+from qconform.adapters.live import Site, Unmatched
 from qconform.adapters.torch.live_layers import TorchModules
 from qconform.adapters.torch.live_nodes import Nodes, is_lowered, scopes, spelling
 
@@ -65,6 +65,17 @@ class Alignment:
                 self._add(node, span)
         for unit in self.units:
             unit.quantizer = self._quantizer(unit.nodes[-1])
+
+    def site(self, unit: Unit) -> Site:
+        if unit.nodes[0].op == "placeholder":
+            return Site(unit.name, "input")
+        names = (str(node.target) if node.op == "call_module" else self.original.op(node) for node in unit.span)
+        return Site(unit.name, " + ".join(map(self._kind, unit.nodes)), tuple(names))
+
+    def _kind(self, node: Node) -> str:
+        if node.op == "call_module":
+            return self.kit.kind(self.quantized.module(node))
+        return "quantized " * is_lowered(node) + spelling(node).strip("_")
 
     def quantizes(self, node: Node) -> bool:
         """Whether the op itself works on integers, or on a quantized weight."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.ao.nn import quantizable
 from torch.ao.nn.intrinsic import _FusedModule
 from torch.ao.nn.quantized import DeQuantize, FloatFunctional, FXFloatFunctional, QFunctional, Quantize
 from torch.ao.quantization import DeQuantStub, QuantStub
@@ -48,12 +49,14 @@ class TorchTensors:
         return torch.from_numpy(array.copy())
 
     def copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach().clone()
+        return tensor.detach().clone(memory_format=torch.preserve_format)
 
     def dequantize(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.dequantize() if tensor.is_quantized else self.copy(tensor)
 
     def requantize(self, tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+        if like.ndim == 4 and not like.is_contiguous() and like.is_contiguous(memory_format=torch.channels_last):
+            tensor = tensor.contiguous(memory_format=torch.channels_last)  # kernels differ by layout
         if not like.is_quantized:
             return self.copy(tensor)
         if like.qscheme() == torch.per_tensor_affine:
@@ -182,6 +185,8 @@ class TorchModules(Modules):
             tensors = dict(zip(layer._flat_weights_names, layer.get_flat_weights(), strict=True))
         elif _is_converted(layer) and hasattr(layer, "get_weight"):
             tensors = layer.get_weight()
+        elif isinstance(layer, quantizable.LSTM):
+            tensors = _static_lstm_weights(layer)
         elif callable(getattr(layer, "weight", None)):
             tensors = {"weight": layer.weight()}
         elif isinstance(layer, nn.RNNBase | nn.RNNCellBase):
@@ -234,6 +239,18 @@ class TorchModules(Modules):
                 )
                 module.register_forward_hook(lambda _, args, output: leave(output))
             yield
+
+
+def _static_lstm_weights(lstm: Any) -> dict[str, torch.Tensor]:
+    """A statically quantized LSTM keeps each matrix in a linear layer. These are named as `nn.LSTM` names them."""
+    found = {}
+    for depth, layer in enumerate(lstm.layers):
+        for direction, suffix in (("layer_fw", ""), ("layer_bw", "_reverse"))[: 1 + lstm.bidirectional]:
+            cell = getattr(layer, direction).cell
+            for name, gates in (("ih", cell.igates), ("hh", cell.hgates)):
+                if callable(getattr(gates, "weight", None)):
+                    found[f"weight_{name}_l{depth}{suffix}"] = gates.weight()
+    return found
 
 
 def _is_observed(quantizer: Any) -> bool:

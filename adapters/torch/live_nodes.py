@@ -149,3 +149,9 @@ def scopes(node: Node) -> Iterator[tuple[str, str]]:
     for key, (name, _) in node.meta.get("nn_module_stack", {}).items():
         if name:
             yield key, name
+
+
+def trains(node: Node) -> bool:
+    """Whether a training flag was fixed at True when the graph was captured."""
+    place = {"aten.dropout.default": 2, "aten.batch_norm.default": 5}.get(str(node.target))
+    return node.kwargs.get("training") is True or (place is not None and node.args[place] is True)

@@ -33,16 +33,23 @@ class Row(Struct, frozen=True, kw_only=True):
     sqnr: float
     #: In shadow mode: the same with the float model's input, which no fault in an earlier layer can reach.
     sqnr_alone: float | None
+    #: In shadow mode: how much of the float model's signal was left in the input that it really got.
+    input_sqnr: float | None
     max_abs_error: float
     cosine: float
     #: The share of values beyond the quantizer's range. None where there is no fixed range.
     clipped: float | None
+    #: The step of the grid that the values lie on; with one a channel, the largest. None where there is no such grid.
+    step: float | None
 
 
 def score(row: Row) -> float:
-    """The figure that a row is judged by. NaN is the worst."""
-    sqnr = row.sqnr if row.sqnr_alone is None else row.sqnr_alone
-    return -math.inf if math.isnan(sqnr) else sqnr
+    """The figure that a row is judged by: its lower SQNR, except that a spoiled input excuses it. NaN is the worst."""
+    real, alone = (
+        -math.inf if value is not None and math.isnan(value) else value for value in (row.sqnr, row.sqnr_alone)
+    )
+    spoiled = row.input_sqnr is not None and not row.input_sqnr >= SUSPECT_BELOW
+    return min(value for value in (None if spoiled else real, alone) if value is not None)
 
 
 class Comparison(Struct, frozen=True):
@@ -70,7 +77,10 @@ class Comparison(Struct, frozen=True):
     __iter__ = None
 
     def suspects(self, below: float = SUSPECT_BELOW) -> list[Row]:
-        """The rows with an SQNR under `below` decibels, the worst first. In shadow mode `sqnr_alone` decides."""
+        """The rows with an SQNR under `below` decibels, the worst first.
+
+        In shadow mode both SQNRs count, but only `sqnr_alone` where earlier layers have spoiled the input.
+        """
         return sorted((row for row in self.rows if score(row) < below), key=score)
 
     def __str__(self) -> str:

@@ -29,10 +29,10 @@ def _share(value: float | None) -> str:
 
 def figures(comparison: Comparison) -> dict[str, Callable[[Row], str]]:
     """The columns of numbers, by heading."""
-    alone = {"alone dB": lambda row: _decibels(row.sqnr_alone)} if comparison.mode == "shadow" else {}
+    shadow = {"alone dB": lambda row: _decibels(row.sqnr_alone), "input dB": lambda row: _decibels(row.input_sqnr)}
     return {
         "SQNR dB": lambda row: _decibels(row.sqnr),
-        **alone,
+        **(shadow if comparison.mode == "shadow" else {}),
         "max error": lambda row: f"{row.max_abs_error:.3g}",
         "cosine": lambda row: f"{row.cosine:.5f}",
         "clipped": lambda row: _share(row.clipped),
@@ -51,7 +51,7 @@ def summary(comparison: Comparison) -> str:
         return "Nothing could be compared."
     suspects, lowest = comparison.suspects(), min(comparison.rows, key=score)
     bar = f"{SUSPECT_BELOW:g} dB"
-    rest = f" {len(comparison.unmatched)} could not be compared." if comparison.unmatched else ""
+    rest = f" Not compared: {len(comparison.unmatched)}." if comparison.unmatched else ""
     if not suspects:
         least = "" if score(lowest) == math.inf else f" The lowest is {lowest.name}, at {score(lowest):.1f} dB."
         return f"No row is below {bar}.{least}{rest}"
@@ -66,13 +66,27 @@ def summary(comparison: Comparison) -> str:
 
 
 def _advice(comparison: Comparison, row: Row) -> str:
-    if math.isnan(row.sqnr):
+    if not math.isfinite(row.max_abs_error):
         return f"{row.name} has values that are not finite."
-    if row.clipped and row.clipped >= 1e-3:
+    if row.clipped and row.clipped >= 0.01:
         return f"{row.name} clips {_share(row.clipped)} of its values: check how its range was calibrated."
+    if row.step and row.max_abs_error <= row.step:
+        remedy = (
+            "try a scale for each channel" if comparison.mode == "weights" else "narrow its range, or keep it in float"
+        )
+        return f"{row.name} only rounds, but its step of {row.step:.3g} is too coarse for its values: {remedy}."
     if comparison.mode == "weights":
-        return "Try a scale for each channel, and check that both models come from the same checkpoint."
-    return f"{row.name} hardly clips: look at its weights with compare_weights, or for a range that is too wide."
+        return f"If {row.name} was not trained further, check that both models come from the same checkpoint."
+    return (
+        f"For {row.name}, check its range and compare_weights. If both are sound, suspect the kernel: "
+        "`qconform inspect` checks a saved model's arithmetic."
+    )
+
+
+def _fused_with(row: Row) -> str:
+    """Its float layers, without the part of their names that the row's own name gives."""
+    parent = row.layer.rpartition(".")[0] + "."
+    return " + ".join(name.removeprefix(parent[:-1]) if name.startswith(parent) else name for name in row.float_layers)
 
 
 def table(comparison: Comparison) -> str:
@@ -122,5 +136,6 @@ def page(comparison: Comparison) -> str:
         is_suspect=lambda row: score(row) < SUSPECT_BELOW,
         bar=lambda row: round(100 * min(max(score(row) / _BAR, 0), 1)),
         full_bar=_BAR,
+        float_layers=_fused_with,
         threshold=SUSPECT_BELOW,
     )

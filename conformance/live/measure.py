@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from qconform.adapters.api import Array
-from qconform.adapters.live import Meeting, Site, Tensors, Unmatched, Weights, first_line
+from qconform.adapters.live import NOT_CALLED, Limits, Meeting, Site, Tensors, Unmatched, Weights, first_line
 from qconform.adapters.live_nests import leaves, mapped
 from qconform.live import arguments
 from qconform.live.comparison import Comparison, Mode, Row
@@ -26,6 +28,15 @@ class _Tally:
     #: In shadow mode: the twins on the float model's input, and the energy of the float model's own output.
     alone: Sums = field(default_factory=Sums)
     healthy: float = 0.0
+    #: In shadow mode: the layer's input in the two models.
+    inputs: Sums = field(default_factory=Sums)
+    step: float | None = None
+
+    def add(self, original: Array, quantized: Array, limits: Limits | None) -> None:
+        self.sums.add(original, quantized)
+        if limits:
+            self.clipping.add(original, limits)
+            self.step = float(np.max(limits.step, initial=self.step or 0))
 
 
 class _Measurement:
@@ -53,18 +64,15 @@ class _Measurement:
 
     def _weights(self, found: Weights) -> None:
         _check_shapes(found.original.values, found.quantized.values)
-        tally = self._tally(found.site, f".{found.name}")
-        tally.sums.add(found.original.values, found.quantized.values)
-        if found.quantized.limits:
-            tally.clipping.add(found.original.values, found.quantized.limits)
+        self._tally(found.site, f".{found.name}").add(
+            found.original.values, found.quantized.values, found.quantized.limits
+        )
 
     def _outputs(self, meeting: Meeting, originals: dict[str, Any]) -> None:
         for path, (original, quantized) in self._pairs(originals, meeting.quantized.outputs).items():
             tally = self._tally(meeting.site, path)
-            tally.sums.add(original, quantized)
-            if path in meeting.limits:
-                tally.clipping.add(original, meeting.limits[path])
-            elif meeting.entry:
+            tally.add(original, quantized, meeting.limits.get(path))
+            if meeting.entry and path not in meeting.limits:
                 tally.clipping.add(*meeting.entry)
 
     def _shadow(self, meeting: Meeting) -> None:
@@ -85,6 +93,8 @@ class _Measurement:
         theirs, ours = (list(leaves(tensors, half.inputs).values()) for half in (original, quantized))
         if [tuple(tensor.shape) for tensor in theirs] != [tuple(tensor.shape) for tensor in ours]:
             return  # the two models give it different things, and the row goes without this figure
+        arrays = zip(map(tensors.array, theirs), map(tensors.array, ours), strict=True)
+        inputs = [(x, y) for x, y in arrays if x is not None and y is not None]
         supply = iter(theirs)
         clean = mapped(lambda like: tensors.requantize(next(supply), like), tensors.is_tensor, quantized.inputs)
         for path, pair in self._pairs(shadowed(clean), quantized.run(clean)).items():
@@ -92,6 +102,8 @@ class _Measurement:
                 tally = self._tally(meeting.site, path)
                 tally.alone.add(*pair)
                 tally.healthy += energy(signal)
+                for arrived in inputs:
+                    tally.inputs.add(*arrived)
 
     def _pairs(self, originals: dict[str, Any], quantized: dict[str, Any]) -> dict[str, tuple[Array, Array]]:
         if originals.keys() != quantized.keys():
@@ -121,9 +133,11 @@ class _Measurement:
                     elements=tally.sums.elements,
                     sqnr=tally.sums.sqnr,
                     sqnr_alone=decibels(tally.healthy, tally.alone.noise) if tally.alone.elements else None,
+                    input_sqnr=tally.inputs.sqnr if tally.inputs.elements else None,
                     max_abs_error=tally.sums.max_abs_error,
                     cosine=tally.sums.cosine,
                     clipped=tally.clipping.share,
+                    step=tally.step,
                 )
             )
         return [row for row in rows if row.elements]
@@ -148,7 +162,11 @@ def measure(
                 count += 1
                 for meeting in twins.meetings(batch, picks):
                     measurement.take(mode, meeting, picked=picks is not None)
-    rows, unmatched = measurement.rows(), list(measurement.unmatched.values())
+    rows = measurement.rows()
+    compared = {row.layer for row in rows}
+    unmatched = [
+        entry for entry in measurement.unmatched.values() if entry.reason != NOT_CALLED or entry.layer not in compared
+    ]
     if not rows and not unmatched:
         if mode != "weights":
             raise ValueError("batches: they hold no values; pass batches with at least one sample")

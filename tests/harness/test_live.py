@@ -25,14 +25,16 @@ SOUND = Row(
     elements=1200,
     sqnr=35.25,
     sqnr_alone=36.0,
+    input_sqnr=30.0,
     max_abs_error=0.02,
     cosine=0.9998,
     clipped=0.0,
+    step=0.04,
 )
 ROWS = (
     SOUND,
     replace(SOUND, name="culprit", layer="culprit", sqnr=5.0, sqnr_alone=4.0, clipped=0.25),
-    replace(SOUND, name="victim", layer="victim", sqnr=2.0),
+    replace(SOUND, name="victim", layer="victim", sqnr=2.0, input_sqnr=5.0),
     replace(SOUND, name="lstm[0]", layer="lstm", sqnr=math.inf, sqnr_alone=math.inf, clipped=None),
     replace(SOUND, name="lstm[1]", layer="lstm", kind=HOSTILE),
 )
@@ -40,7 +42,7 @@ RESULT = live.Comparison("shadow", "torch 2", 3, ROWS, (Unmatched("extra", "it h
 #: As format 1 stores it. It must open in every later release.
 FORMAT_1 = """{"format": 1, "mode": "weights", "framework": "torch 2", "batches": 0,
 "rows": [{"name": "fc.weight", "layer": "fc", "kind": "Linear", "float_layers": ["fc"], "elements": 4, "sqnr": "-inf",
-          "sqnr_alone": null, "max_abs_error": "inf", "cosine": 0.5, "clipped": null}],
+          "sqnr_alone": null, "input_sqnr": null, "max_abs_error": "inf", "cosine": 0.5, "clipped": null, "step": null}],
 "unmatched": [{"layer": "a", "reason": "b"}], "notes": ["c"]}"""
 
 
@@ -87,9 +89,10 @@ def test_a_batch_norm_goes_to_the_layer_that_it_explains():
     assert assign_norms(untrained, {2: np.ones(4)}) == {1: 2}
 
 
-def test_suspects_are_judged_alone_and_nan_is_the_worst():
+def test_only_a_spoiled_input_excuses_a_layer_and_nan_is_the_worst():
     assert [row.name for row in RESULT.suspects()] == ["culprit"]
     assert RESULT.suspects(below=3) == []
+    assert replace(RESULT, rows=(replace(SOUND, sqnr=2.0),)).suspects()
     broken = replace(RESULT, rows=(*ROWS, replace(SOUND, name="nan", sqnr_alone=math.nan)))
     assert [row.name for row in broken.suspects()] == ["nan", "culprit"]
 
@@ -103,11 +106,19 @@ def test_rows_by_name():
 
 def test_the_table():
     lines = [" ".join(line.split()) for line in str(RESULT).splitlines()]
-    assert "! culprit quantized ConvReLU2d 5.0 4.0 0.02 0.99980 25.00%" in lines
-    assert "lstm[0] quantized ConvReLU2d exact exact 0.02 0.99980 -" in lines
+    assert "! culprit quantized ConvReLU2d 5.0 4.0 30.0 0.02 0.99980 25.00%" in lines
+    assert "lstm[0] quantized ConvReLU2d exact exact 30.0 0.02 0.99980 -" in lines
     assert "extra: it has no twin" in lines
     assert "Below 20 dB: culprit. culprit clips 25.00%" in " ".join(lines)
     assert str(replace(RESULT, rows=())).endswith("Nothing could be compared.")
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [({}, "only rounds"), ({"max_abs_error": 3.0}, "suspect the kernel"), ({"max_abs_error": math.nan}, "not finite")],
+)
+def test_the_advice_follows_the_figures(changes, advice):
+    assert advice in " ".join(str(replace(RESULT, rows=(replace(SOUND, sqnr_alone=9.0, **changes),))).split())
 
 
 def test_json_is_strict_and_reads_back(tmp_path):

@@ -1,5 +1,7 @@
 """Keras models and their twins from tfmot."""
 
+import importlib
+
 import numpy as np
 import pytest
 import tensorflow_model_optimization as tfmot
@@ -89,12 +91,27 @@ def test_a_nested_and_partly_quantized_model_with_state():
     assert not rnn.states[0].numpy().any()
 
 
+def test_two_inputs_and_a_layer_that_tfmot_splits():
+    keras.utils.set_random_seed(0)
+    a, b = keras.Input((6, 6, 3), name="a"), keras.Input((6, 6, 3), name="b")
+    x = layers.SeparableConv2D(4, 3, name="separable")(layers.Add(name="add")([a, b]))
+    model = keras.Model([a, b], layers.Dense(2, "softmax", name="fc")(x))
+    quantized = tfmot.quantization.keras.quantize_model(model)
+    quantized(DATA[:2], training=True)
+    result = live.compare_shadow(model, quantized, [DATA[:2], {"a": DATA[0], "b": DATA[1]}])
+    assert [row.layer for row in result.rows][2:] == ["add", "fc"], str(result)
+    assert not result.suspects(), str(result)
+    assert (len(result.unmatched), result.unmatched[-1].layer) == (3, "separable")
+
+
 def test_bad_input(twins):
     model, quantized = twins
     with pytest.raises(ValueError, match="no quantized layer"):
         live.compare_weights(model, keras.models.clone_model(model))
     with pytest.raises(ValueError, match="leave out any labels"):
         live.compare_shadow(model, quantized, [(DATA[0], np.zeros(4))])
+    with pytest.raises(ValueError, match="not those of Keras 3"):
+        live.compare_weights(importlib.import_module("keras").Sequential(), quantized)
     small = keras.Sequential([keras.Input(3), layers.Dense(2)])
     with pytest.raises(ValueError, match="have seen no data"):
         live.compare_weights(small, tfmot.quantization.keras.quantize_model(small))

@@ -108,6 +108,13 @@ def test_functionals_and_recurrent_layers():
     assert result["fc"].clipped is None
 
 
+def test_a_statically_quantized_lstm():
+    model, data = seeded(lambda: nn.Sequential(tq.QuantStub(), nn.LSTM(8, 8))), batches(shape=(2, 2, 8))
+    quantized = converted(model, data)
+    assert_sound(live.compare_weights(model, quantized), "1.weight_ih_l0 1.weight_hh_l0")
+    assert_sound(live.compare_shadow(model, quantized, data), "0 1[0] 1[1][0] 1[1][1]")
+
+
 def test_other_layers_with_weights():
     model = seeded(lambda: nn.ModuleDict({"gru": nn.GRU(4, 4), "cell": nn.LSTMCell(4, 4), "words": nn.Embedding(9, 8)}))
     quantized = tq.quantize_dynamic(dynamic(model), {"words": tq.float_qparams_weight_only_qconfig})
@@ -133,6 +140,15 @@ def test_stubs_that_only_the_quantized_model_has(wrap, names):
     result = live.compare_activations(model, converted(wrap(model), DATA), DATA)
     assert_sound(result, f"{names} (model)")
     assert [row.float_layers for row in result.rows[1:4]] == [("0",), ("1",), ("2",)]
+
+
+def test_a_wrapper_in_the_middle_of_the_model():
+    model = seeded(lambda: nn.Sequential(nn.Tanh(), nn.Conv2d(3, 4, 1)))
+    quantized = copy.deepcopy(model)
+    quantized[1].qconfig = qconfig("x86")
+    quantized = tq.convert(observed(tq.prepare(tq.add_quant_dequant(quantized)), DATA))
+    assert_sound(live.compare_activations(model, quantized, DATA), "0 1.quant 1.module (model)")
+    assert_sound(live.compare_shadow(model, quantized, DATA, layers=["1", "1.module"]), "1.module 1")
 
 
 def test_a_partly_quantized_model_and_what_has_no_twin():

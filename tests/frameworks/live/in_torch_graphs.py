@@ -123,6 +123,14 @@ def test_a_fault_is_blamed_on_its_layer_or_its_submodule():
     assert_blamed(live.compare_shadow(model, quantized, DATA), "blocks.0.add")
 
 
+def test_a_range_that_several_ops_share_is_blamed_on_the_first():
+    model = seeded(lambda: nn.Sequential(nn.Conv2d(3, 4, 1), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(64, 4)))
+    quantized = trained(model)
+    quantized.activation_post_process_1.scale.mul_(0.1)
+    with torch.inference_mode():
+        assert_blamed(live.compare_shadow(model, quantized, DATA), "0")
+
+
 def test_a_dynamic_graph():
     model, data = seeded(Recurrent), batches(shape=(5, 2, 8))
     mapping = tq.QConfigMapping().set_global(tq.default_dynamic_qconfig)

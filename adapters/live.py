@@ -108,6 +108,8 @@ class Meeting:
     limits: dict[str, Limits] = field(default_factory=dict)
     #: For a layer that quantizes its input in place of its output: that input, and its grid.
     entry: tuple[Array, Limits] | None = None
+    #: Takes the float model's inputs through any quantizers that lie before the layer and are not part of it.
+    admit: Callable[[Any], Any] = field(default=lambda inputs: inputs)
 
 
 class Tensors(Protocol):

@@ -120,9 +120,7 @@ class MegEngineModules(Modules):
     def weights(self, layer: Any) -> dict[str, Weight]:
         core = _fused_core(layer)
         weight = vars(layer if core is None else core).get("weight")
-        if weight is None or hasattr(layer, "num_features"):
-            return {}
-        if weight.ndim < 2:
+        if weight is None or hasattr(layer, "num_features") or weight.ndim < 2:
             return {}
         axis = int("Transpose" in type(layer).__name__) + (weight.ndim == 5)
         if core is not None:

@@ -22,9 +22,10 @@ from qconform.adapters.live import (
 )
 from qconform.adapters.live_nests import copied, leaves
 from qconform.adapters.torch.live_alignment import WEIGHTED, Alignment, Unit
-from qconform.adapters.torch.live_layers import TorchModules, real, stored_limits
+from qconform.adapters.torch.live_layers import TorchModules
 from qconform.adapters.torch.live_nodes import Nodes, is_lowered, trains
 from qconform.adapters.torch.live_regions import Region, regions
+from qconform.adapters.torch.live_tensors import real, stored_limits
 from qconform.adapters.torch.live_tracing import Recording, traced
 
 
@@ -83,6 +84,7 @@ class GraphTwins:
         if is_lowered(node) and self.quantized.op(node) in WEIGHTED:
             packed = self.quantized.constant(node.args[1])
             tensor = packed.__getstate__()[0][0] if self.quantized.op(node) == "linear" else packed.weight()
+            tensor = tensor.squeeze(2) if self.quantized.op(node).endswith("1d") else tensor  # it is packed as 2-D
             return {"weight": Weight(real(tensor), stored_limits(tensor))}
         if (quantizer := self.alignment.weight_quantizer(node)) is not None:
             tensor = self.quantized.constant(node.args[1])
@@ -127,10 +129,7 @@ class GraphTwins:
         entries, last = list(region.entries), region.ends[0]
         seeds = [self.alignment.image.get(node) for node in entries]
         given = [ours.changed.get((reader, node), ours.made[node]) for node, reader in region.entries.items()]
-        clean = [
-            value if seed is None else self._as_it_arrives(theirs.made[seed], node, ours)
-            for node, seed, value in zip(entries, seeds, given, strict=True)
-        ]
+        clean = [value if seed is None else theirs.made[seed] for seed, value in zip(seeds, given, strict=True)]
         ends, float_ends = [unit.output for unit in region.ends], [unit.span[-1] for unit in region.ends]
         outputs, float_outputs = (
             self._leaves([ours.made[end] for end in ends]),
@@ -144,6 +143,7 @@ class GraphTwins:
             Half(given, outputs, self._part(self.quantized, entries, ends)),
             quantizes=bool(region.is_submodule or limits or last.quantizer) or self.alignment.quantizes(last.nodes[0]),
             limits=limits,
+            admit=lambda values: [self._as_it_arrives(*pair, ours) for pair in zip(values, entries, strict=True)],
         )
 
     def _as_it_arrives(self, value: Any, node: Node, ours: Recording) -> Any:
@@ -152,7 +152,8 @@ class GraphTwins:
         path = self.quantized.between([origin], [node])
         if not path or not self.tensors.is_tensor(value):
             return value
-        arrived = self.quantized.evaluate(path, {origin: self.tensors.requantize(value, ours.made[origin])})[node]
+        value = self.tensors.requantize(self.tensors.dequantize(value), ours.made[origin])
+        arrived = self.quantized.evaluate(path, {origin: value})[node]
         return self.tensors.dequantize(arrived)
 
     def _limits(self, tensor: Any, unit: Unit | None) -> Limits | None:

@@ -18,10 +18,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from qconform.adapters.api import Array, broadcastable
 from qconform.adapters.live import Arguments, Limits, Tensors, Weight
 from qconform.adapters.live_modules import CALL, Enter, Leave, Modules, borrowed, report_calls
+from qconform.adapters.torch.live_tensors import TorchTensors, is_from, real, stored_limits
 
 _FUNCTIONALS = (FloatFunctional, FXFloatFunctional, QFunctional)
 _METHODS = ("add", "add_scalar", "add_relu", "mul", "mul_scalar", "cat", "matmul")
-_CODES = {torch.quint8: (0, 255), torch.qint8: (-128, 127), torch.quint4x2: (0, 15), torch.quint2x4: (0, 3)}
 #: A converted module has one of these if it has quantized weights.
 _PACKED = (
     "_packed_params",
@@ -39,50 +39,6 @@ _PARTS = {
     "activation_fake_quantizer",
     "weight_fake_quantizer",
 }
-
-
-class TorchTensors:
-    def is_tensor(self, value: object) -> bool:
-        return isinstance(value, torch.Tensor)
-
-    def tensor(self, array: Array) -> torch.Tensor:
-        return torch.from_numpy(array.copy())
-
-    def copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach().clone(memory_format=torch.preserve_format)
-
-    def dequantize(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.dequantize() if tensor.is_quantized else self.copy(tensor)
-
-    def requantize(self, tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-        if like.ndim == 4 and not like.is_contiguous() and like.is_contiguous(memory_format=torch.channels_last):
-            tensor = tensor.contiguous(memory_format=torch.channels_last)  # kernels differ by layout
-        if not like.is_quantized:
-            return self.copy(tensor)
-        if like.qscheme() == torch.per_tensor_affine:
-            return torch.quantize_per_tensor(tensor, like.q_scale(), like.q_zero_point(), like.dtype)
-        grid = like.q_per_channel_scales(), like.q_per_channel_zero_points(), like.q_per_channel_axis()
-        return torch.quantize_per_channel(tensor, *grid, like.dtype)
-
-    def array(self, tensor: torch.Tensor) -> Array | None:
-        return real(tensor) if tensor.is_quantized or tensor.is_floating_point() else None
-
-
-def real(tensor: torch.Tensor) -> Array:
-    tensor = tensor.dequantize() if tensor.is_quantized or _is_from(type(tensor), "torchao") else tensor
-    values: Array = tensor.detach().cpu().to(torch.promote_types(tensor.dtype, torch.float32)).numpy()
-    return values
-
-
-def stored_limits(tensor: torch.Tensor) -> Limits | None:
-    """The grid of a quantized tensor. Kernels saturate at the ends of the type, whatever range was observed."""
-    if not tensor.is_quantized or tensor.dtype not in _CODES:
-        return None
-    if tensor.qscheme() == torch.per_tensor_affine:
-        return Limits.of(tensor.q_scale(), tensor.q_zero_point(), *_CODES[tensor.dtype])
-    grid = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
-    scale, zero_point = (broadcastable(real(part), tensor.ndim, tensor.q_per_channel_axis()) for part in grid)
-    return Limits.of(scale, zero_point, *_CODES[tensor.dtype])
 
 
 def is_fake_quantizer(module: Any) -> bool:
@@ -111,13 +67,9 @@ def norm_factors(variance: torch.Tensor, gamma: torch.Tensor | None, eps: float)
     return real((1 if gamma is None else gamma) / torch.sqrt(variance + eps))
 
 
-def _is_from(kind: type, package: str) -> bool:
-    return any(base.__module__.startswith(package) for base in kind.__mro__)
-
-
 def _is_converted(module: Any) -> bool:
     packages = ("quantized", "intrinsic.quantized", "sparse.quantized")
-    converted = any(_is_from(type(module), f"torch.ao.nn.{package}") for package in packages)
+    converted = any(is_from(type(module), f"torch.ao.nn.{package}") for package in packages)
     return converted and not isinstance(module, FloatFunctional | FXFloatFunctional | DeQuantize)
 
 
@@ -136,7 +88,7 @@ class TorchModules(Modules):
     how_to_calibrate = "run a batch through the model with its observers on first"
 
     def children(self, module: Any) -> dict[str, Any]:
-        whole = isinstance(module, _FusedModule) or _is_from(type(module), "torch.ao.nn") or is_observer(module)
+        whole = isinstance(module, _FusedModule) or is_from(type(module), "torch.ao.nn") or is_observer(module)
         if whole or is_quantized_graph(module):
             return {}
         return {name: child for name, child in module._modules.items() if child is not None and name not in _PARTS}
@@ -151,7 +103,7 @@ class TorchModules(Modules):
             return True
         return any(
             rounds(getattr(part, "weight_fake_quant", None))
-            or _is_from(type(part._parameters.get("weight")), "torchao")
+            or is_from(type(part._parameters.get("weight")), "torchao")
             or (_is_converted(part) and any(hasattr(part, name) for name in _PACKED))
             for part in layer.modules()
         )

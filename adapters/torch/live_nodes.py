@@ -14,7 +14,8 @@ from torch.nn.modules.dropout import _DropoutNd
 
 from qconform.adapters.api import Array, broadcastable
 from qconform.adapters.live import Limits
-from qconform.adapters.torch.live_layers import fake_limits, is_observer, norm_factors, real, rounds
+from qconform.adapters.torch.live_layers import fake_limits, is_observer, norm_factors, rounds
+from qconform.adapters.torch.live_tensors import real
 
 _SHAPE_QUERIES = {"size", "dim", "ndim", "shape", "dtype", "device", "sym_size", "_assert_tensor_metadata"}
 #: The lowered ops that also apply a ReLU, or take their operands otherwise, go by the name of the float op.

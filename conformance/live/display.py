@@ -58,8 +58,8 @@ def summary(comparison: Comparison) -> str:
     if comparison.mode == "activations":
         first = next(row for row in comparison.rows if row in suspects)
         return (
-            f"The signal first falls below {bar} at {first.name}. Errors accumulate, so use compare_shadow to see "
-            f"which layers add them.{rest}"
+            f"The signal first falls below {bar} at layer {first.name}. Errors accumulate, so use compare_shadow "
+            f"to see which layers add them.{rest}"
         )
     names = listed([row.name for row in suspects], 5)
     return f"Below {bar}: {names}. {_advice(comparison, lowest)}{rest}"
@@ -67,18 +67,18 @@ def summary(comparison: Comparison) -> str:
 
 def _advice(comparison: Comparison, row: Row) -> str:
     if not math.isfinite(row.max_abs_error):
-        return f"{row.name} has values that are not finite."
+        return f"Layer {row.layer} has values that are not finite."
     if row.clipped and row.clipped >= 0.01:
-        return f"{row.name} clips {_share(row.clipped)} of its values: check how its range was calibrated."
+        return f"Layer {row.layer} clips {_share(row.clipped)} of its values: check how its range was calibrated."
     if row.step and row.max_abs_error <= row.step:
         remedy = (
             "try a scale for each channel" if comparison.mode == "weights" else "narrow its range, or keep it in float"
         )
-        return f"{row.name} only rounds, but its step of {row.step:.3g} is too coarse for its values: {remedy}."
+        return f"Layer {row.layer} only rounds, but its step of {row.step:.3g} is too coarse: {remedy}."
     if comparison.mode == "weights":
-        return f"If {row.name} was not trained further, check that both models come from the same checkpoint."
+        return f"If layer {row.layer} was not trained further, check that both models come from the same checkpoint."
     return (
-        f"For {row.name}, check its range and compare_weights. If both are sound, suspect the kernel: "
+        f"Check layer {row.layer} with compare_weights, and its range. If both are sound, suspect the kernel: "
         "`qconform inspect` checks a saved model's arithmetic."
     )
 

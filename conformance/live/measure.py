@@ -95,7 +95,7 @@ class _Measurement:
             return  # the two models give it different things, and the row goes without this figure
         arrays = zip(map(tensors.array, theirs), map(tensors.array, ours), strict=True)
         inputs = [(x, y) for x, y in arrays if x is not None and y is not None]
-        supply = iter(theirs)
+        supply = map(tensors.dequantize, leaves(tensors, meeting.admit(original.inputs)).values())
         clean = mapped(lambda like: tensors.requantize(next(supply), like), tensors.is_tensor, quantized.inputs)
         for path, pair in self._pairs(shadowed(clean), quantized.run(clean)).items():
             if path in original.outputs and (signal := tensors.array(original.outputs[path])) is not None:

@@ -109,7 +109,7 @@ def test_the_table():
     assert "! culprit quantized ConvReLU2d 5.0 4.0 30.0 0.02 0.99980 25.00%" in lines
     assert "lstm[0] quantized ConvReLU2d exact exact 30.0 0.02 0.99980 -" in lines
     assert "extra: it has no twin" in lines
-    assert "Below 20 dB: culprit. culprit clips 25.00%" in " ".join(lines)
+    assert "Below 20 dB: culprit. Layer culprit clips 25.00%" in " ".join(lines)
     assert str(replace(RESULT, rows=())).endswith("Nothing could be compared.")
 
 

@@ -114,6 +114,10 @@ def test_the_models_are_left_as_they_were(model, workflow):
         assert once == pytest.approx(twice)  # so no observer learned from the first
         with pytest.raises(OSError, match="the loader broke"):
             compare(model, quantized, then_failing(wild))
+    hook = quantized.up.register_forward_hook(lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        live.compare_shadow(model, quantized, wild)
+    hook.remove()
     assert state() == before
 
 

@@ -131,6 +131,15 @@ def test_a_range_that_several_ops_share_is_blamed_on_the_first():
         assert_blamed(live.compare_shadow(model, quantized, DATA), "0")
 
 
+def test_a_layer_that_a_coarse_input_starves_is_not_blamed():
+    model = seeded(lambda: nn.Sequential(nn.Conv2d(3, 4, 1, bias=False), nn.Conv2d(4, 4, 1)))
+    quantized = trained(model)
+    quantized.activation_post_process_0.scale.mul_(250)
+    result = live.compare_shadow(model, quantized, DATA)
+    assert result["0"].input_sqnr == pytest.approx(result["input"].sqnr)
+    assert_blamed(result, "input")
+
+
 def test_a_dynamic_graph():
     model, data = seeded(Recurrent), batches(shape=(5, 2, 8))
     mapping = tq.QConfigMapping().set_global(tq.default_dynamic_qconfig)

@@ -51,6 +51,12 @@ class TreeTwins:
             for match in self.leaves
             if kit.is_identity(match.module) and match.twin is not None and not kit.is_identity(match.twin)
         }
+        emptied = [m for m in self.leaves if m.twin is not None and kit.is_identity(m.twin)]
+        if names := [m.name for m in emptied if not kit.is_identity(m.module) and not kit.is_stub(m.module)]:
+            raise ValueError(
+                f"{listed(names, 3)}: the float model has an identity where the quantized model has a layer; "
+                "pass the float model from before fusing"
+            )
         if floats := [m.name for m in self.leaves if not kit.quantizes(m.module) and kit.weights(m.module)]:
             self.notes.append(f"Left in float: {listed(floats)}.")
 

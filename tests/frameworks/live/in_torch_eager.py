@@ -251,6 +251,7 @@ def test_bad_input():
         ("no quantized layer", (model, observed(tq.prepare(prepared), DATA), DATA), None),
         ("no quantized layer", (model, switched_off, DATA), None),
         ("have seen no data", (model, tq.prepare_qat(_for_qat(model)), DATA), None),
+        ("from before fusing", (fused(model), dynamic(model), DATA), None),
         ("swap them", (quantized, model, DATA), None),
         ("the same model", (quantized, quantized, DATA), None),
         ("float model has quantized layers too", (trained(model, DATA), quantized, DATA), None),

@@ -9,7 +9,6 @@ from typing import Any
 import pytorch_lightning as lightning
 import torch
 from torch import nn
-from torch.ao import quantization
 
 from qconform.adapters.models import Layer
 from qconform.adapters.torch.network import Network, to_fuse
@@ -45,9 +44,8 @@ class Module(lightning.LightningModule):  # type: ignore[misc]
         self.predict_step(batch, index)
 
     def detached(self) -> nn.Sequential:
-        """A copy with its stubs, for evaluation, whose observers are off."""
-        parts = nn.Sequential(self.quant, self.network, self.dequant)
-        return copy.deepcopy(parts).eval().apply(quantization.disable_observer)
+        """A copy with its stubs, in evaluation mode."""
+        return copy.deepcopy(nn.Sequential(self.quant, self.network, self.dequant)).eval()
 
 
 def callback(model: list[Layer], fuse: bool = True, **settings: Any) -> Any:

@@ -187,4 +187,8 @@ def qat_lifecycle(
 
 
 def _differ(call: Call, first: nn.Module, second: nn.Module, x: Array) -> Array:
+    """Both observe the batch, since a quantizer that has been reset cannot run otherwise."""
+    for model in (first, second):
+        if not isinstance(model, torch.jit.ScriptModule):
+            model.apply(quantization.enable_observer)
     return differ(get(call, first(put(call, x))), get(call, second(put(call, x))))

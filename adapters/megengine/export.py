@@ -34,6 +34,7 @@ def _dump(call: Call, model: list[Layer], workflow: Workflow, x: Array, converte
     state = state_of(model, train_and_evaluate(workflow, x)[-1], folded=True)
     network = workflow.converted() if converted else workflow.network
     before = {**staged("before", [state]), "before/y": get(call, network(put(call, x[-1])))}
+    before["before/integer_bias"] = np.array(int(converted))
 
     traced = jit.trace(lambda data: network(data), capture_as_const=True)
     traced(put(call, x[0]))

@@ -158,3 +158,31 @@ def blocked_layout(model: list[Node]) -> bool:
 def _kept(model: list[Node]) -> bool:
     """A convolution that is depthwise, or whose channels are no multiple of 4, keeps its layout without a word."""
     return not any(node.type == "conv" and (node.outputs % 4 or node.groups == node.outputs) for node in model)
+
+
+@Step
+def flattened_order(images: Array) -> Array:
+    """NCHW images, in the order in which a converted model flattens them."""
+    return images
+
+
+@flattened_order.convention(
+    "flatten-reads-blocked-layout", fault=True, advice="Export without the blocked layout, or flatten in float."
+)
+def _blocked(images: Array) -> Array:
+    """Images are flattened as they lie in memory, in blocks of four channels, so the next layer gets its inputs in the
+    wrong order."""
+    batch, channels = images.shape[:2]
+    return images if channels % 4 else images.reshape(batch, channels // 4, 4, -1).swapaxes(2, 3).reshape(images.shape)
+
+
+@Step
+def rounds_before_addition() -> bool:
+    return True
+
+
+@rounds_before_addition.convention("addition-fused-into-convolution")
+def _fused() -> bool:
+    """A convolution and the addition after it run as one kernel, so the convolution's output is neither rounded nor
+    clipped."""
+    return False

@@ -35,7 +35,7 @@ def given_quantizer(
 
 
 def given_model(model: list[Node], record: Record, bits: int) -> Trained:
-    trained = Trained(folded=bool(record.reported("folded")))
+    trained = Trained(folded=bool(record.reported("folded")), integer_bias=bool(record.reported("integer_bias")))
     for name in places(model):
         if quantizer := given_quantizer(record, name, bits, -1, stored_bits=8):
             trained.settings[name], trained.grids[name] = quantizer

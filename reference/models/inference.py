@@ -13,8 +13,10 @@ from qconform.reference.conventions.workflow import (
     bias_overflow,
     converted_prelu,
     converted_range,
+    flattened_order,
     quantizers_added,
     relu_after_preparing,
+    rounds_before_addition,
     runs_on_integers,
 )
 from qconform.reference.convolution import convolve
@@ -57,13 +59,17 @@ class Inference:
     def run(self, batch: Array) -> Bounded:
         x, grid = self._leave(INPUT, Bounded.exact(batch), self._grid(f"{INPUT}.y"))
         values = {INPUT: (x, grid)}
-        for node in self._model:
+        for node, following in zip(self._model, [*self._model[1:], None], strict=True):
             codes, incoming = None, grid
             if node.weighted:
                 self._record.state(f"{node.name}.integer", flag(self._rules[runs_on_integers](node)))
                 if entry := self._grid(f"{node.name}.x", lies_on=grid):
                     x, incoming = on_grid(x, entry)[0], entry
             grid = self._grid(f"{node.name}.y", lies_on=incoming)
+            if node.type == "conv" and following and following.type == "add" and not node.relu:
+                grid = grid if self._rules[rounds_before_addition]() else None
+            if node.type == "flatten" and x.value.ndim == 4:
+                x = x.moved(self._rules[flattened_order])
             node = node if self._rules[relu_after_preparing](node) else replace(node, relu=False)
             if node.weighted:
                 x, codes = self._weighted(node, x, incoming, grid)
@@ -132,7 +138,7 @@ class Inference:
         reported = self._record.add(f"{node.name}.bias", stored)
         if reported is not None and np.isfinite(reported).all():
             bias = Bounded.exact(reported[:, None, None])
-        if rules[float_bias_in_use](f32(bias.value), f32(step), rules).dtype.kind == "i":
+        if self._trained.integer_bias or rules[float_bias_in_use](f32(bias.value), f32(step), rules).dtype.kind == "i":
             return in_steps(bias, step)
         return bias
 

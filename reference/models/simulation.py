@@ -37,6 +37,8 @@ class Trained:
     grids: dict[str, Grid] = field(default_factory=dict)
     #: The parameters that conversion takes, where they are not those of `grids`.
     reported: dict[str, Outputs] = field(default_factory=dict)
+    #: It already holds each bias in whole steps.
+    integer_bias: bool = False
 
 
 def folding(node: Node, running: Statistics | None) -> tuple[Bounded, Bounded]:

@@ -53,7 +53,8 @@ def export(
     before = Record("before", observed)
     if observed is None:
         trained = Simulation(model, before, rules, wishes).run(x)
-        described = described_state(before.outputs(), slice(-1, None)) | {"before/folded": flag(trained.folded).value}
+        described = described_state(before.outputs(), slice(-1, None))
+        described |= {"before/folded": flag(trained.folded).value, "before/integer_bias": flag(False).value}
     else:
         trained = given_model(model, before, bits)
         described = {name: values for name, values in observed.items() if name.startswith("before/")}

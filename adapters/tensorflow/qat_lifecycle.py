@@ -67,9 +67,10 @@ class _Fitting:
 
     def reloaded(self) -> _Fitting:
         twin = _Fitting(self._build, factor=0.5)
+        twin._network.optimizer.build(twin._weights)  # or its part of the checkpoint is read later, when that is gone
         with tempfile.TemporaryDirectory() as folder:
             self._network.save_weights(f"{folder}/checkpoint")
-            twin._network.load_weights(f"{folder}/checkpoint").expect_partial()  # its optimizer has no variables yet
+            twin._network.load_weights(f"{folder}/checkpoint").expect_partial()
         twin._watching = self._watching
         return twin
 

@@ -1,5 +1,6 @@
 """What a training run does to a prepared model between its batches."""
 
+from qconform.reference.models.description import Node
 from qconform.reference.rules import Step
 
 
@@ -24,6 +25,21 @@ def _only_observes(observer: str | None) -> bool:
     """With the histogram observer no fake quantizers are inserted. Training runs in float, and the bare observers
     take in every stage's data."""
     return observer != "histogram"
+
+
+@Step
+def quantizes_unfused(node: Node) -> bool:
+    """Whether a layer's weights are quantized although its ReLU is a layer of its own."""
+    return True
+
+
+@quantizes_unfused.convention(
+    "weights-before-relu-layer-stay-float", fault=True, advice="Make the ReLU the weighted layer's own activation."
+)
+def _not_before_relu(node: Node) -> bool:
+    """A weighted layer right before a ReLU layer loses its weight quantizer along with its output's. It trains on
+    float weights without a word, and only conversion quantizes them."""
+    return node.batch_norm or not node.relu
 
 
 @Step

@@ -25,6 +25,18 @@ def _not_depthwise(node: Node) -> bool:
 
 
 @Step
+def output_needs_quantizer(node: Node) -> bool:
+    """Whether training must put this layer's output on a grid before a weighted layer takes it."""
+    return True
+
+
+@output_needs_quantizer.convention("sigmoid-output-trains-in-float")
+def _not_sigmoid(node: Node) -> bool:
+    """A sigmoid's output gets no fake quantizer, so the next layer trains on float inputs."""
+    return node.type != "sigmoid"
+
+
+@Step
 def bias_in_training(direct: bool) -> bool:
     """Whether training rounds a bias to steps of x_scale * w_scale. A `direct` input comes from its quantizer."""
     return False
@@ -105,6 +117,22 @@ def _both_signs(x: Bounded, slope: float) -> Bounded:
 
 
 @Step
+def keeps_zero_point() -> bool:
+    return True
+
+
+@keeps_zero_point.convention(
+    "zero-point-recomputed-at-conversion",
+    fault=True,
+    advice="Avoid a range from -a to a, such as that of data scaled to [-1, 1], or compare the two zero points.",
+)
+def _recomputed() -> bool:
+    """Conversion derives each zero point from the range again, in other arithmetic. A range from -a to a puts it on a
+    tie, so the converted model can clip one step higher or lower than the trained one."""
+    return False
+
+
+@Step
 def quantizers_added() -> bool:
     return False
 
@@ -119,6 +147,28 @@ def _added() -> bool:
 @Step
 def runs_on_integers(node: Node) -> bool:
     return True
+
+
+@runs_on_integers.convention(
+    "linear-batch-norm-stays-float", fault=True, advice="Write the layer as a 1x1 convolution, or fold it yourself."
+)
+def _not_linear_with_norm(node: Node) -> bool:
+    """A linear layer with a batch norm is converted without a word to a float kernel between a dequantization and a
+    quantization."""
+    return not (node.type == "linear" and node.batch_norm)
+
+
+@runs_on_integers.convention("zero-gamma-stays-float", fault=True, advice="Remove the channels whose gamma is 0.")
+def _not_with_zero_gamma(node: Node) -> bool:
+    """A gamma of 0 leaves its channel no folded weight scale, and the whole layer is converted without a word to a
+    float kernel."""
+    return not (node.batch_norm and (node.tensors["gamma"] == 0).any())
+
+
+@runs_on_integers.convention("batched-product-stays-float", fault=True, advice="Write it as a grouped convolution.")
+def _not_batched_product(node: Node) -> bool:
+    """A batched product trains with fake quantizers, and is converted without a word to a float kernel."""
+    return node.type != "batch_matmul"
 
 
 @Step

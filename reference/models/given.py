@@ -4,6 +4,7 @@ import numpy as np
 
 from qconform.reference.batch_norm import Statistics
 from qconform.reference.bounded import Bounded
+from qconform.reference.conventions.workflow import output_needs_quantizer
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32
 from qconform.reference.grid import Grid
@@ -11,6 +12,7 @@ from qconform.reference.models.description import INPUT, Node
 from qconform.reference.models.quantizer import Setting, usable_grid
 from qconform.reference.models.record import Record, flag
 from qconform.reference.models.simulation import Trained
+from qconform.reference.rules import Rules
 
 
 def places(model: list[Node]) -> dict[str, int]:
@@ -65,7 +67,7 @@ def described_state(outputs: Outputs, rows: slice) -> dict[str, Array]:
     }
 
 
-def quantized_layers(model: list[Node], quantizers: set[str], record: Record) -> Outputs:
+def quantized_layers(model: list[Node], quantizers: set[str], record: Record, rules: Rules) -> Outputs:
     """Each weighted layer is due to be quantized. The target's word counts only if its quantizers bear it out."""
     on_grid, outputs = f"{INPUT}.y" in quantizers, {}
     for node in model:
@@ -74,5 +76,7 @@ def quantized_layers(model: list[Node], quantizers: set[str], record: Record) ->
             empty_word = record.reported(f"{node.name}.quantized") and not borne_out
             refuted = Expected(f32(np.nan), basis="its input or its weights have no usable quantizer")
             outputs[f"{record.stage}/{node.name}.quantized"] = refuted if empty_word else flag(True)
-        on_grid = f"{node.name}.y" in quantizers or (on_grid and node.rearranges)
+        on_grid = f"{node.name}.y" in quantizers or (
+            on_grid if node.rearranges else not rules[output_needs_quantizer](node)
+        )
     return outputs

@@ -103,10 +103,10 @@ class Inference:
         scale = Bounded.exact(grid.scale.reshape(shape)).rounded(6)
         if factor is not None:
             scale = scale * factor.moved(lambda values: np.abs(values).ravel())
-        due = self._trained.reported.get(name) or {
+        due = {
             "scale": replace(scale.expected("the trained scale, to 6 float32 roundings"), optional=True),
             "zero_point": Expected(grid.zero_point.reshape(shape).astype(np.int32), optional=True),
-        }
+        } | self._trained.reported.get(name, {})
         grid = usable_grid(setting, due, *(self._record.add(f"{name}_{part}", item) for part, item in due.items()))
         return grid if name.endswith(".w") else self._rules[converted_range](grid)
 
@@ -131,14 +131,22 @@ class Inference:
     def _bias(self, node: Node, bias: Bounded, step: Array) -> Bounded:
         """The bias as a real value. A model may store it in whole steps, which moves it by up to half of one."""
         rules = self._rules
-        if (np.abs(bias.value) > _INT32 * step).any():
-            bias = replace(bias, value=rules[bias_overflow](bias.value, _INT32 * step))
+        on_integers = rules[runs_on_integers](node)
+        largest, clipped = _INT32 * step, False
+        if on_integers and (np.abs(bias.value) > largest).any():
+            bias = replace(bias, value=rules[bias_overflow](bias.value, largest))
+            clipped = bool((np.abs(bias.value) <= largest).all())
         basis = "float32 roundings in folding, and half a step of x_scale * w_scale for an integer bias"
         stored = Expected(f32(bias.value.ravel()), (bias.rounded(4).error + step / 2).ravel(), basis, optional=True)
         reported = self._record.add(f"{node.name}.bias", stored)
         if reported is not None and np.isfinite(reported).all():
             bias = Bounded.exact(reported[:, None, None])
-        if self._trained.integer_bias or rules[float_bias_in_use](f32(bias.value), f32(step), rules).dtype.kind == "i":
+        if clipped:  # only a bias in whole steps has such a limit
+            return in_steps(replace(bias, value=np.clip(bias.value, -largest, largest)), step)
+        rounded = (
+            self._trained.integer_bias or rules[float_bias_in_use](f32(bias.value), f32(step), rules).dtype.kind == "i"
+        )
+        if on_integers and rounded:
             return in_steps(bias, step)
         return bias
 

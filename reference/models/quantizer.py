@@ -11,7 +11,7 @@ from qconform.reference.arguments import require, require_choice
 from qconform.reference.bounded import Bounded
 from qconform.reference.conventions.calibration import Scheme, choose_parameters, reporting_rules
 from qconform.reference.conventions.tracking import Range, statistic
-from qconform.reference.conventions.workflow import weights_per_channel
+from qconform.reference.conventions.workflow import keeps_zero_point, weights_per_channel
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32, f64, gamma
 from qconform.reference.grid import Grid
@@ -141,7 +141,9 @@ class Quantizer:
     def for_conversion(self) -> Outputs | None:
         """The parameters that conversion takes, if they are not those of the forward pass."""
         reporting = self._rules[reporting_rules](self._rules)
-        return None if reporting is self._rules or self._is_fixed else self._parameters(reporting)
+        if reporting is not self._rules and not self._is_fixed:
+            return self._parameters(reporting)
+        return None if self._rules[keeps_zero_point]() else {"zero_point": self._due["zero_point"]}
 
     @property
     def _is_fixed(self) -> bool:

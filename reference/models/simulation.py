@@ -9,7 +9,12 @@ import numpy as np
 from qconform.reference.batch_norm import Statistics
 from qconform.reference.bounded import Bounded, sum_of_products
 from qconform.reference.conventions.folding import folds_in_training
-from qconform.reference.conventions.workflow import bias_in_training, float_matmul_bias, relu_after_preparing
+from qconform.reference.conventions.workflow import (
+    bias_in_training,
+    float_matmul_bias,
+    output_needs_quantizer,
+    relu_after_preparing,
+)
 from qconform.reference.convolution import convolve
 from qconform.reference.convolution_gradients import Convolution
 from qconform.reference.expected import Expected, Outputs
@@ -81,16 +86,17 @@ class Simulation:
 
     def _forward(self, x: Bounded) -> None:
         x, grid = self._leave(INPUT, x, None, always=False)
-        values = {INPUT: x}
+        values, needs_grid = {INPUT: x}, True
         for node in self._model:
             if node.weighted:
-                x = self._weighted(node, *self._enter(node, x, grid))
+                x = self._weighted(node, *self._enter(node, x, grid, needs_grid))
             else:
                 x = unweighted(node, x, values.get(node.skip))
             if not self._prepared or self._rules[relu_after_preparing](node):
                 x = activated(node, x)
             x, grid = self._leave(node.name, x, grid if node.rearranges else None, always=True)
             values[node.name] = x
+            needs_grid = needs_grid if node.rearranges else self._rules[output_needs_quantizer](node)
 
     def _quantizer(self, name: str, needed: bool, weights: Node | None = None) -> Quantizer | None:
         """The target's quantizer at this place. Where it has none and one is `needed`, the reference has its own."""
@@ -106,11 +112,11 @@ class Simulation:
                 self._quantizers[name] = Quantizer(name, setting, self._record, self._rules, channels)
         return self._quantizers.get(name)
 
-    def _enter(self, node: Node, x: Bounded, grid: Grid | None) -> tuple[Bounded, Grid | None]:
+    def _enter(self, node: Node, x: Bounded, grid: Grid | None, needs_grid: bool) -> tuple[Bounded, Grid | None]:
         """A weighted layer must get its input on a grid, from the layer before it or from a quantizer of its own."""
         if self._wishes is not None:
             self._record.state(f"{node.name}.quantized", flag(True))
-        if quantizer := self._quantizer(f"{node.name}.x", needed=grid is None):
+        if quantizer := self._quantizer(f"{node.name}.x", needed=needs_grid and grid is None):
             return quantizer(x, self._training)[0], quantizer.grid
         if self._record.alone and grid is not None:
             self._restate(f"{node.name}.x", grid)

@@ -59,7 +59,7 @@ def export(
         trained = given_model(model, before, bits)
         described = {name: values for name, values in observed.items() if name.startswith("before/")}
     outputs = {name: context(values) for name, values in described.items()}
-    outputs |= quantized_layers(model, set(trained.grids), before)
+    outputs |= quantized_layers(model, set(trained.grids), before, rules)
 
     due = _infer(model, trained, x[-1], Record("", {}), STANDARD)
     earlier = before.reported("y")

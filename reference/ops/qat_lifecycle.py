@@ -11,12 +11,13 @@ from qconform.reference.conventions.lifecycle import (
     checkpoint_holds_freezing,
     checkpoint_holds_switches,
     fake_quantizes,
+    quantizes_unfused,
     refuses,
     resuming_keeps_ranges,
     validation_has_its_own_switch,
 )
 from qconform.reference.conventions.normalization import freezes
-from qconform.reference.conventions.schedule import Switches, is_observing
+from qconform.reference.conventions.schedule import Switches, is_observing, switch_allows
 from qconform.reference.conventions.workflow import runs_on_integers
 from qconform.reference.expected import Outputs
 from qconform.reference.floats import Array
@@ -103,7 +104,7 @@ def qat_lifecycle(
             pairs = zip(enabled.tolist(), chosen.tolist(), strict=True)
             moves = np.array([rules[is_observing](Switches(on, mode, mode), rules) for on, mode in pairs])
         else:
-            moves = enabled & chosen
+            moves = (enabled | rules[switch_allows](False)) & chosen
             if "train" not in observe_in and not rules[validation_has_its_own_switch]():
                 moves[1:] &= ~fitting[1:]
         return np.asarray((moves | (not quantizes)) & (fitting | (not at_end)))
@@ -113,7 +114,7 @@ def qat_lifecycle(
         frozen &= ~(since(reload_before) & (since(freeze_before).sum() >= since(reload_before).sum()))
     weighted = [node for node in model if node.weighted]
     outputs = {
-        "quantized_layers": flag(len(weighted) * quantizes),
+        "quantized_layers": flag(sum(fuse or rules[quantizes_unfused](node) for node in weighted) * quantizes),
         "observers_moved": flag(observing(np.ones(len(x), bool))),
         "statistics_moved": flag(training & ~frozen & any(node.batch_norm for node in model)),
         "weights_moved": flag(training),

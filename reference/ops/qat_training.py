@@ -89,7 +89,7 @@ def qat_training(
     else:
         grids = _given_grids(plan, first, bits, method, momentum)
         outputs = {name: context(values) for name, values in observed.items() if name.startswith("first/")}
-    outputs |= quantized_layers(plan.model, set(grids), first)
+    outputs |= quantized_layers(plan.model, set(grids), first, rules)
     ruined = _ruined_steps(plan, grids, max_zeroed, rules)
     outputs |= ruined
 

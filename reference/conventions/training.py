@@ -25,3 +25,14 @@ def float_copies() -> int:
 def _kept() -> int:
     """The converted model keeps its float weights beside the integer ones, so its file is larger than before."""
     return 1
+
+
+@Step
+def stores_codes() -> bool:
+    return True
+
+
+@stores_codes.convention("weights-saved-as-floats", advice="Save in a format that stores the weights' codes.")
+def _floats() -> bool:
+    """The converted file keeps the float weights, which are quantized as it is loaded, so it is no smaller."""
+    return False

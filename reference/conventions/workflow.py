@@ -76,6 +76,29 @@ def _along_columns(node: Node) -> Array:
     return np.tile(node.tensors["bias"][:, None], (node.channels, 1, 1))
 
 
+@Step
+def sum_observed_after_relu() -> bool:
+    return True
+
+
+@sum_observed_after_relu.convention("sum-observed-before-relu")
+def _before_relu() -> bool:
+    """A sum is quantized before its ReLU, so its range also covers the negative values. Where conversion adds
+    quantizers, one after the ReLU takes its place."""
+    return False
+
+
+@Step
+def sum_takes_settings() -> bool:
+    return True
+
+
+@sum_takes_settings.convention("sum-quantizer-ignores-settings", fault=True, advice="Keep to the default settings.")
+def _defaults() -> bool:
+    """The quantizer of a sum keeps its default momentum, whatever the other activations were given."""
+    return False
+
+
 def _as_stored(grid: Grid) -> Grid:
     return replace(grid, qmin=-128, qmax=127) if grid.qmin < 0 else replace(grid, qmax=255)
 
@@ -235,4 +258,16 @@ def rounds_before_addition() -> bool:
 def _fused() -> bool:
     """A convolution and the addition after it run as one kernel, so the convolution's output is neither rounded nor
     clipped."""
+    return False
+
+
+@Step
+def loader_dequantizes() -> bool:
+    return True
+
+
+@loader_dequantizes.convention("dequantize-runs-as-quantize", fault=True, advice="Keep to the model before saving.")
+def _quantizes_again() -> bool:
+    """In the loaded model each dequantizing op quantizes once more, so the layers get codes in place of real values,
+    nearly all of them saturated."""
     return False

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.bounded import Bounded, sum_of_products
-from qconform.reference.conventions import accumulation, kernels, requantization, rounding
+from qconform.reference.conventions import accumulation, kernels, regridding, requantization, rounding
 from qconform.reference.conventions.bias import float_bias_in_use
 from qconform.reference.conventions.workflow import (
     bias_overflow,
@@ -18,6 +18,7 @@ from qconform.reference.conventions.workflow import (
     relu_after_preparing,
     rounds_before_addition,
     runs_on_integers,
+    sum_observed_after_relu,
 )
 from qconform.reference.convolution import convolve
 from qconform.reference.expected import Expected
@@ -54,18 +55,22 @@ class Inference:
 
     def __init__(self, model: list[Node], trained: Trained, record: Record, rules: Rules, in_floats: bool) -> None:
         self._model, self._trained, self._record, self._rules = model, trained, record, rules
-        self._in_floats = in_floats
+        self._in_floats, self._stripped = in_floats, rules[regridding.stripped_layers](model)
+        if self._stripped:
+            kept = {name: grid for name, grid in trained.grids.items() if name.split(".")[0] not in self._stripped}
+            self._trained = replace(trained, grids=kept)
 
     def run(self, batch: Array) -> Bounded:
         x, grid = self._leave(INPUT, Bounded.exact(batch), self._grid(f"{INPUT}.y"))
-        values = {INPUT: (x, grid)}
+        values, rectified = {INPUT: (x, grid)}, False
         for node, following in zip(self._model, [*self._model[1:], None], strict=True):
             codes, incoming = None, grid
             if node.weighted:
-                self._record.state(f"{node.name}.integer", flag(self._rules[runs_on_integers](node)))
-                if entry := self._grid(f"{node.name}.x", lies_on=grid):
+                is_integer = self._rules[runs_on_integers](node) and node.name not in self._stripped
+                self._record.state(f"{node.name}.integer", flag(is_integer))
+                if entry := self._input_grid(f"{node.name}.x", grid, rectified):
                     x, incoming = on_grid(x, entry)[0], entry
-            grid = self._grid(f"{node.name}.y", lies_on=incoming)
+            grid, rectified = self._output_grid(node, incoming), node.relu or (rectified and node.rearranges)
             if node.type == "conv" and following and following.type == "add" and not node.relu:
                 grid = grid if self._rules[rounds_before_addition]() else None
             if node.type == "flatten" and x.value.ndim == 4:
@@ -91,6 +96,30 @@ class Inference:
             return y if name == INPUT else self._record.follow(f"{name}.y", y), None
         y, expected = on_grid(y, grid, codes)
         return self._record.follow(f"{name}.y", y, replace(expected, optional=name == INPUT)), grid
+
+    def _input_grid(self, name: str, lies_on: Grid | None, rectified: bool) -> Grid | None:
+        """The trained grid, unless a convention offers another and the target has taken that one."""
+        trained, scale = self._trained.grids.get(name), self._record.reported(f"{name}_scale")
+        if trained is not None and scale is not None:
+            offers = (
+                self._rules[regridding.rectified_input_grid](trained) if rectified else None,
+                lies_on and self._rules[regridding.quantized_input_grid](trained, lies_on),
+            )
+            for offer in filter(None, offers):
+                due = Bounded.exact(offer.scale).rounded(6)
+                if (np.abs(scale - due.value) <= due.error).all():
+                    self._record.add(f"{name}_scale", due.expected("the scale offered, to 6 float32 roundings"))
+                    self._record.add(f"{name}_zero_point", Expected(offer.zero_point.astype(np.int32)))
+                    return replace(offer, scale=f32(scale).reshape(()))
+        return self._grid(name, lies_on=lies_on)
+
+    def _output_grid(self, node: Node, incoming: Grid | None) -> Grid | None:
+        name = f"{node.name}.y"
+        if not (node.skip and node.relu):
+            return self._grid(name, lies_on=incoming)
+        added = None if self._rules[sum_observed_after_relu]() else self._added_grid(name)
+        grid = added or self._grid(name, lies_on=incoming)
+        return grid and self._rules[regridding.sum_range](grid)
 
     def _grid(self, name: str, factor: Bounded | None = None, lies_on: Grid | None = None) -> Grid | None:
         """The converted grid of a quantizer. It is due to be the trained one, times a folded batch norm's `factor`."""
@@ -120,12 +149,14 @@ class Inference:
         grid = usable_grid(settings[0], due, *(self._record.add(f"{name}_{part}", item) for part, item in due.items()))
         return self._rules[converted_range](grid)
 
-    def _weights(self, node: Node, factor: Bounded) -> tuple[Bounded, Grid | None]:
+    def _weights(self, node: Node, factor: Bounded, entry: Grid | None) -> tuple[Bounded, Grid | None]:
         """The folded, quantized weights. Where training quantized the raw ones, their codes stay."""
         name, w = f"{node.name}.w", Bounded.exact(node.as_filters(node.tensors["w"]))
         grid = self._grid(name, None if self._trained.folded else factor)
         if grid is None:
             return w * per_filter(factor), None
+        if entry is not None and self._record.reported(f"{name}_scale") is None:
+            grid = self._rules[regridding.kernel_weight_grid](node, factor.value, entry, self._rules) or grid
         return self._record.follow_weights(node, *on_grid(w * per_filter(factor), grid)), grid
 
     def _bias(self, node: Node, bias: Bounded, step: Array) -> Bounded:
@@ -153,7 +184,7 @@ class Inference:
     def _weighted(self, node: Node, x: Bounded, entry: Grid | None, grid: Grid | None) -> tuple[Bounded, Array | None]:
         """The real values before the ReLU and, if there is an output grid, the kernel's codes on it."""
         factor, bias = folding(node, self._trained.statistics.get(node.name))
-        x, (w, w_grid) = x.moved(node.as_images), self._weights(node, factor)
+        x, (w, w_grid) = x.moved(node.as_images), self._weights(node, factor, entry)
         terms = w.value[0].size if self._in_floats or not (entry and w_grid) else 0
         products = sum_of_products(lambda x, w: convolve(x, w, node.geometry), x, w, terms + _REQUANTIZATION)
         if entry is None or w_grid is None:
@@ -168,9 +199,17 @@ class Inference:
         sums = kernels.summed(layer, operand, rules)
         error = (products + bias).rounded(terms + _REQUANTIZATION, bias.magnitude).error
         y = Bounded(f64(sums.total * sums.scale).reshape(error.shape), error).moved(node.from_images)
+        if node.batch_norm and (unfolded := self._added_grid(f"{node.name}.z")):
+            return self._before_norm(node, y, factor, unfolded), None
         if grid is None:
             return y, None
         return y, node.from_images(f64(kernels.output_codes(layer, operand, grid, node.relu, rules)))
+
+    def _before_norm(self, node: Node, y: Bounded, factor: Bounded, grid: Grid) -> Bounded:
+        """The output, had it been quantized before the batch norm."""
+        mean, beta = self._trained.statistics[node.name].mean, Bounded.exact(node.per_channel("beta"))
+        z = on_grid((y.moved(node.as_images) - beta) / factor + mean, grid)[0]
+        return ((z - mean) * factor + beta).moved(node.from_images)
 
 
 def _on_codes(node: Node, x: Array, x_grid: Grid, w: Array, w_grid: Grid) -> Layer:

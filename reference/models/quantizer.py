@@ -128,10 +128,11 @@ class Quantizer:
         self.grid: Grid
         record.state(f"{name}_scheme", Expected(f64(setting), optional=True))
 
-    def __call__(self, values: Bounded, observe: bool) -> tuple[Bounded, Expected]:
-        """Fake-quantize one batch on the grid that the target used for it."""
+    def __call__(self, values: Bounded, observe: bool, seen: Bounded | None = None) -> tuple[Bounded, Expected]:
+        """Fake-quantize one batch on the grid that the target used for it. The observer has `seen` it, or another."""
         if observe:
-            rows = values.moved(lambda part: part.reshape(self._channels if self.setting.per_channel else 1, -1))
+            seen = seen or values
+            rows = seen.moved(lambda part: part.reshape(self._channels if self.setting.per_channel else 1, -1))
             self._extremes.append(np.stack([rows.value.min(1), rows.value.max(1), rows.rounded(1).error.max(1)]))
             self._due = self._parameters(self._rules)
         reported = (self._record.add(f"{self.name}_{part}", expected) for part, expected in self._due.items())

@@ -14,6 +14,8 @@ from qconform.reference.conventions.workflow import (
     float_matmul_bias,
     output_needs_quantizer,
     relu_after_preparing,
+    sum_observed_after_relu,
+    sum_takes_settings,
 )
 from qconform.reference.convolution import convolve
 from qconform.reference.convolution_gradients import Convolution
@@ -92,9 +94,10 @@ class Simulation:
                 x = self._weighted(node, *self._enter(node, x, grid, needs_grid))
             else:
                 x = unweighted(node, x, values.get(node.skip))
+            seen = x if node.skip and node.relu and not self._rules[sum_observed_after_relu]() else None
             if not self._prepared or self._rules[relu_after_preparing](node):
                 x = activated(node, x)
-            x, grid = self._leave(node.name, x, grid if node.rearranges else None, always=True)
+            x, grid = self._leave(node.name, x, grid if node.rearranges else None, always=True, seen=seen)
             values[node.name] = x
             needs_grid = needs_grid if node.rearranges else self._rules[output_needs_quantizer](node)
 
@@ -104,7 +107,10 @@ class Simulation:
             numbers = self._record.reported(f"{name}_scheme")
             if numbers is not None or needed:
                 chosen = None if numbers is None else Setting.read(numbers, self._wishes.bits)
-                if weights is None:
+                is_sum = any(node.skip and name == f"{node.name}.y" for node in self._model)
+                if is_sum and not self._rules[sum_takes_settings]():
+                    setting = replace(self._wishes, momentum=None).of_activations(chosen)
+                elif weights is None:
                     setting = self._wishes.of_activations(chosen)
                 else:
                     setting = self._wishes.of_weights(chosen, weights, self._rules)
@@ -127,9 +133,11 @@ class Simulation:
         self._record.state(f"{name}_scheme", Expected(f64(self._wishes.of_activations(None)), optional=True))
         self._record.restate(name, grid)
 
-    def _leave(self, name: str, y: Bounded, grid: Grid | None, always: bool) -> tuple[Bounded, Grid | None]:
+    def _leave(
+        self, name: str, y: Bounded, grid: Grid | None, always: bool, seen: Bounded | None = None
+    ) -> tuple[Bounded, Grid | None]:
         if quantizer := self._quantizer(f"{name}.y", needed=self._record.alone and grid is None):
-            y, expected = quantizer(y, self._training)
+            y, expected = quantizer(y, self._training, seen)
             return self._record.follow(f"{name}.y", y, replace(expected, optional=not always)), quantizer.grid
         if self._record.alone and grid is not None:
             self._restate(f"{name}.y", grid)

@@ -5,12 +5,13 @@ from typing import Literal, get_args
 
 from qconform.reference.arguments import require, require_choice
 from qconform.reference.bounded import Bounded
-from qconform.reference.conventions.workflow import blocked_layout, side_with_kernels
+from qconform.reference.conventions.workflow import blocked_layout, loader_dequantizes, side_with_kernels
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32
 from qconform.reference.models.description import Layers, Node, complete_model, nodes
 from qconform.reference.models.given import described_state, given_model, quantized_layers
 from qconform.reference.models.inference import Inference
+from qconform.reference.models.misread import quantized_twice
 from qconform.reference.models.quantizer import Observer, Wishes
 from qconform.reference.models.record import Observed, Record, closed, context, flag
 from qconform.reference.models.simulation import Simulation, Trained
@@ -18,8 +19,9 @@ from qconform.reference.registry import op
 from qconform.reference.rules import STANDARD, Rules
 
 #: The framework that saved the model runs it again, with the same kernels.
-Same = Literal["torchscript", "torchscript-traced", "pt2e", "saved-model", "keras", "dump"]
+Same = Literal["torchscript", "torchscript-traced", "pt2e", "saved-model", "keras", "dump", "paddle-jit"]
 Other = Literal["onnx", "onnx-optimized", "tflite", "paddle-inference", "paddle-onnx-format", "dump-nchw4"]
+_PARTS = ("scale", "zero_point")
 
 
 @op(inputs={"x": "float32", "weights": "float32"}, complete=complete_model, staged=True)
@@ -65,6 +67,8 @@ def export(
     earlier = before.reported("y")
     earlier = f32(due.value) if earlier is None else earlier
     outputs["before/y"] = replace(context(earlier), optional=False)
+    if route == "paddle-jit" and not rules[loader_dequantizes]():
+        return closed(outputs | {"y": quantized_twice(model, trained, x[-1]).expected("float32 roundings")}, observed)
     if route in get_args(Same):
         return closed(outputs | {"y": Expected(earlier, basis="the same kernels run before and after")}, observed)
 
@@ -73,8 +77,11 @@ def export(
     outputs |= {
         name: replace(item, optional=True)
         for name, item in after.outputs().items()
-        if name.endswith((".integer", ".y_scale", ".y_zero_point"))
+        if name.endswith((".integer", *(f".{place}_{part}" for place in "xyz" for part in _PARTS)))
     }
+    if observed is None:  # training has no quantizer before a batch norm, so only a convention admits one
+        places = (f"exported/{node.name}.z_{part}" for node in model if node.batch_norm for part in _PARTS)
+        outputs |= dict.fromkeys(places, Expected(f32(float("nan")).reshape(1), optional=True))
     if route == "dump-nchw4":
         outputs["exported/blocked"] = flag(rules[blocked_layout](model))
     shift = rules[side_with_kernels](moved.value - due.value)

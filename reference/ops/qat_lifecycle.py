@@ -17,6 +17,7 @@ from qconform.reference.conventions.lifecycle import (
     validation_has_its_own_switch,
 )
 from qconform.reference.conventions.normalization import freezes
+from qconform.reference.conventions.regridding import stripped_layers
 from qconform.reference.conventions.schedule import Switches, is_observing, switch_allows
 from qconform.reference.conventions.workflow import runs_on_integers
 from qconform.reference.expected import Outputs
@@ -125,7 +126,8 @@ def qat_lifecycle(
         enabled = since(0 if undone else reload_before) & (forgotten or undone)
         outputs["disabled_observer_moved"] = flag(observing(enabled))
         outputs["disabled_observer_on"] = replace(flag(_switch(bool(enabled[-1]), observe_in, rules)), optional=True)
-    integer_layers = sum(rules[runs_on_integers](node) for node in weighted)
+    stripped = rules[stripped_layers](model)
+    integer_layers = sum(rules[runs_on_integers](node) for node in weighted if node.name not in stripped)
     outputs |= {
         "collections": replace(flag(_collections(trigger, epoch[fitting])), optional=trigger == "always"),
         "reload_changes_outputs": flag(reload_before is not None and not rules[resuming_keeps_ranges]()),

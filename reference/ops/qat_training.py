@@ -6,8 +6,8 @@ from typing import get_args
 import numpy as np
 
 from qconform.reference.arguments import as_tensor, require, require_choice, require_shape
-from qconform.reference.conventions.learned_steps import Setup, allows_negative, step_warm_up
-from qconform.reference.conventions.training import float_copies, ranges_keep_up
+from qconform.reference.conventions.learned_steps import Setup, allows_negative, forgets_warm_up, step_warm_up
+from qconform.reference.conventions.training import float_copies, ranges_keep_up, stores_codes
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32, f64
 from qconform.reference.grid import Grid
@@ -102,7 +102,7 @@ def qat_training(
 
     seen = {name: float(values) for name, values in (observed or {}).items() if values.ndim == 0}
     positive = seen.get("steps_positive", 1) or not (method == "lsq" and rules[allows_negative]())
-    goals = {"steps_positive": flag(bool(positive))}
+    outputs["steps_positive"], goals = flag(bool(positive)), {}
     for node in (node for node in plan.model if node.weighted):
         name = f"{node.name}.zeroed"
         goals[name] = _at_most(max_zeroed, own.zeroed[f"{node.name}.w"], seen.get(name), "max_zeroed")
@@ -115,12 +115,15 @@ def qat_training(
             goals["error"] = _waived(seen["error"])
         goals["size_ratio"] = _at_most(max_size_ratio, 0.25, seen.get("size_ratio"), "max_size_ratio")
         goals["size_ratio"] = replace(goals["size_ratio"], value=goals["size_ratio"].value + rules[float_copies]())
+        if not rules[stores_codes]():
+            goals["size_ratio"] = Expected(f64(1), 0.125, "half of what the codes would add", metric=True)
     else:
         shortfall = _at_most(1 - min_accuracy, 1 - own.score, 1 - seen.get("accuracy", 1.0), "min_accuracy")
         goals["accuracy"] = replace(shortfall, value=1 - shortfall.value)
     if ruined:
         goals |= {name: _waived(seen[name]) for name in goals if name in seen}
-    return closed(outputs | goals, observed)
+    restarts = flag(method == "lsq" and rules[forgets_warm_up]())
+    return closed(outputs | goals | {"reload_changes_outputs": replace(restarts, optional=True)}, observed)
 
 
 def _at_most(limit: float, own: float, reported: float | None, param: str) -> Expected:

@@ -1,0 +1,43 @@
+"""A saved model as it runs when the loader takes its dequantizing ops for quantizing ones."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qconform.reference.bounded import Bounded, sum_of_products
+from qconform.reference.convolution import convolve
+from qconform.reference.floats import Array, f64
+from qconform.reference.grid import Grid
+from qconform.reference.models.description import INPUT, Node
+from qconform.reference.models.layers import activated, unweighted
+from qconform.reference.models.quantizer import on_grid
+from qconform.reference.models.simulation import Trained, folding
+
+
+def quantized_twice(model: list[Node], trained: Trained, batch: Array) -> Bounded:
+    """Each quantizer yields the codes of its codes. Batch norms follow their layers, unfolded."""
+
+    def through(place: str, values: Bounded) -> Bounded:
+        grid = trained.grids.get(place)
+        return values if grid is None else _codes(_codes(values, grid), grid)
+
+    values = {INPUT: (x := through(f"{INPUT}.y", Bounded.exact(batch)))}
+    for node in model:
+        if node.weighted:
+            w = through(f"{node.name}.w", Bounded.exact(node.as_filters(node.tensors["w"])))
+            sums = _sums(node, through(f"{node.name}.x", x), w)
+            factor, bias = folding(node, trained.statistics.get(node.name))
+            x = ((sums * factor).rounded(4) + bias).moved(node.from_images)
+        else:
+            x = unweighted(node, x, values.get(node.skip))
+        values[node.name] = x = through(f"{node.name}.y", activated(node, x))
+    return x
+
+
+def _sums(node: Node, x: Bounded, w: Bounded) -> Bounded:
+    return sum_of_products(lambda x, w: convolve(x, w, node.geometry), x.moved(node.as_images), w, w.value[0].size)
+
+
+def _codes(values: Bounded, grid: Grid) -> Bounded:
+    real, scale = on_grid(values, replace(grid, zero_point=0 * grid.zero_point))[0], f64(grid.scale)
+    return Bounded(np.rint(real.value / scale), np.rint(real.error / scale))

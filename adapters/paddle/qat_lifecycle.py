@@ -9,7 +9,7 @@ from paddle.quantization import ImperativeQuantAware
 from paddle.quantization.imperative import fuse_utils
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.lifecycle import State, lifecycle, refusal, without_a_trainer
+from qconform.adapters.lifecycle import SWITCH, State, lifecycle, refusal, without_a_trainer
 from qconform.adapters.models import Layer, describe_model
 from qconform.adapters.paddle import get, put
 from qconform.adapters.paddle.imperative import API, Imperative, quantizers
@@ -60,7 +60,8 @@ class _Fitting(Imperative):
             "weights": self._parameters,
             **({"disabled_observer": self._first_observer.parameters()} if self._watching else {}),
         }
-        return {group: [get(self.call, tensor) for tensor in tensors] for group, tensors in groups.items()}
+        state = {group: [get(self.call, tensor) for tensor in tensors] for group, tensors in groups.items()}
+        return state | ({SWITCH: [np.array(self._first_observer.training)]} if self._watching else {})
 
     def disable_one(self) -> None:
         self._first_observer.eval()

@@ -5,6 +5,8 @@ from pathlib import Path
 
 OUT = Path("qconform-results")
 TIMEOUT = 120.0
+#: A case of the full profile gets so many times the timeout.
+SLOW_FACTOR = 5
 
 
 def limit_blas_threads() -> None:

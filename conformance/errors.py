@@ -8,6 +8,10 @@ class UserError(Exception):
     """Bad input or a missing prerequisite. The message says where, what, and the next step. Exit status 2."""
 
 
+class MissingData(UserError):
+    """A data set that is not on this machine. A built-in case that needs it is `not_run`."""
+
+
 def nearest(name: object, choices: Iterable[str]) -> str | None:
     """The choice that a name is most likely a misspelling of."""
     return next(iter(difflib.get_close_matches(str(name).lower(), choices, n=1)), None)

@@ -113,12 +113,15 @@ class Session:
             return greeting
         if reason := target.lacks(op):
             return Reply("unsupported", reason)
+        if prepared.missing:
+            return Reply("not_run", prepared.missing)
         if greeting.status != "ok":
             return greeting
         if not self._is_alive(target.framework) and (again := self._start(target.framework)).status != "ok":
             return again
         worker = self._workers[target.framework]
-        reply = worker.call(request_for(prepared, target), prepared.inputs, self.settings.timeout)
+        timeout = self.settings.timeout * (defaults.SLOW_FACTOR if prepared.case.slow else 1)
+        reply = worker.call(request_for(prepared, target), prepared.inputs, timeout)
         if reply.status == "error" and self.settings.device == "cuda":
             worker.close()  # a CUDA error sticks to the process
         return _with_known_outputs(reply, prepared)

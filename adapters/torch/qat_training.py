@@ -52,7 +52,7 @@ def _learned(wishes: Wishes, model: list[Layer]) -> list[Any]:
     learnable = _LearnableFakeQuantize.with_args(use_grad_scaling=True).with_args
     activation = learnable(**activation_settings(quantization, wishes), dtype=torch.quint8)
     weight = learnable(**weight_settings(quantization, wishes), dtype=torch.qint8)
-    return [quantization.QConfig(activation, weight.with_args(channel_len=layer.channels)) for layer in model]
+    return [quantization.QConfig(activation, weight.with_args(channel_len=layer.channels or 1)) for layer in model]
 
 
 def qat_training(

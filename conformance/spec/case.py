@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.errors import UserError, unknown
+from qconform.errors import MissingData, UserError, unknown
 from qconform.judge.compare import Tolerance, misses
 from qconform.reference.arguments import InvalidArgument, as_tensor, require_shape
 from qconform.reference.expected import Expected, Outputs
@@ -59,9 +59,20 @@ class Case:
             for name in self.op.inputs:
                 if name in self.inputs:
                     source = Source(f"{self.id}/{name}/{seed}", given)
-                    given[name] = make_tensor(f"inputs.{name}", self.inputs[name], self.path.parent, source)
+                    try:
+                        given[name] = make_tensor(f"inputs.{name}", self.inputs[name], self.path.parent, source)
+                    except MissingData as error:
+                        if not self.built_in:
+                            raise
+                        return self._without_data(str(error))
             arguments = self.op.bind(**given)
         return Prepared(self, arguments, lambda: self._checked_truth(arguments))
+
+    def _without_data(self, reason: str) -> "Prepared":
+        def refuse() -> Outputs:
+            raise MissingData(f"{self.name}: {reason}")
+
+        return Prepared(self, dict.fromkeys(self.op.signature.parameters) | self.params, refuse, reason)
 
     def given(self, arguments: Arguments) -> "Prepared":
         """This case with other arguments. Raises `InvalidArgument` if the op cannot take them."""
@@ -126,8 +137,12 @@ def digest(arrays: Mapping[str, Array], text: str = "") -> str:
 class Prepared:
     """A case with its tensors."""
 
-    def __init__(self, case: Case, arguments: Arguments, truth: Outputs | Callable[[], Outputs]) -> None:
+    def __init__(
+        self, case: Case, arguments: Arguments, truth: Outputs | Callable[[], Outputs], missing: str = ""
+    ) -> None:
         self.case = case
+        #: Why it has no inputs, and cannot run.
+        self.missing = missing
         self.arguments = arguments
         self._truth = truth
 

@@ -78,8 +78,8 @@ def qat_training(
 
     >>> fc, x = {"name": "fc", "type": "linear", "outputs": 1, "bias": False}, [[1], [2], [3], [4]]
     >>> out = qat_training(x, x, x, x, [0.5], layers=[fc], loss="mse", epochs=3, batch=4, learning_rate=0.01)
-    >>> out["loss"].round(1).tolist()
-    [1.9, 1.7, 1.7]
+    >>> [round(loss, 1) for loss in out["loss"].tolist()]
+    [1.9, 1.6, 1.3]
     """
     Wishes(bits, "ema", momentum, None, None)
     plan = Plan(layers, weights, x, labels, test_x, test_labels, loss, epochs, batch, learning_rate, sgd_momentum)

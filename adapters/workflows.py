@@ -10,7 +10,7 @@ import numpy as np
 from qconform.adapters.api import Array, Outputs
 from qconform.adapters.models import Layer, staged, state_of, with_quantized_flags
 
-FIRST_STEPS = 3
+FIRST_STEPS = 5
 
 
 class Traceable(Protocol):
@@ -46,6 +46,12 @@ def parity(model: list[Layer], x: Array, build: Callable[[str], Convertible]) ->
     network = build("on")
     outputs |= staged("on", [with_quantized_flags(model, trace) for trace in train_and_evaluate(network, x)])
     return outputs | staged("int8", [network.trace_converted(x[-1])])
+
+
+def first_step(values: Array, qmax: int, channel_axes: int = 0) -> Array:
+    """Where the LSQ paper starts a step: at 2 mean|x| / sqrt(qmax), for each channel along the leading axes."""
+    sizes = np.abs(values).mean(tuple(range(channel_axes, values.ndim)), keepdims=bool(channel_axes))
+    return np.asarray(2 * sizes / np.sqrt(qmax), np.float32)
 
 
 def batches(x: Array, labels: Array, epochs: int, batch: int) -> Iterator[tuple[Array, Array]]:

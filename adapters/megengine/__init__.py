@@ -27,6 +27,16 @@ def start(device: str) -> dict[str, Any]:
 
 
 @contextmanager
+def asynchronously() -> Iterator[None]:
+    """MegEngine's own default, for long runs: waiting for each op makes them many times slower on a busy machine."""
+    megengine.config.async_level = 2
+    try:
+        yield
+    finally:
+        megengine.config.async_level = 0
+
+
+@contextmanager
 def on_any_device(call: Call) -> Iterator[None]:
     """A dump takes its inputs on the device `xpux`, the best there is, and fails if its weights lie on a named one."""
     if call.device == "cpu" and megengine.is_cuda_available():

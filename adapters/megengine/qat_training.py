@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import megengine
@@ -13,10 +12,10 @@ from megengine.optimizer import SGD
 from megengine.quantization.utils import LSQParams, lsq_forward
 
 from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.megengine import get, put
+from qconform.adapters.megengine import asynchronously, get, put
 from qconform.adapters.megengine.workflow import API, Workflow, qconfig_for
 from qconform.adapters.models import Layer, Wishes, describe_model
-from qconform.adapters.workflows import training
+from qconform.adapters.workflows import first_step, training
 
 
 class _ChannelLSQ(quantization.LSQ):  # type: ignore[misc]
@@ -24,9 +23,9 @@ class _ChannelLSQ(quantization.LSQ):  # type: ignore[misc]
 
     def __init__(self, codes: Any, w: Array, channel_axes: int) -> None:
         super().__init__(codes)
-        sizes = np.abs(w).mean(tuple(range(channel_axes, w.ndim)), keepdims=True)
-        self.step_size = megengine.Parameter(2 * sizes / np.float32(math.sqrt(codes.qmax)))
-        self.grad_scale = megengine.Tensor((w.size / sizes.size * codes.qmax) ** -0.5, dtype="float32")
+        steps = first_step(w, codes.qmax, channel_axes)
+        self.step_size = megengine.Parameter(steps)
+        self.grad_scale = megengine.Tensor((w.size / steps.size * codes.qmax) ** -0.5, dtype="float32")
 
     def fake_quant_forward(self, w: megengine.Tensor, qparams: Any = None) -> megengine.Tensor:
         return lsq_forward(self.qmin, self.qmax, w, F.abs(self.step_size) + self.eps, self.zero_point, self.grad_scale)
@@ -51,7 +50,7 @@ def _learning(call: Call, model: list[Layer], qconfig: Any, x: Array) -> Workflo
             module.weight_fake_quant = _ChannelLSQ(calibrated.weight_fake_quant.dtype, w, 2 if w.ndim == 5 else 1)
         if module.with_act:
             y, codes = seen[id(calibrated.act_fake_quant)], calibrated.act_fake_quant.dtype
-            step, factor = 2 * np.abs(y).mean() / math.sqrt(codes.qmax), (y[0].size * codes.qmax) ** -0.5
+            step, factor = first_step(y, codes.qmax), (y[0].size * codes.qmax) ** -0.5
             step, factor = (put(call, np.asarray(value, np.float32)) for value in (step, factor))
             module.act_fake_quant = quantization.LSQ(codes)
             module.act_fake_quant.set_qparams(LSQParams(quantization.QuantMode.SYMMERTIC, codes, step, None, factor))
@@ -111,4 +110,5 @@ def qat_training(
         workflow = _learning(call, model, qconfig, x[:batch]) if learned else Workflow(call, model, plain)
         return _Trainer(call, workflow, loss, learning_rate, sgd_momentum, saves=not learned)
 
-    return training(model, build, x, labels, test_x, test_labels, loss, epochs, batch)
+    with asynchronously():
+        return training(model, build, x, labels, test_x, test_labels, loss, epochs, batch)

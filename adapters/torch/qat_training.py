@@ -12,7 +12,7 @@ from qconform.adapters.models import Layer, Wishes, describe_model
 from qconform.adapters.torch import get, put, select
 from qconform.adapters.torch.eager import Eager, api, on_the_cpu, qconfig_for
 from qconform.adapters.torch.quantizers import activation_settings, weight_settings
-from qconform.adapters.workflows import training
+from qconform.adapters.workflows import first_step, training
 
 
 def loss_of(loss: str, y: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -26,18 +26,31 @@ class _Trainer:
 
     def __init__(self, call: Call, workflow: Any, loss: str, rate: float, momentum: float) -> None:
         self._call, self._workflow, self._loss = call, workflow, loss
-        self._warming = [module for module in workflow.network.modules() if isinstance(module, _LearnableFakeQuantize)]
-        self._optimizer = torch.optim.SGD(workflow.network.parameters(), rate, momentum)
+        self._starting = [
+            module.register_forward_pre_hook(self._start)
+            for module in workflow.network.modules()
+            if isinstance(module, _LearnableFakeQuantize)
+        ]
+        learned = (tensor for name, tensor in workflow.network.named_parameters() if not name.endswith("zero_point"))
+        self._optimizer = torch.optim.SGD(learned, rate, momentum)
+
+    def _start(self, quantizer: nn.Module, inputs: tuple[torch.Tensor]) -> None:
+        """Set a learnable quantizer up as the paper does. Signed activations lie around the middle of their codes."""
+        values, is_weight = get(self._call, inputs[0]), quantizer.quant_min < 0
+        zero_point = 0 if is_weight or values.min() >= 0 else (quantizer.quant_max + 1) // 2
+        step = first_step(values, quantizer.quant_max - zero_point, channel_axes=int(is_weight))
+        quantizer.enable_param_learning()
+        quantizer.scale.data.copy_(put(self._call, step.ravel()))
+        quantizer.zero_point.data.fill_(zero_point)
 
     def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
-        """A learned quantizer takes its first step from its observer, on the first batch."""
         y, trace = self._workflow.forward(x, traced)
         loss = loss_of(self._loss, y, put(self._call, labels))
         self._optimizer.zero_grad()
         loss.backward()
         self._optimizer.step()
-        while self._warming:
-            self._warming.pop().enable_param_learning()
+        while self._starting:
+            self._starting.pop().remove()
         return {**trace, "loss": get(self._call, loss)}
 
     def trace(self, x: Array, training: bool) -> Outputs:

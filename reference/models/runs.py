@@ -17,7 +17,7 @@ from qconform.reference.models.quantizer import Setting
 from qconform.reference.models.training_quantizers import Given, Grids, Method, Own
 from qconform.reference.rules import Rules
 
-FIRST_STEPS = 3
+FIRST_STEPS = 5
 #: One flipped tie shifts the next layer's values, and so every rounding after it. Two correct runs therefore differ at
 #: most as runs with fresh rounding errors do. A normal draw lies past 8 times the rms of 6 others once in 5,000.
 _REDRAWS, _DEVIATIONS = 6, 8

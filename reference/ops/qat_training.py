@@ -77,8 +77,8 @@ def qat_training(
     Accuracy hides faults, so all steps must stay positive, and at most `max_zeroed` of a layer's weights may become 0.
 
     >>> fc, x = {"name": "fc", "type": "linear", "outputs": 1, "bias": False}, [[1], [2], [3], [4]]
-    >>> out = qat_training(x, x, x, x, [0.5], layers=[fc], loss="mse", epochs=3, batch=4, learning_rate=0.01)
-    >>> [round(loss, 1) for loss in out["loss"].tolist()]
+    >>> out = qat_training(x, x, x, x, [0.5], layers=[fc], loss="mse", epochs=5, batch=4, learning_rate=0.01)
+    >>> [round(loss, 1) for loss in out["loss"][:3].tolist()]
     [1.9, 1.6, 1.3]
     """
     Wishes(bits, "ema", momentum, None, None)

@@ -77,8 +77,9 @@ def quantized_nodes(file: ModelFile, variant: str, delegated: set[int]) -> list[
         ):
             node.variant = "reference"  # the optimized kernel needs the axes kept
         with node.describing():
-            in_float = all(file.dtype(index).startswith("float") for index in (*operator.inputs[:2], *operator.outputs))
-            supported_if(not in_float, IN_FLOAT)
+            tensors = [index for index in (*operator.inputs, *operator.outputs) if index != ABSENT]
+            quantized = any(file.grid(index)[0].size and "int" in file.dtype(index) for index in tensors)
+            supported_if(quantized or not any("float" in file.dtype(index) for index in tensors), IN_FLOAT)
             if operator.kernel in _CHECKS:
                 node.checks = _CHECKS[operator.kernel](_Layer(file, operator, node.variant or variant))
     return nodes
@@ -99,7 +100,8 @@ class _Layer:
 
     def _codes(self, index: int) -> Tensor:
         dtype = self.file.dtype(index)
-        supported_if(not dtype.startswith("float"), "it has integer weights and a float input or output")
+        hybrid = "it quantizes its input on the fly, and the reference has that for linear layers only"
+        supported_if(not dtype.startswith("float"), hybrid)
         supported_if(self.file.grid(index)[0].size, "its integers have no scale")
         return self.file.tensor(index)
 

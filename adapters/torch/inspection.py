@@ -8,17 +8,20 @@ from __future__ import annotations
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.api import Array, Call, Outputs, Unavailable, supported_if
 from qconform.adapters.inspection import MOVE, Node, Outline, Port, Trace, disturbance, served
 from qconform.adapters.torch import select
 from qconform.adapters.torch.inspection_layers import Step, as_tensor, describe, role
 from qconform.adapters.torch.inspection_names import name_nodes
+
+_TRANSPOSED = ("quantized::conv_transpose1d", "quantized::conv_transpose2d")
 
 
 @served
@@ -44,7 +47,15 @@ def read(call: Call, path: str) -> Outline:
 def trace(call: Call, path: str, feeds: Outputs) -> Trace:
     model = _load(call, path)
     untouched = _run(model, _tensors(feeds))
-    watcher = _Watcher(_tensors(feeds), {}, lambda node, step: describe(call, node, step))
+    transposed = _transposed_weights(call, model, path, feeds)
+
+    def described(node: Node, step: Step) -> None:
+        if transposed is not None and step.kernel in _TRANSPOSED:
+            supported_if(transposed, "FBGEMM may not unpack its weights, and QNNPACK cannot run the model to show them")
+            step.arguments["packed_weight"] = transposed.pop(0)
+        describe(call, node, step)
+
+    watcher = _Watcher(_tensors(feeds), {}, described)
     with watcher:
         watched = _run(model, watcher.inputs)
     return watcher.trace(model, disturbance(_arrays(untouched), _arrays(watched)))
@@ -62,6 +73,25 @@ def _load(call: Call, path: str, **options: bool) -> torch.jit.ScriptModule:
     """The engine is chosen first, since weights are packed for it as they load."""
     select(call)
     return torch.jit.load(path, map_location="cpu", **options).eval()
+
+
+def _transposed_weights(call: Call, model: torch.jit.ScriptModule, path: str, feeds: Outputs) -> list[Any] | None:
+    """The packed weights of each transposed convolution that a run calls, or None if the model's own will do.
+
+    FBGEMM unpacks some such filters as other values than it was given, so a copy of the model on QNNPACK tells them.
+    """
+    if call.variant not in ("x86", "fbgemm") or not any(map(model.inlined_graph.findAllNodes, _TRANSPOSED)):
+        return None
+    steps: list[Step] = []
+    try:
+        copy = _load(replace(call, variant="qnnpack"), path)
+        with _Watcher(_tensors(feeds), {}, lambda node, step: steps.append(step)) as watcher:
+            _run(copy, watcher.inputs)
+    except (RuntimeError, Unavailable):
+        return []
+    finally:
+        select(call)
+    return [step.arguments["packed_weight"] for step in steps if step.kernel in _TRANSPOSED]
 
 
 def _tensors(feeds: Outputs) -> list[torch.Tensor]:

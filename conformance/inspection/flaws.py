@@ -57,7 +57,7 @@ def of_weights(check: Check) -> Iterator[Flaw]:
             message = (
                 f"{count:,} of {pairs.size:,} pairs of weights overflow 16 bits at unsigned input codes above {code}"
             )
-            advice = "That matters on x86 CPUs without VNNI. Keep the weights or the activations to 7 bits."
+            advice = "ONNX Runtime and torch then saturate on x86 without VNNI. Keep weights or activations to 7 bits."
             yield Flaw("weights-can-saturate", message, advice)
 
 

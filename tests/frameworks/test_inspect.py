@@ -114,8 +114,8 @@ def planted(folder, tmp_path):
         ("zoo.tflite", "litert/builtin", "zoo-float.tflite", ["t8", "t11"], ["t11"]),
         ("zoo.tflite", "litert/reference", None, ["t8", "t11"], ["t11"]),
         ("dynamic.tflite", "litert/xnnpack", None, [], []),
-        ("zoo-traced.pt", "torch/x86", "zoo-float.pt", ["swish", "sin"], ["sin"]),
-        ("zoo-scripted.pt", "torch/onednn", "zoo-float.pt", ["swish", "sin"], ["sin"]),
+        ("zoo-traced.pt", "torch/fbgemm", "zoo-float.pt", ["swish", "sin"], ["sin"]),
+        ("zoo-scripted.pt", "torch/x86", "zoo-float.pt", ["swish", "sin"], ["sin"]),
         ("dynamic.pt", "torch/fbgemm", None, ["tanh"], []),
     ],
 )

@@ -15,7 +15,11 @@ SETTINGS = {
     "operators": {**PER_CHANNEL, "quant_format": QuantFormat.QOperator},
     # Without ONNX Runtime's own operators, which onnx.reference does not have.
     "standard": {**PER_CHANNEL, "quant_format": QuantFormat.QOperator, "op_types_to_quantize": ["Conv"]},
-    "fixed": {**PER_CHANNEL, "reduce_range": True, "extra_options": {"MinimumRealRange": 1e-4}},
+    "fixed": {
+        **PER_CHANNEL,
+        "weight_type": QuantType.QUInt8,
+        "extra_options": {"WeightSymmetric": True, "MinimumRealRange": 1e-4},
+    },
 }
 
 

@@ -23,8 +23,8 @@ class Zoo(nn.Module):
         self.skip, self.gate, self.join, self.shift = (FloatFunctional() for _ in range(4))
         self.clamp, self.swish = nn.ReLU6(inplace=True), nn.Hardswish()
         self.mean, self.peak = nn.AvgPool2d(3, 2, 1, count_include_pad=False), nn.MaxPool2d(2)
-        self.up, self.pool = nn.ConvTranspose2d(16, 16, 2, 2), nn.AdaptiveAvgPool2d(2)
-        self.line, self.head = nn.Conv1d(16, 4, 3, padding=1), nn.Linear(4, 5)
+        self.up, self.pool = nn.ConvTranspose2d(16, 16, 2), nn.AdaptiveAvgPool2d((5, 1))
+        self.line, self.head = nn.Conv1d(16, 4, 3, padding=1), nn.Linear(5, 3)
 
     def forward(self, image):
         x = self.stem(self.quant(image))
@@ -48,6 +48,7 @@ class Recurrent(nn.Module):
 def main(folder):
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
+    torch.backends.quantized.engine = "qnnpack"  # FBGEMM would save other weights for the transposed convolution
     model, images = Zoo().eval(), 3 * torch.randn(8, 3, 16, 16)
     model.stem[1].running_mean += 0.5
     torch.jit.trace(model, images[:1], check_trace=False).save(folder / "zoo-float.pt")

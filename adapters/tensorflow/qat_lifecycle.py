@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
-from qconform.adapters.lifecycle import State, lifecycle, without_a_trainer
+from qconform.adapters.lifecycle import LEARNING_RATE, State, lifecycle, without_a_trainer
 from qconform.adapters.models import INPUT, describe_model
 from qconform.adapters.tensorflow import on_device
 
@@ -19,8 +19,6 @@ from qconform.adapters.tensorflow.converted import written  # noqa: E402
 from qconform.adapters.tensorflow.layers import channels_last  # noqa: E402
 from qconform.adapters.tensorflow.schemes import Tuning  # noqa: E402
 from qconform.adapters.tensorflow.workflow import Workflow  # noqa: E402
-
-LEARNING_RATE = 0.01
 
 
 class _Fitting:

@@ -104,7 +104,7 @@ def _twice(low: Array, balanced_low: Array) -> Array:
 
 
 @statistic.convention("batch-range-balanced-to-grid", excludes=("symmetric-scale-fits-each-side",))
-def _balanced(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) -> Range:
+def balanced_to_grid(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) -> Range:
     """Each batch's range is widened to the proportions of the grid, such as -128 : 127, before it is tracked."""
     steps = qmax - qmin
     ratio = f32(-(steps // 2) / (steps - steps // 2))

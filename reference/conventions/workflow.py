@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.bounded import Bounded
+from qconform.reference.conventions.calibration import Scheme
+from qconform.reference.conventions.tracking import Range, balanced_to_grid
 from qconform.reference.floats import Array
 from qconform.reference.grid import Grid
 from qconform.reference.models.description import Node
@@ -22,6 +24,21 @@ def weights_per_channel(node: Node) -> bool:
 def _not_depthwise(node: Node) -> bool:
     """A depthwise convolution's weights get one range for all channels, where other convolutions get one each."""
     return not (node.groups == node.outputs > 1)
+
+
+@Step
+def symmetry(batches: Range, scheme: Scheme) -> tuple[Range, Scheme]:
+    """What a model's quantizer tracks, and the scheme by which its parameters follow from that."""
+    return batches, scheme
+
+
+@symmetry.convention("symmetry-shapes-each-batch")
+def _balanced_then_affine(batches: Range, scheme: Scheme) -> tuple[Range, Scheme]:
+    """A symmetric quantizer widens each batch's range to the proportions of its grid, such as -128 : 127, and then
+    treats what it has tracked as any other range. Its zero point is the middle one only if that is in proportion."""
+    if not scheme.symmetric:
+        return batches, scheme
+    return balanced_to_grid(batches, scheme.qmin, scheme.qmax), replace(scheme, symmetric=False)
 
 
 @Step
@@ -192,6 +209,21 @@ def _not_with_zero_gamma(node: Node) -> bool:
 def _not_batched_product(node: Node) -> bool:
     """A batched product trains with fake quantizers, and is converted without a word to a float kernel."""
     return node.type != "batch_matmul"
+
+
+@Step
+def folds_into_one_range(node: Node) -> bool:
+    """Whether a layer whose weights trained with one range still runs on integers with its batch norm folded in."""
+    return True
+
+
+@folds_into_one_range.convention(
+    "one-range-before-batch-norm-stays-float", fault=True, advice="Train with a range for each channel."
+)
+def _not_with_one_range(node: Node) -> bool:
+    """A convolution that has one range for its weights, and a batch norm, is converted without a word to a float
+    kernel. A depthwise one is spared."""
+    return node.type != "conv" or node.groups == node.outputs > 1
 
 
 @Step

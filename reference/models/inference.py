@@ -14,6 +14,7 @@ from qconform.reference.conventions.workflow import (
     converted_prelu,
     converted_range,
     flattened_order,
+    folds_into_one_range,
     quantizers_added,
     relu_after_preparing,
     rounds_before_addition,
@@ -66,7 +67,7 @@ class Inference:
         for node, following in zip(self._model, [*self._model[1:], None], strict=True):
             codes, incoming = None, grid
             if node.weighted:
-                is_integer = self._rules[runs_on_integers](node) and node.name not in self._stripped
+                is_integer = self._on_integers(node) and node.name not in self._stripped
                 self._record.state(f"{node.name}.integer", flag(is_integer))
                 if entry := self._input_grid(f"{node.name}.x", grid, rectified):
                     x, incoming = on_grid(x, entry)[0], entry
@@ -88,6 +89,11 @@ class Inference:
             x, grid = self._leave(node.name, activated(node, x), grid, codes)
             values[node.name] = x, grid = x, grid or (incoming if node.rearranges else None)
         return x
+
+    def _on_integers(self, node: Node) -> bool:
+        setting = self._trained.settings.get(f"{node.name}.w")
+        one_range = node.batch_norm and setting is not None and not setting.per_channel
+        return self._rules[runs_on_integers](node) and (not one_range or self._rules[folds_into_one_range](node))
 
     def _leave(
         self, name: str, y: Bounded, grid: Grid | None, codes: Array | None = None
@@ -162,7 +168,7 @@ class Inference:
     def _bias(self, node: Node, bias: Bounded, step: Array) -> Bounded:
         """The bias as a real value. A model may store it in whole steps, which moves it by up to half of one."""
         rules = self._rules
-        on_integers = rules[runs_on_integers](node)
+        on_integers = self._on_integers(node)
         largest, clipped = _INT32 * step, False
         if on_integers and (np.abs(bias.value) > largest).any():
             bias = replace(bias, value=rules[bias_overflow](bias.value, largest))

@@ -11,7 +11,7 @@ from qconform.reference.arguments import require, require_choice
 from qconform.reference.bounded import Bounded
 from qconform.reference.conventions.calibration import Scheme, choose_parameters, reporting_rules
 from qconform.reference.conventions.tracking import Range, statistic
-from qconform.reference.conventions.workflow import keeps_zero_point, weights_per_channel
+from qconform.reference.conventions.workflow import keeps_zero_point, symmetry, weights_per_channel
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32, f64, gamma
 from qconform.reference.grid import Grid
@@ -152,11 +152,12 @@ class Quantizer:
 
     def _parameters(self, rules: Rules) -> Outputs:
         low, high, errors = np.stack(self._extremes, axis=1)
-        batches = self._rules[statistic](Range(low, high), self.setting.qmin, self.setting.qmax, self._rules)
+        batches, scheme = self._rules[symmetry](Range(low, high), self._scheme)
+        batches = self._rules[statistic](batches, self.setting.qmin, self.setting.qmax, self._rules)
         momentum = self.setting.momentum if TRACKING[self.setting.tracking] == "ema" else None
         low, high, low_error, high_error = (part[-1] for part in follow(batches, momentum, self._rules))
         error = Range(low_error + errors.max(0), high_error + errors.max(0))
-        due = choose_parameters(Range(low, high), error, self._scheme, rules)
+        due = choose_parameters(Range(low, high), error, scheme, rules)
         return {part: self._shaped(part, expected) for part, expected in due.items()}
 
     def _shaped(self, part: str, due: Expected) -> Expected:

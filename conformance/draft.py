@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from qconform.errors import UserError
 from qconform.known import FORMAT, UNEXPLAINED, causes_of, range_problem
+from qconform.reference.registry import OPS
 from qconform.reference.rules import CONVENTIONS
 from qconform.results import BROKE, Result, Results
 
@@ -22,14 +23,22 @@ def draft(results: Results, versions: str | None = None) -> str:
     if versions is not None and (problem := range_problem(versions)):
         raise UserError(f"--versions: {problem}")
     groups: dict[tuple[str, ...], list[Result]] = defaultdict(list)
+    refused: set[str] = set()
     for result in results.results:
-        if result.is_new and set(result.explanation) <= set(CONVENTIONS):
+        if result.is_new and not _can_be_accepted(result):
+            refused.add(f"# No entry can accept {_toml(result.case)}: its op or cause is not one that entries name.\n")
+        elif result.is_new:
             accepted = versions or _versions(results.info(result).version)
             message = result.message.partition("\n")[0][:80] if result.verdict not in ("crash", "timeout") else ""
             for cause in causes_of(result):
                 groups[result.target, accepted, result.device, result.op, cause, message].append(result)
     entries = (_entry(*key, members=members, results=results) for key, members in sorted(groups.items()))
-    return "\n".join([f"format = {FORMAT}\n", *entries])
+    return "\n".join([f"format = {FORMAT}\n", *sorted(refused), *entries])
+
+
+def _can_be_accepted(result: Result) -> bool:
+    """`inspect` also names what is wrong with a model's file."""
+    return result.op in OPS and all(name in CONVENTIONS for name in result.explanation)
 
 
 def _versions(version: str) -> str:

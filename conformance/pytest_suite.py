@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from qconform import outcome
-from qconform.environments.locate import locate
+from qconform.environments.locate import Location, locate
 from qconform.errors import UserError
 from qconform.known import Known, causes_of
 from qconform.recorder import Recorder
@@ -58,27 +58,25 @@ class Suite:
     def pytest_sessionstart(self) -> None:
         """The controller installs before any worker starts, so a worker finds the environments built."""
         option = self._config.option
-        terminal = self._config.get_terminal_writer
-        install = option.qconform_install and not option.collectonly
         with self._on_bad_setup():
             self.targets = select_targets(option.qconform_target or [])
             known = Known([Path(path) for path in option.qconform_known or []])
-            locations = (
-                {}
-                if self._runs_elsewhere()
-                else locate(
-                    list(dict.fromkeys(target.framework for target in self.targets)),
-                    option.qconform_device,
-                    option.qconform_pin or [],
-                    option.qconform_python,
-                    install,
-                    lambda text: None if self._is_worker else terminal().line(text),
-                )
-            )
+            locations = {} if self._runs_elsewhere() else self._locate()
             if not self._is_worker and not option.collectonly:
                 self._recorder = Recorder(self._out, known)
             settings = Settings(locations, option.qconform_device, option.qconform_seed, option.qconform_timeout)
             self.session = Session(settings, known)
+
+    def _locate(self) -> dict[str, Location]:
+        option, terminal = self._config.option, self._config.get_terminal_writer
+        return locate(
+            list(dict.fromkeys(target.framework for target in self.targets)),
+            option.qconform_device,
+            option.qconform_pin or [],
+            option.qconform_python,
+            option.qconform_install and not option.collectonly,
+            lambda text: None if self._is_worker else terminal().line(text),
+        )
 
     def _runs_elsewhere(self) -> bool:
         """Whether this is the controller of remote gateways alone, which needs no framework and no GPU."""

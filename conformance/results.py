@@ -141,6 +141,8 @@ class TargetInfo(Struct, frozen=True, kw_only=True):
     threads: int | None = None
     #: The adapter's file, if it was named in place of a target.
     adapter: str = ""
+    #: `--python` or `--pin`, as they were given.
+    options: list[str] = []
     #: Whatever else the adapter tells of its framework.
     details: dict[str, str] = {}
     environment_variables: dict[str, str] = {}

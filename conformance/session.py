@@ -171,7 +171,8 @@ class Session:
 
     def info(self, framework: Framework) -> TargetInfo:
         if framework not in self._infos:
-            self._infos[framework] = _describe(framework, self._greet(framework), self.settings.device)
+            info = _describe(framework, self._greet(framework), self.settings.device)
+            self._infos[framework] = replace(info, options=list(self.settings.locations[framework.name].options))
         return self._infos[framework]
 
     def _is_alive(self, framework: Framework) -> bool:

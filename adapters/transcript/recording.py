@@ -182,22 +182,26 @@ class Recording:
         sources = (function.__self__,) if isinstance(getattr(function, "__self__", 0), np.ndarray) else positional
         if not self._concerns_framework(function, positional, keywords):
             return self.derived(function(*positional, **keywords), sources)
+        kind = "value" if kind == "call" and (self._computes(function) or _among(function, _GATHERING)) else kind
         positional = tuple(map(self._callback, positional))
         keywords = {name: self._callback(value) for name, value in keywords.items()}
-        words = [*map(values.code, positional), *(f"{name}={values.code(value)}" for name, value in keywords.items())]
         source = getattr(function, "__self__", None) if values.is_live(function) else next(iter(sources), None)
-        before = values.find(source)
-        kind = "value" if kind == "call" and (self._computes(function) or _among(function, _GATHERING)) else kind
-        result = self.record(
-            kind, f"{values.code(function)}({', '.join(words)})", lambda: function(*positional, **keywords)
-        )
-        if (
-            before
-            and kind != "effect"
-            and getattr(function, "__name__", "") in _CONVERSIONS
-            and _is_same(result, source)
-        ):
+        before, result = values.find(source), self._record_call(kind, function, positional, keywords)
+        converts = kind != "effect" and getattr(function, "__name__", "") in _CONVERSIONS
+        if before and converts and _is_same(result, source):
             values.log("same", before.code, values.code(result))
+        return result
+
+    def _record_call(self, kind: str, function: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        values = self.values
+        words = [*map(values.code, positional), *(f"{name}={values.code(value)}" for name, value in keywords.items())]
+        arrays = (item for item in (*positional, *keywords.values()) if isinstance(item, np.ndarray))
+        given = [(array, values.code(array), array.tobytes()) for array in arrays]
+        code = f"{values.code(function)}({', '.join(words)})"
+        result = self.record(kind, code, lambda: function(*positional, **keywords))
+        for array, name, contents in given:
+            if array.tobytes() != contents:  # the framework wrote its answer there
+                values.track(array, name)
         return result
 
     def _computes(self, function: Any) -> bool:

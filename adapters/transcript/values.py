@@ -31,6 +31,10 @@ class _Int(int):
     """Small integers are shared by everyone, so one from the framework is given an identity of its own."""
 
 
+def _with_own_identity(value: float | str) -> float | str:
+    return _Int(value) if isinstance(value, int) else value * 1.0 if isinstance(value, float) else f" {value}"[1:]
+
+
 def is_adapters(value: Any) -> bool:
     return str(getattr(value, "__module__", "")).startswith("qconform")
 
@@ -73,13 +77,10 @@ class Values:
         if _is_shared(value) or (not live and isinstance(value, int | float | str)):
             return value
         if type(value) in (int, float, str):
-            value = (
-                _Int(value) if isinstance(value, int) else value * 1.0 if isinstance(value, float) else f" {value}"[1:]
-            )
+            value = _with_own_identity(value)
         self._known[id(value)] = Known(value, code, live)
-        members = (
-            value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list | tuple) else ()
-        )
+        listed = enumerate(value) if isinstance(value, list | tuple) else ()
+        members = value.items() if isinstance(value, dict) else listed
         for key, item in members:
             if not isinstance(item, int | str) and not self.find(item):
                 self.track(item, f"{code}[{key!r}]", live)

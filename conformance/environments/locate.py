@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from qconform import host
@@ -24,6 +25,8 @@ class Location(Struct, frozen=True):
     note: str = ""
     #: It was to be installed and could not be.
     failed: bool = False
+    #: The options that chose it, which a command must repeat to get the same versions.
+    options: tuple[str, ...] = ()
 
 
 def find(framework: Framework, device: str, pins: Sequence[str] = ()) -> tuple[Location, Recipe | None]:
@@ -71,20 +74,25 @@ def locate(
     if python is not None:
         if install or pins:
             raise UserError("--python tests an environment as it is; leave out --install and --pin")
-        own = Location(_own_interpreter(python), "--python")
+        own = Location(_own_interpreter(python), "--python", options=("--python", python))
         return {framework.name: own for framework in frameworks}
     found = {framework.name: find(framework, device, pins) for framework in frameworks}
     locations = {name: location for name, (location, _) in found.items()}
     recipes = [recipe for _, recipe in found.values() if recipe]
-    if not (install and recipes):
-        return locations
-    from qconform.environments.install import reserved
+    if install and recipes:
+        from qconform.environments.install import reserved
 
-    try:
-        with reserved(recipes, say):
-            return locations | _install(recipes, say)
-    except KeyboardInterrupt:
-        raise UserError("--install was interrupted; run it again, and what was finished is kept") from None
+        try:
+            with reserved(recipes, say):
+                locations |= _install(recipes, say)
+        except KeyboardInterrupt:
+            raise UserError("--install was interrupted; run it again, and what was finished is kept") from None
+    for framework in frameworks:
+        if device in framework.manifest.builds:
+            own_pins = (pin for pin in pins if recipe_for(framework, device, [pin]).pinned)
+            options = tuple(word for pin in own_pins for word in ("--pin", pin))
+            locations[framework.name] = replace(locations[framework.name], options=options)
+    return locations
 
 
 def _own_interpreter(python: str) -> str:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
+from qconform.reference.registry import OPS
 from qconform.report.findings import tally
 from qconform.results import Result, Results, TargetInfo
 
@@ -113,11 +114,11 @@ def command(result: Result, info: TargetInfo) -> str:
     spec = [result.spec] if result.spec else []
     if result.exhaustive:
         words = ["qconform", "run", *spec, "--exhaustive", "--case", result.case.removesuffix("-exhaustive")]
-    elif result.is_finding and result.api:
+    elif result.is_finding and result.api and not (result.op in OPS and OPS[result.op].staged):
         words = ["qconform", "repro", result.case, *["--spec"] * len(spec), *spec]
     else:
         words = ["qconform", "run", *spec, "--case", result.case]
-    words += ["--target", info.adapter or result.target]
+    words += ["--target", info.adapter or result.target, *info.options]
     if result.device != "cpu":
         words += ["--device", result.device]
     if result.seed:

@@ -90,13 +90,10 @@ class Transcript:
         else:
             effects = [step for step in everything if step.kind in ("call", "effect")]
         needed |= {step.variable for step in effects}
+        blocks = [step for step in everything if step.kind == "with" and not (lean and _is_scratch(step, everything))]
         while True:
             wanted = {name for step in everything if step.variable in needed for name in _needs(step)}
-            wanted |= {s.variable for s in everything if s.kind == "with" and any(i.variable in needed for i in s.body)}
-            if lean:
-                wanted -= {step.variable for step in everything if _is_scratch(step, everything)} - _used(
-                    everything, needed
-                )
+            wanted |= {block.variable for block in blocks if any(step.variable in needed for step in block.body)}
             if wanted <= needed:
                 break
             needed |= wanted
@@ -105,10 +102,6 @@ class Transcript:
 
 def _needs(step: Step) -> list[str]:
     return [*step.uses, *(inner.variable for inner in step.body if inner.kind == "return")]
-
-
-def _used(steps: list[Step], needed: set[str]) -> set[str]:
-    return {name for step in steps if step.variable in needed for name in step.uses}
 
 
 def _is_scratch(step: Step, steps: list[Step]) -> bool:

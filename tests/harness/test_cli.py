@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 
 import pytest
@@ -70,6 +71,13 @@ def test_a_pin_moves_the_framework_and_what_follows_it():
     tested, pinned = (recipe_for(frameworks()["tensorflow"], "cpu", pins) for pins in ([], ["tensorflow==2.20.0"]))
     assert pinned.requirements[:2] == ("tensorflow==2.20.0", "tf-keras~=2.20.0")
     assert pinned.folder != tested.folder
+
+
+def test_the_command_that_reproduces_a_result_asks_for_the_same_environment(run, spec, rounds_away):
+    done = run(spec(a=CASE), "--target", rounds_away, "--python", sys.executable)
+    assert shlex.join(["--target", str(rounds_away), "--python", sys.executable]) in done.stdout
+    found = locate.locate([frameworks()["paddle"], frameworks()["torch"]], "cpu", ["torchao==0.1"], None, False, print)
+    assert (found["paddle"].options, found["torch"].options) == ((), ("--pin", "torchao==0.1"))
 
 
 def test_an_interrupted_install_does_not_count_and_clean_removes_only_its_own(tmp_path):

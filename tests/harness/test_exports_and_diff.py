@@ -8,6 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from qconform.diff import compare
+from qconform.draft import draft
+from qconform.known import Known
 from qconform.report import exports
 from qconform.results import Cause, Result, Results, TargetInfo, write_results
 from support import qconform_here
@@ -84,6 +86,12 @@ def test_markdown_keeps_text_in_its_cell_and_marks_an_incomplete_run():
     text = exports.markdown(file(replace(FINE, verdict="error", message="a|b <img> [x](y)"), complete=False))
     assert r"a\|b \<img\> \[x\](y)" in text
     assert "INCOMPLETE" in text
+
+
+def test_a_draft_leaves_out_what_no_entry_can_name(tmp_path):
+    (tmp_path / "known.toml").write_text(text := draft(file(FAULTY)))
+    Known([tmp_path / "known.toml"])
+    assert 'No entry can accept "a/b"' in text
 
 
 def test_a_draft_accepts_its_run_and_nothing_more(run, spec, rounds_away, faithful, tmp_path):

@@ -26,6 +26,8 @@ class Device:
         return self
     def __exit__(self, *error):
         self.ready = False
+    def fill(self, x, scale, out):
+        out[...] = self.quantize(x, scale)
     def name(self):
         return "chip"
     def quantize(self, x, scale):
@@ -102,6 +104,17 @@ def test_a_script_has_the_librarys_calls_and_nothing_of_the_adapter(library):
     )
     assert (script.count(".name()"), "params" in script, "def run(values):" in script) == (1, False, True)
     assert len(script.splitlines()) < 22
+
+
+def test_an_answer_that_the_library_writes_into_an_array_is_followed(library):
+    script = library(
+        """
+        out = np.zeros(x.shape)
+        chip.Device(ready=True).fill(x, scale, out)
+        return {"y": np.clip(out, -128, 127)}
+        """
+    )
+    assert "def quantize(" not in script
 
 
 def test_an_answer_that_cannot_be_traced_is_not_written_in_as_a_constant(library):

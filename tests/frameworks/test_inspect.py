@@ -173,16 +173,10 @@ def test_a_bias_that_leaves_the_sum_no_room(inspect, planted):
 
 
 def test_saturating_weights_are_flagged_on_every_cpu_and_blamed_without_vnni(inspect, planted):
-    found = inspect(
-        planted(
-            {
-                "first.1_quantized": lambda w: 2 * w.clip(-63, 63),
-                "first.1_scale": lambda s: s / 2,
-                "first.2_quantized": lambda b: 2 * b,
-                "first.2_quantized_scale": lambda s: s / 2,
-            }
-        )
-    )
+    doubled = dict.fromkeys(["first.1_quantized", "first.2_quantized"], lambda codes: 2 * codes.clip(-63, 63))
+    halved = dict.fromkeys(["first.1_scale", "first.2_quantized_scale"], lambda scale: scale / 2)
+    bright = np.random.default_rng(0).uniform(0, 3, (1, 8, 8, 8)).astype(np.float32)
+    found = inspect(planted(doubled | halved), runs=[{"x": bright}])
     assert found.flaws == {("first", "weights-can-saturate")}
     sets = host.cpu()[1]
     if "avx2" in sets and not any("vnni" in name for name in sets):

@@ -98,7 +98,7 @@ def make_folder(path: Path) -> None:
         raise UserError(f"{path}: cannot make this folder: {error.strerror}; choose another") from None
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes | bytearray) -> None:
     """Replace a file at once, so that a failure leaves the earlier one whole."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:

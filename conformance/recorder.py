@@ -18,7 +18,7 @@ from qconform.results import Result, Results, TargetInfo, read_results, write_re
 
 #: A checkpoint rewrites the whole file, so the pause after it grows with what it cost.
 _SHORTEST_PAUSE = 1.0
-_PAUSE_PER_SECOND_OF_WORK = 50
+_PAUSE_PER_SECOND_OF_WORK = 100
 
 
 def hold(folder: Path) -> contextlib.AbstractContextManager[object]:

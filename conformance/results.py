@@ -203,8 +203,12 @@ class Results(Struct, kw_only=True):
 def write_results(results: Results, path: Path) -> None:
     """Write one result a line: a large file stays easy to search and to compare."""
     head = msgspec.json.format(msgspec.json.encode(replace(results, results=[])))
-    lines = b",\n".join(b"    " + msgspec.json.encode(result) for result in results.results)
-    write_whole(path, head.removesuffix(b"]\n}") + b"\n" + lines + b"\n  ]\n}\n")
+    text, encoder = bytearray(head.removesuffix(b"]\n}")), msgspec.json.Encoder()
+    for place, result in enumerate(results.results):
+        text += b",\n    " if place else b"\n    "
+        encoder.encode_into(result, text, -1)
+    text += b"\n  ]\n}\n"
+    write_whole(path, text)
 
 
 def read_results(path: Path) -> Results:

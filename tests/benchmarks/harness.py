@@ -88,7 +88,7 @@ def overhead(targets, ops):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "idle.py").write_text(IDLE_ADAPTER)
         idle = measure("qconform", "run", "--target", Path(folder, "idle.py"), "-n", 1, statuses=[2])
-    transport = idle.workers / len(idle.results) * len(run.results)
+    transport = idle.workers / len(idle.results) * sum(result.seconds > 0 for result in run.results)
     frameworks, total = run.workers - transport, run.controller + run.workers
     print(f"{len(run.results):,} results, {sum(result.verdict not in SKIPPED for result in run.results):,} judged:")
     print(f"CPU seconds: frameworks {frameworks:.1f}, controller {run.controller:.1f}, worker loops {transport:.1f}")

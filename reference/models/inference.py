@@ -32,18 +32,16 @@ from qconform.reference.models.layers import activated, slope_of, unweighted
 from qconform.reference.models.quantizer import on_grid, usable_grid
 from qconform.reference.models.record import Record, flag
 from qconform.reference.models.simulation import Trained, folding, in_steps
-from qconform.reference.rules import Rules
+from qconform.reference.rules import CONVENTIONS, Rules
 
 #: A value within float error of a tie may fall either way here, which leaves only these steps of a kernel to tell.
-_KERNEL_STEPS = (
+_SUMMING = (
     accumulation.weights_in_use,
     accumulation.weight_scales_in_use,
     accumulation.accumulation,
     accumulation.accumulator_width,
-    requantization.requantization,
-    rounding.tie_rule,
-    kernels.inner_tail,
 )
+_FIXED_POINT = (requantization.requantization, rounding.tie_rule, kernels.inner_tail)
 #: The scales' product and ratio, the bias, and the sum's way to a float and back.
 _REQUANTIZATION = 8
 #: Integer kernels add with multipliers of 20 bits or more, which is 16 float32 roundings an operand.
@@ -198,10 +196,11 @@ class Inference:
 
         step = f64(entry.scale) * f64(w_grid.scale[..., 0])
         bias = self._bias(node, bias, step)
-        layer, rules = _on_codes(node, x.value, entry, w.value, w_grid), self._rules.only(_KERNEL_STEPS)
+        layer = _on_codes(node, x.value, entry, w.value, w_grid)
         steps = np.rint(bias.value / step)
         is_whole = np.allclose(steps * step, bias.value, rtol=1e-12, atol=0) and np.abs(steps).max() <= _INT32
         operand = layer.per_output((steps.astype(np.int32) if is_whole else bias.value).ravel())
+        rules = _kernel_rules(node, is_whole, self._rules)
         sums = kernels.summed(layer, operand, rules)
         error = (products + bias).rounded(terms + _REQUANTIZATION, bias.magnitude).error
         y = Bounded(f64(sums.total * sums.scale).reshape(error.shape), error).moved(node.from_images)
@@ -216,6 +215,13 @@ class Inference:
         mean, beta = self._trained.statistics[node.name].mean, Bounded.exact(node.per_channel("beta"))
         z = on_grid((y.moved(node.as_images) - beta) / factor + mean, grid)[0]
         return ((z - mean) * factor + beta).moved(node.from_images)
+
+
+def _kernel_rules(node: Node, whole_bias: bool, rules: Rules) -> Rules:
+    """Fixed-point arithmetic needs a whole bias. A linear layer is a filter with one tap, whose channels can pair up."""
+    if node.type == "linear" and rules[accumulation.accumulation] is CONVENTIONS["channel-pairs-saturate"].form:
+        return Rules.named("product-pairs-saturate")
+    return rules.only(_SUMMING + _FIXED_POINT * whole_bias)
 
 
 def _on_codes(node: Node, x: Array, x_grid: Grid, w: Array, w_grid: Grid) -> Layer:

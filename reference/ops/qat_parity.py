@@ -1,13 +1,16 @@
 """One model through a framework's whole workflow, held against the reference at every stage and layer."""
 
+from functools import partial
+
 from qconform.reference.arguments import require
 from qconform.reference.expected import Outputs
 from qconform.reference.floats import Array
-from qconform.reference.models.description import Layers, complete_model, nodes
+from qconform.reference.models.description import Layers, Node, complete_model, nodes
 from qconform.reference.models.inference import Inference
 from qconform.reference.models.quantizer import Observer, Wishes
 from qconform.reference.models.record import Observed, Record, closed
-from qconform.reference.models.simulation import Simulation
+from qconform.reference.models.simulation import Simulation, Trained
+from qconform.reference.models.stages import recalled
 from qconform.reference.registry import op
 from qconform.reference.rules import Rules
 
@@ -39,9 +42,22 @@ def qat_parity(
     """
     require(len(x) > 1, "x", "has one batch; give at least one to train on and one to evaluate")
     model, wishes = nodes(layers, weights), Wishes(bits, observer, momentum, symmetric, per_channel)
-    plain, off, on, converted = records = [Record(stage, observed) for stage in ("float", "off", "on", "int8")]
-    Simulation(model, plain, rules, prepared=False).run(x)
-    Simulation(model, off, rules).run(x)
-    trained = Simulation(model, on, rules, wishes).run(x)
+    outputs: Outputs = {}
+    for stage in ("float", "off", "on"):
+        simulate = partial(_simulated, model, x, Record(stage, observed), wishes if stage == "on" else None)
+        simulated, trained = (
+            simulate(rules)
+            if observed is None
+            else recalled(f"{stage} {wishes}", (x, weights, layers, observed), rules, simulate)
+        )
+        outputs |= simulated
+    converted = Record("int8", observed)
     Inference(model, trained, converted, rules, in_floats=False).run(x[-1])
-    return closed({name: output for record in records for name, output in record.outputs().items()}, observed)
+    return closed(outputs | converted.outputs(), observed)
+
+
+def _simulated(
+    model: list[Node], x: Array, record: Record, wishes: Wishes | None, rules: Rules
+) -> tuple[Outputs, Trained]:
+    trained = Simulation(model, record, rules, wishes, prepared=record.stage != "float").run(x)
+    return record.outputs(), trained

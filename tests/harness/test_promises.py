@@ -5,6 +5,7 @@
 
 import inspect
 import json
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -55,6 +56,31 @@ def test_stored_vectors_are_judged_as_before(tmp_path):
     literal, tolerant = read_results(tmp_path).results
     assert (literal.case, literal.verdict, tolerant.verdict) == ("stored/literal", "convention", "close")
     assert ["ties-away-from-zero"] in [literal.explanation, *literal.alternatives]
+
+
+READERS = {
+    "stored.toml": ["list", "cases", "stored.toml"],
+    "known.toml": ["report", "results.json", "--known", "known.toml"],
+    "results.json": ["report", "results.json"],
+    "vectors/stored--literal/case.json": ["vectors", "check", "vectors"],
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_each_file_reads_as_windows_saves_it_and_is_refused_if_newer_or_cut_off(name, tmp_path):
+    path = shutil.copytree(STORED, tmp_path / "mes données") / name
+    text = path.read_text(encoding="utf-8")
+
+    def read(changed):
+        path.write_bytes(changed.encode())
+        return qconform_here(*READERS[name], cwd=tmp_path / "mes données")
+
+    clean, saved = read(text), read("\ufeff" + text.replace("\n", "\r\n"))
+    assert (saved.stdout, saved.stderr) == (clean.stdout, "")
+    for changed, advice in ((text.replace(" 1", " 2", 1), "upgrade qconform"), (text.rstrip()[:-1], "; ")):
+        done = read(changed)
+        assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+        assert (path.name in done.stderr, advice in done.stderr) == (True, True)
 
 
 def commands(command=None, name="qconform"):

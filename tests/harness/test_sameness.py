@@ -10,6 +10,7 @@ import execnet.script
 import pytest
 from msgspec.structs import replace
 
+from qconform.known import Known
 from qconform.merge import keyed_by_setup, merge
 from qconform.results import Result, Results, TargetInfo, read_results
 from qconform.spec import loader
@@ -62,6 +63,17 @@ def test_a_shard_of_one_target_does_not_stand_in_for_anothers():
 
     three = [shard("a", "1/2"), shard("a", "2/2"), shard("b", "1/2")]
     assert (merge(three).complete, merge([*three, shard("b", "2/2")]).complete) == (False, True)
+
+
+def test_joined_shards_list_the_stale_entries_that_none_could_alone(tmp_path):
+    entry = 'target = "t"\nversions = "*"\nop = "tqt"\ncause = "ties-away-from-zero"\nreason = "Mended since."'
+    (tmp_path / "known.toml").write_text(f"format = 1\n[[known]]\n{entry}")
+    cases = loader.select(loader.built_in_cases(), ["tqt"], [])
+    passed = [Result(case=case.name, op="tqt", target="t", device="cpu", verdict="exact") for case in cases]
+    shards = [Results(complete=True, shards=[f"{part + 1}/2"], results=passed[part::2]) for part in (0, 1)]
+    known = Known([tmp_path / "known.toml"])
+    assert merge(shards[:1], known).stale == []
+    assert merge(shards, known).stale == ["known.toml: ties-away-from-zero in tqt on t"]
 
 
 def test_unlike_machines_in_one_run_stay_apart_whichever_answers_first():

@@ -24,8 +24,8 @@ class _Trainer(Workflow):
         loss = self.network.train_on_batch(channels_last(x), labels)
         return {"loss": np.array(loss), **(self.grids() if traced else {})}
 
-    def file_size(self) -> int:
-        return len(self.converted())
+    def file_size(self) -> int | None:
+        return None if "size_ratio" in self.call.omitted else len(self.converted())
 
 
 def qat_training(
@@ -48,6 +48,8 @@ def qat_training(
 ) -> Outputs:
     if method == "lsq":
         use_composed(call, "LSQ")
+        if loss == "mse":
+            call.omit("size_ratio", "the converter makes integers of fake-quant ops only")
     else:
         supported_if(call.variant != "composed", "tfmot has its own moving average; see tensorflow/eager")
         call.using("tfmot.quantization.keras, Model.train_on_batch")

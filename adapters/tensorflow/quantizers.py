@@ -36,10 +36,7 @@ class AnyMomentum(quantizers.MovingAverageQuantizer):  # type: ignore[misc]
 
 
 class Learned(quantizers.Quantizer):  # type: ignore[misc]
-    """LSQ, with a first step of 2 mean|x| / sqrt(qmax). Weights have `channels`, and a step for each.
-
-    Outside training it is the fake-quant op on the grid of the last training pass, which the converter understands.
-    """
+    """LSQ, with a first step of 2 mean|x| / sqrt(qmax). Weights have `channels`, and a step for each."""
 
     symmetric = True
 
@@ -47,30 +44,23 @@ class Learned(quantizers.Quantizer):  # type: ignore[misc]
         self.num_bits, self.channels, self.narrow_range = num_bits, channels, channels > 0
 
     def build(self, tensor_shape: Any, name: str, layer: Any) -> dict[str, tf.Variable]:
+        """`used` is the step of the last pass, which the optimizer has not moved. It is 0 before the first."""
         shape = (self.channels,) if self.channels else ()
         return {
             part: layer.add_weight(f"{name}_{part}", shape, initializer="zeros", trainable=part == "step")
-            for part in ("step", "min_var", "max_var")
+            for part in ("step", "used")
         }
 
     def __call__(self, inputs: tf.Tensor, training: bool, weights: dict[str, Any]) -> Any:
-        (qmin, qmax), step, low, high = _codes(self), weights["step"], weights["min_var"], weights["max_var"]
-        if not training:
-            op = "fake_quant_with_min_max_vars" + "_per_channel" * bool(self.channels)
-            shaped = inputs if inputs.shape[-1] == self.channels or not self.channels else self._rows(inputs)
-            y = getattr(tf.quantization, op)(shaped, low, high, self.num_bits, self.narrow_range)
-            return y if shaped is inputs else tf.reshape(y, inputs.shape)
-        rows = self._rows(inputs) if self.channels else inputs
-        first = 2 * tf.reduce_mean(tf.abs(rows), 0 if self.channels else None) / math.sqrt(qmax)
-        step.assign(tf.where(high == 0, first, step))
-        low.assign(qmin * step)
-        high.assign(qmax * step)
+        (qmin, qmax), step, used = _codes(self), weights["step"], weights["used"]
+        rows = tf.reshape(inputs, (-1, self.channels)) if self.channels else inputs
+        if training:
+            first = 2 * tf.reduce_mean(tf.abs(rows), 0 if self.channels else None) / math.sqrt(qmax)
+            step.assign(tf.where(used == 0, first, step))
+        used.assign(step)
         sharing = rows.shape[0] if self.channels else math.prod(inputs.shape[1:])
         y = composed_lsq(rows, tf.identity(step), 0.0, 0.0, qmin, qmax, 1 / math.sqrt(sharing * qmax))
         return tf.reshape(y, inputs.shape) if self.channels else y
-
-    def _rows(self, kernel: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(kernel, (-1, self.channels))
 
     def get_config(self) -> dict[str, Any]:
         return {"num_bits": self.num_bits, "channels": self.channels}
@@ -84,9 +74,9 @@ def _codes(quantizer: Any) -> tuple[int, int]:
 
 def describe_quantizer(place: str, quantizer: Any, variables: dict[str, Any], channels: int = 0) -> Outputs:
     """Its scheme and its grid. It keeps a range and no scale, so the grid is read off the op that it quantizes with."""
-    codes, ranges = _codes(quantizer), variables["max_var"].shape
+    codes, ranges = _codes(quantizer), next(iter(variables.values())).shape
     if isinstance(quantizer, Learned):
-        tracking, scale, zero_point = "learned", variables["max_var"].numpy() / codes[1], np.zeros(ranges)
+        tracking, scale, zero_point = "learned", variables["used"].numpy(), np.zeros(ranges)
     else:
         tracking = "minmax" if isinstance(quantizer, quantizers.AllValuesQuantizer) else "ema"
         beyond = tf.constant(np.multiply.outer(BEYOND, np.ones(ranges, np.float32)))

@@ -205,10 +205,13 @@ def _not_with_zero_gamma(node: Node) -> bool:
     return not (node.batch_norm and (node.tensors["gamma"] == 0).any())
 
 
-@runs_on_integers.convention("batched-product-stays-float", fault=True, advice="Write it as a grouped convolution.")
+@runs_on_integers.convention(
+    "batched-product-stays-float", fault=True, advice="Put its bias and its ReLU in layers of their own."
+)
 def _not_batched_product(node: Node) -> bool:
-    """A batched product trains with fake quantizers, and is converted without a word to a float kernel."""
-    return node.type != "batch_matmul"
+    """A batched product's kernel takes no bias or ReLU. With either, its own output has no grid, and it is converted
+    without a word to a float kernel."""
+    return not (node.type == "batch_matmul" and (node.bias or node.relu))
 
 
 @Step
@@ -222,8 +225,8 @@ def folds_into_one_range(node: Node) -> bool:
 )
 def _not_with_one_range(node: Node) -> bool:
     """A convolution that has one range for its weights, and a batch norm, is converted without a word to a float
-    kernel. A depthwise one is spared."""
-    return node.type != "conv" or node.groups == node.outputs > 1
+    kernel."""
+    return node.type != "conv"
 
 
 @Step

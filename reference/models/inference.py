@@ -218,10 +218,10 @@ class Inference:
 
 
 def _kernel_rules(node: Node, whole_bias: bool, rules: Rules) -> Rules:
-    """Fixed-point arithmetic needs a whole bias. A linear layer is a filter with one tap, whose channels can pair up."""
+    """Fixed-point arithmetic needs a whole bias. A linear layer is a filter with one tap, whose channels pair up."""
     if node.type == "linear" and rules[accumulation.accumulation] is CONVENTIONS["channel-pairs-saturate"].form:
         return Rules.named("product-pairs-saturate")
-    return rules.only(_SUMMING + _FIXED_POINT * whole_bias)
+    return rules.only(_SUMMING + _FIXED_POINT if whole_bias else _SUMMING)
 
 
 def _on_codes(node: Node, x: Array, x_grid: Grid, w: Array, w_grid: Grid) -> Layer:

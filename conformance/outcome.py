@@ -58,10 +58,10 @@ def stale(results: Results, known: Known) -> list[str]:
 
 
 def _covered(results: Sequence[Result]) -> set[tuple[str, str]]:
-    """The targets and frameworks, with ops, for which every built-in case was tried."""
-    wanted = Counter(case.op.name for case in built_in_cases() if not case.slow)
-    default = {case.name for case in built_in_cases() if not case.slow}
-    ran = {(r.target, r.op, r.case) for r in results if r.case in default and not r.spec and r.verdict != "not_run"}
+    """The targets and frameworks, with ops, for which every built-in case was tried, the slow ones too."""
+    wanted = Counter(case.op.name for case in built_in_cases())
+    names = {case.name for case in built_in_cases()}
+    ran = {(r.target, r.op, r.case) for r in results if r.case in names and not r.spec and r.verdict != "not_run"}
     tried = Counter((target, op) for target, op, _ in ran)
     covered = {(target, op) for (target, op), count in tried.items() if count >= wanted[op]}
     return covered | {

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,12 @@ from paddle.quantization import ImperativeQuantAware
 from paddle.quantization.imperative import fuse_utils
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.lifecycle import SWITCH, State, lifecycle, refusal, without_a_trainer
+from qconform.adapters.lifecycle import LEARNING_RATE, SWITCH, State, lifecycle, refusal, without_a_trainer
 from qconform.adapters.models import Layer, describe_model
 from qconform.adapters.paddle import get, put
 from qconform.adapters.paddle.imperative import API, Imperative, quantizers
 from qconform.adapters.paddle.network import Network, batch_norms, within
-from qconform.adapters.paddle.predictor import require_int8
-
-LEARNING_RATE = 0.01
+from qconform.adapters.paddle.predictor import require_int8, trace_int8
 
 
 class _Fitting(Imperative):
@@ -81,8 +80,8 @@ class _Fitting(Imperative):
         return sum("w" in quantizers(block) for block in self.network.blocks)
 
     def integer_layers(self) -> int:
-        trace = self.trace_converted(self._latest)
-        self.call.omitted.clear()  # they are about the trace, which this op does not report
+        with self.saved(self._latest.shape[1:]) as path:  # what the trace omits is no output of this op
+            trace = trace_int8(replace(self.call, omitted={}), self.model, path, self._latest)
         return sum(int(flag) for name, flag in trace.items() if name.endswith(".integer"))
 
 

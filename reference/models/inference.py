@@ -119,11 +119,10 @@ class Inference:
 
     def _output_grid(self, node: Node, incoming: Grid | None) -> Grid | None:
         name = f"{node.name}.y"
-        if not (node.skip and node.relu):
-            return self._grid(name, lies_on=incoming)
-        added = None if self._rules[sum_observed_after_relu]() else self._added_grid(name)
-        grid = added or self._grid(name, lies_on=incoming)
-        return grid and self._rules[regridding.sum_range](grid)
+        is_moved = node.skip and node.relu and not self._rules[sum_observed_after_relu]()
+        if is_moved and (added := self._added_grid(name)):
+            return self._rules[regridding.sum_range](added)
+        return self._grid(name, lies_on=incoming)
 
     def _grid(self, name: str, factor: Bounded | None = None, lies_on: Grid | None = None) -> Grid | None:
         """The converted grid of a quantizer. It is due to be the trained one, times a folded batch norm's `factor`."""
@@ -159,7 +158,7 @@ class Inference:
         grid = self._grid(name, None if self._trained.folded else factor)
         if grid is None:
             return w * per_filter(factor), None
-        if entry is not None and self._record.reported(f"{name}_scale") is None:
+        if entry is not None and not self._in_floats and self._record.reported(f"{name}_scale") is None:
             grid = self._rules[regridding.kernel_weight_grid](node, factor.value, entry, self._rules) or grid
         return self._record.follow_weights(node, *on_grid(w * per_filter(factor), grid)), grid
 

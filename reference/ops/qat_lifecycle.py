@@ -126,11 +126,14 @@ def qat_lifecycle(
         enabled = since(0 if undone else reload_before) & (forgotten or undone)
         outputs["disabled_observer_moved"] = flag(observing(enabled))
         outputs["disabled_observer_on"] = replace(flag(_switch(bool(enabled[-1]), observe_in, rules)), optional=True)
+    twin_observes = disable_one and "predict" in (observe_in or ()) and not rules[checkpoint_holds_switches]()
     stripped = rules[stripped_layers](model)
     integer_layers = sum(rules[runs_on_integers](node) for node in weighted if node.name not in stripped)
     outputs |= {
         "collections": replace(flag(_collections(trigger, epoch[fitting])), optional=trigger == "always"),
-        "reload_changes_outputs": flag(reload_before is not None and not rules[resuming_keeps_ranges]()),
+        "reload_changes_outputs": flag(
+            twin_observes or (reload_before is not None and not rules[resuming_keeps_ranges]())
+        ),
         "integer_layers_after_fitting": replace(flag(integer_layers * at_end), optional=not at_end),
         "integer_layers": flag(integer_layers),
     }

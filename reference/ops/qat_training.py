@@ -114,7 +114,10 @@ def qat_training(
         if _lags(plan, grids, bits, limit, seen.get("error", 0.0), rules):
             goals["error"] = _waived(seen["error"])
         goals["size_ratio"] = _at_most(max_size_ratio, 0.25, seen.get("size_ratio"), "max_size_ratio")
-        goals["size_ratio"] = replace(goals["size_ratio"], value=goals["size_ratio"].value + rules[float_copies]())
+        if copies := rules[float_copies]():  # the codes are there too, so at least half of their 0.25 shows
+            ratio = _at_most(max_size_ratio, 0.25, seen.get("size_ratio", 0.0) - copies, "max_size_ratio")
+            above = seen.get("size_ratio", 0.0) > ratio.value + copies
+            goals["size_ratio"] = replace(ratio, value=ratio.value + copies, bound=ratio.bound if above else 0.125)
         if not rules[stores_codes]():
             goals["size_ratio"] = Expected(f64(1), 0.125, "half of what the codes would add", metric=True)
     else:

@@ -130,7 +130,7 @@ class Inference:
         if grid is None or setting is None:
             if self._record.alone and lies_on is not None:
                 self._record.restate(name, lies_on)
-            return self._added_grid(name)
+            return None if name.endswith(".w") else self._added_grid(name)
         shape = (-1,) if grid.scale.ndim else ()
         scale = Bounded.exact(grid.scale.reshape(shape)).rounded(6)
         if factor is not None:

@@ -3,11 +3,17 @@
 A small case fits many explanations. So the target's dialect is learned first, from the probe cases of the
 same op and native API, and each case is explained from there. A case therefore gets the same explanation
 whatever else was selected, in whatever order and process.
+
+A fault that no convention describes still looks like one on some small case. So a fit is named only if the probes
+bear it out, or if the case is too rich to fit by chance.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from qconform.judge.compare import misses
 from qconform.judge.search import (
     NONE,
     Choice,
@@ -18,10 +24,19 @@ from qconform.judge.search import (
     names,
     neighbours,
     smallest_part,
+    within,
 )
+from qconform.reference.rules import Convention
 
 _TRIALS_FOR_A_DIALECT = 1500
 _TRIALS_FOR_A_CASE = 400
+
+#: A dialect that leaves more than this share of the probes' differences only approximates something else.
+_MOST_RESIDUE = 1 / 5
+#: Of the probes that a convention changes, this share must be reproduced in full before it is named.
+_FEWEST_CONFIRMING = 3 / 4
+#: A fit of so many different wrong values stands against the probes: this case has reached another kernel.
+_BEYOND_CHANCE = 16
 
 
 @dataclass(frozen=True)
@@ -48,25 +63,42 @@ class Dialect:
         self.residue = missed(probes, found)
         self._reach = {member: missed(probes, found - {member}) for member in found}
         swaps = {swap for member in found for swap in neighbours(probes, found - {member})}
-        rivals = {found} | {swap for swap in swaps if self._agrees(swap)}
+        rivals = {found} | {swap for swap in swaps if within(probes, swap, self.residue)}
         least = min(map(_rank, rivals))[:2]
         self.choices = sorted((choice for choice in rivals if _rank(choice)[:2] == least), key=_rank)
 
-    def _agrees(self, choice: Choice) -> bool:
-        left = self.residue
-        for probe in self.probes:  # most choices fail on the first
-            left -= missed([probe], choice)
-            if left < 0:
-                return False
-        return True
-
     def explain(self, observation: Observation) -> Explanation | None:
-        """The smallest set of conventions that reproduces every element, or None if none was found."""
+        """The smallest set of conventions that reproduces every element, or None if the evidence supports none."""
+        if self.residue > _MOST_RESIDUE * missed(self.probes, NONE):
+            return None
         case = [observation]
         fits = [choice for choice in best_choices(case, self.choices, _TRIALS_FOR_A_CASE) if missed(case, choice) == 0]
-        if not fits:
+        consistent = [choice for choice in fits if within(self.probes, choice, self.residue)]
+        if consistent:
+            needs = {choice: smallest_part(case, choice, self._reach) for choice in consistent}
+            found = {part for choice, part in needs.items() if all(self._confirm(item, choice) for item in part)}
+        elif fits and _distinct_wrong_values(observation) >= _BEYOND_CHANCE:
+            found = {smallest_part(case, choice, self._reach) for choice in fits}
+        else:
             return None
-        consistent = [choice for choice in fits if self._agrees(choice)]
-        parts = sorted({smallest_part(case, choice, self._reach) for choice in consistent or fits}, key=_rank)
-        equals = [part for part in parts[1:] if _rank(part)[:2] == _rank(parts[0])[:2]]
-        return Explanation(parts[0], equals, contradicted=not consistent)
+        if not found:
+            return None
+        best, *others = sorted(found, key=_rank)
+        return Explanation(best, [part for part in others if _rank(part)[:2] == _rank(best)[:2]], not consistent)
+
+    def _confirm(self, convention: Convention, choice: Choice) -> bool:
+        """Whether the convention completes the probes that it changes, and does not just bring them nearer."""
+        if not self.residue:
+            return True
+        trials = [(missed([probe], choice), missed([probe], choice - {convention})) for probe in self.probes]
+        left = [with_it for with_it, without in trials if with_it != without]
+        return left.count(0) >= _FEWEST_CONFIRMING * len(left)
+
+
+def _distinct_wrong_values(observation: Observation) -> int:
+    truth, tolerance = observation.truth, observation.prepared.case.tolerance
+    return sum(
+        np.unique(values[misses(truth[name], values, tolerance, truth[name].unjudged)]).size
+        for name, values in observation.actual.items()
+        if values.shape == truth[name].value.shape
+    )

@@ -18,11 +18,14 @@ def default_cases(op):
     return [case for case in built_in_cases() if case.op.name == op and not case.slow]
 
 
+def size(prepared):
+    return sum(values.size for values in prepared.inputs.values())
+
+
 @functools.cache
 def prepared_cases(op):
     """The default run's cases, smallest first."""
-    prepared = [case.prepare() for case in default_cases(op)]
-    return sorted(prepared, key=lambda case: sum(values.size for values in case.inputs.values()))
+    return sorted((case.prepare() for case in default_cases(op)), key=size)
 
 
 class InProcess(Session):

@@ -11,12 +11,9 @@ from faults.judging import InProcess, prepared_cases
 from faults.plain import PLAIN, implementation
 from qconform.reference.registry import OPS
 
-#: These judge what a framework's own tools do to a model, and have their faults tested with their topic.
-WHOLE_MODELS = {"qat_parity", "qat_lifecycle", "qat_training", "export"}
 
-
-def test_every_op_has_faults():
-    assert {faulty.op for faulty in CATALOGUE} == set(PLAIN) == set(OPS) - WHOLE_MODELS
+def test_every_op_but_those_of_whole_models_has_faults():
+    assert {faulty.op for faulty in CATALOGUE} == set(PLAIN) == {op.name for op in OPS.values() if not op.staged}
     assert len({faulty.fault for faulty in CATALOGUE}) == len({faulty.change for faulty in CATALOGUE}) >= 300
 
 

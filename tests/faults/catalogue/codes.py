@@ -8,18 +8,20 @@ QUANTIZERS = ("quantize", "fake_quantize")
 WEIGHTED = ("qlinear", "qconv2d", "qconv_transpose2d", "qbatch_matmul")
 RESCALING = (*WEIGHTED, "qadd", "qmul", "requantize", "qconcat", "qavg_pool2d")
 LEARNED = ("lsq", "tqt")
-ROUNDING = (*QUANTIZERS, *RESCALING, *LEARNED, "qadd_scalar", "dynamic_linear")
+ROUNDING = (*QUANTIZERS, *RESCALING, *LEARNED, "qadd_scalar")
 CLAMPING = (*QUANTIZERS, *RESCALING, *LEARNED, "observe_passive")
 WITH_RELU = (*WEIGHTED, "qadd", "qmul", "qadd_scalar", "qmul_scalar", "qconcat")
 
 
-@fault(*ROUNDING)
+@fault(*ROUNDING, named="ties-away-from-zero")
+@fault("dynamic_linear")
 class TiesAwayFromZero:
     def round(self, steps):
         return np.trunc(np.float64(steps) + np.copysign(0.5, steps))
 
 
-@fault(*ROUNDING)
+@fault(*ROUNDING, named="ties-toward-positive")
+@fault("dynamic_linear")
 class TiesUp:
     def round(self, steps):
         return np.floor(np.float64(steps) + 0.5)
@@ -65,7 +67,9 @@ class RoundedTwice:
         return np.rint(np.rint(np.float64(steps) * 256) / 256)
 
 
-@fault(*QUANTIZERS, "qlinear", "qconv2d", "qadd", "qmul", "requantize", "lsq")
+@fault("quantize", named="zero-point-before-rounding")
+@fault("fake_quantize", "lsq", partly="zero-point-before-rounding")
+@fault("qlinear", "qconv2d", "qadd", "qmul", "requantize")
 class ZeroPointAddedBeforeRounding:
     def encode(self, steps, zero_point):
         return self.clamp(self.round(steps + np.float32(zero_point)), *self.limits(zero_point))
@@ -113,7 +117,8 @@ class NarrowedToInt16BeforeClamping:
         return np.clip((codes + 2**15) % 2**16 - 2**15 if high <= 255 else codes, low, high)
 
 
-@fault(*QUANTIZERS, *LEARNED)
+@fault(*QUANTIZERS, named="int32-overflow-before-clamp")
+@fault(*LEARNED)
 class LargeValuesBecomeIntMin:
     """What x86 converts an out-of-range float to."""
 
@@ -124,10 +129,11 @@ class LargeValuesBecomeIntMin:
 @fault(*QUANTIZERS, *WEIGHTED, "qadd", "qmul", "requantize", "qavg_pool2d", "qmax_pool2d", "observe_passive")
 class NarrowRangeIgnored:
     def setup(self):
-        self.qmin, self.qmax = (None, None) if self.qmin is None else self.type_limits()
+        self.qmin, self.qmax = self.type_limits() if "int" in self.dtype else (None, None)
 
 
-@fault(*WITH_RELU, "dynamic_linear", "conv_bn")
+@fault(*WEIGHTED, named="relu-dropped")
+@fault("qadd", "qmul", "qadd_scalar", "qmul_scalar", "qconcat", "dynamic_linear", "conv_bn")
 class ReluIgnored:
     def setup(self):
         self.relu = False

@@ -15,7 +15,7 @@ class EpsilonOutsideTheRoot:
         return np.sqrt(variance) + F(self.eps)
 
 
-@fault(*BOTH)
+@fault(*BOTH, named="epsilon-reset-to-1e-5")
 class EpsilonFixedAtDefault:
     def setup(self):
         self.eps = 1e-5
@@ -51,7 +51,7 @@ class ShiftLostWithoutLayerBias:
         return np.zeros_like(k) if self.bias is None else super().folded_bias(k)
 
 
-@fault("fold_bn")
+@fault("fold_bn", partly="factor-along-inputs")
 class FoldedAlongInputs:
     def fold(self, w, k):
         return w * self.along(np.resize(k, w.shape[1]), 1, w.ndim)
@@ -68,7 +68,7 @@ class BatchNormLeftInPlace:
     batch_norms = 1
 
 
-@fault("fold_bn")
+@fault("fold_bn", named="left-in-evaluation-mode")
 class LeftInEvaluationMode:
     def setup(self):
         self.training = False
@@ -80,13 +80,13 @@ class StatisticsMomentumSwapped:
         self.momentum = 1 - self.momentum
 
 
-@fault("conv_bn")
+@fault("conv_bn", named="momentum-reset-to-0.9")
 class StatisticsMomentumFixedAtDefault:
     def setup(self):
         self.momentum = 0.9
 
 
-@fault("conv_bn")
+@fault("conv_bn", named="biased-running-variance")
 class RunningVarianceBiased:
     def unbiased(self, variance, z):
         return variance
@@ -125,7 +125,7 @@ class UntrackedStatisticsTracked:
         self.track_running_stats = True
 
 
-@fault("conv_bn")
+@fault("conv_bn", named="freezing-ignored")
 class FreezeIgnored:
     def scheme(self, mode):
         return super().scheme("train" if mode == "frozen" else mode)
@@ -166,7 +166,7 @@ class ProductsNotUnfolded:
         return super().unfold(products, np.ones_like(k))
 
 
-@fault("conv_bn")
+@fault("conv_bn", named="zero-gamma-divides-in-training")
 class ZeroGammaDividesByZero:
     def unfold(self, products, k):
         return super().unfold(products, k * (self.gamma != 0) if self.w_scale else k)
@@ -185,7 +185,7 @@ class WeightsReachOneCodeLower:
         return low - 1, high
 
 
-@fault("conv_bn")
+@fault("conv_bn", named="gradient-not-masked")
 class WeightGradientNeverMasked:
     def fake_quantize(self, w):
         return super().fake_quantize(w)[0], True

@@ -17,7 +17,7 @@ class InputNotQuantized:
         return a @ b
 
 
-@fault(*BOTH)
+@fault(*BOTH, named="reduced-range-ignored")
 class ReduceRangeIgnored:
     def setup(self):
         self.reduce_range = False
@@ -29,7 +29,7 @@ class RangeAlwaysReduced:
         self.reduce_range = True
 
 
-@fault(*BOTH)
+@fault(*BOTH, named="input-quantized-per-row")
 class RangeOfEachRow:
     def span(self, x):
         return x.min(-1, initial=0, keepdims=True), x.max(-1, initial=0, keepdims=True)
@@ -153,7 +153,7 @@ class InputWeightScaleForBothProducts:
         self.r_scale = self.w_scale
 
 
-@fault("dynamic_lstm")
+@fault("dynamic_lstm", named="input-quantized-once-per-sequence")
 class RangeOfWholeSequence:
     def span(self, x):
         return super().span(self.x if np.shares_memory(x, self.x) else x)

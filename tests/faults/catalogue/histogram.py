@@ -54,7 +54,7 @@ class NegativeValuesLeftOut:
         return super().values() if self.method == "l2" else super().values()[self.batch[np.isfinite(self.batch)] >= 0]
 
 
-@fault("observe_histogram")
+@fault("observe_histogram", partly="batch-of-zeros-not-counted")
 class ZerosLeftOut:
     def values(self):
         return super().values()[super().values() != 0]

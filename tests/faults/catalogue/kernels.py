@@ -28,7 +28,7 @@ class AccumulatorOf24Bits:
         return wrap(super().integer_matmul(a, b), 24)
 
 
-@fault(*WEIGHTED)
+@fault(*WEIGHTED, named="int32-read-through-float32")
 class AccumulatorInFloat32:
     def add_bias(self, sums, bias):
         return F(sums) + F(bias)

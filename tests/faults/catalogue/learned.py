@@ -22,7 +22,7 @@ class ClippedValuesGiveNoSlope:
         return np.where(inside, codes - v, F(0))
 
 
-@fault(*PASSES)
+@fault(*PASSES, named="step-gradient-from-clipped-only")
 class RoundingErrorGivesNoSlope:
     def slope(self, v, codes, inside):
         return np.where(inside, F(0), codes)
@@ -40,7 +40,7 @@ class LowerEndTakenAsMinusUpper:
         return np.where(~inside & (codes == self.qmin), F(-self.qmax), super().slope(v, codes, inside))
 
 
-@fault(*PASSES)
+@fault(*PASSES, named="step-gradient-masked-by-product")
 class SlopeMaskedByMultiplying:
     """An infinity times 0 is NaN."""
 
@@ -48,7 +48,7 @@ class SlopeMaskedByMultiplying:
         return codes - inside * v
 
 
-@fault("lsq")
+@fault("lsq", named="step-gradient-ignores-zero-point")
 class EndsOfSlopeWithoutZeroPoint:
     def slope(self, v, codes, inside):
         return super().slope(v, codes, inside) + ~inside * self.along(F(self.zero_point), self.axis, v.ndim)
@@ -96,19 +96,19 @@ class InputGradientNeverMasked:
         return grad
 
 
-@fault("lsq")
+@fault("lsq", named="end-codes-count-as-inside")
 class EndsCountAsInside:
     def inside(self, v, low, high):
         return (v >= low) & (v <= high)
 
 
-@fault("lsq")
+@fault("lsq", named="gradient-mask-after-rounding")
 class InsideByRoundedCode:
     def inside(self, v, low, high):
         return (self.round(v) >= low) & (self.round(v) <= high)
 
 
-@fault("tqt")
+@fault("tqt", named="gradient-mask-before-rounding")
 class InsideBeforeRounding:
     def inside(self, v, low, high):
         return (v >= low) & (v <= high)
@@ -217,7 +217,7 @@ class CeilingStoredBack:
         return super().descend(np.ceil(parameter), gradient)
 
 
-@fault("lsq_training")
+@fault("lsq_training", named="step-gradient-not-scaled")
 class GradientScaleMissing:
     def factor(self, x):
         return F(1)

@@ -11,7 +11,7 @@ ALL = (*RANKED, "observe_histogram")
 AVERAGING = ("observe_ema", "observe_sync")
 
 
-@fault(*ALL)
+@fault(*ALL, named="disabling-ignored")
 class DisableIgnored:
     def disable(self):
         pass
@@ -23,13 +23,13 @@ class EnableIgnored:
         pass
 
 
-@fault(*ALL)
+@fault(*ALL, named="observes-in-evaluation-mode")
 class ObservesInEvaluation:
     def eval(self):
         pass
 
 
-@fault(*EXTREMES)
+@fault(*EXTREMES, named="training-mode-enables-observer")
 class TrainAlsoEnables:
     def train(self):
         self.training = self.enabled = True
@@ -41,7 +41,7 @@ class EnableResets:
         self.enabled, self.state = True, None
 
 
-@fault(*ALL)
+@fault(*ALL, named="state-lost-on-reload")
 class StateMissingFromCheckpoint:
     def reload(self):
         self.state = None
@@ -53,7 +53,8 @@ class EmptyBatchSeenAsZero:
         self.batch = np.zeros(1, F)
 
 
-@fault(*RANKED)
+@fault("observe_minmax", named="batch-range-holds-zero")
+@fault(*AVERAGING)
 class StateStartsAtZero:
     def first(self, new):
         return self.update(np.zeros_like(new), new)
@@ -94,7 +95,7 @@ class ExtremesSkipTheTail:
         return super().extremes(rows[..., : rows.shape[-1] // 8 * 8 or None])
 
 
-@fault(*EXTREMES)
+@fault(*EXTREMES, named="nan-skipped")
 class NanSkipped:
     def extremes(self, rows):
         return np.stack([np.fmin.reduce(rows, -1, initial=np.inf), np.fmax.reduce(rows, -1, initial=-np.inf)])
@@ -169,7 +170,7 @@ class ZeroPointWithoutQmin:
         return scale, zero_point - self.qmin
 
 
-@fault(*EXTREMES)
+@fault(*EXTREMES, named="range-width-overflows")
 class WidthOverflows:
     def affine(self, low, high):
         return super().affine(F(low), F(high))
@@ -182,7 +183,8 @@ class ScaleAtLeastOneMillionth:
         return np.maximum(scale, F(1e-6)), zero_point
 
 
-@fault(*ALL)
+@fault(*RANKED, named="symmetric-range-treated-as-affine")
+@fault("observe_histogram")
 class SymmetricIgnored:
     def setup(self):
         self.symmetric = False
@@ -194,7 +196,7 @@ class SymmetricFromMaximumAlone:
         return super().around_zero(0 * low, high)
 
 
-@fault(*RANKED)
+@fault(*RANKED, named="symmetric-scale-over-half-the-steps")
 class SymmetricOverHalfTheRange:
     def around_zero(self, low, high):
         return np.maximum(-low, high) / ((self.qmax - self.qmin) / 2), super().around_zero(low, high)[1]
@@ -219,7 +221,7 @@ class ForwardGridOneBatchLate:
         return stale
 
 
-@fault("observe_sync")
+@fault("observe_sync", named="ranks-not-synchronized")
 class RanksNotJoined:
     def all_reduce(self, low, high):
         return low, high
@@ -231,7 +233,7 @@ class RankZeroBroadcast:
         return low[0], high[0]
 
 
-@fault("observe_sync")
+@fault("observe_sync", named="extremes-averaged-over-ranks")
 class RanksAveraged:
     def all_reduce(self, low, high):
         return low.mean(), high.mean()

@@ -13,7 +13,7 @@ class CeilModeIgnored:
         self.ceil_mode = False
 
 
-@fault(*POOLS)
+@fault(*POOLS, named="window-starts-in-padding")
 class LastWindowMayStartInPadding:
     def count(self, size, before, after, reach, stride):
         return (before + size + after - reach + (stride - 1) * self.ceil_mode) // stride + 1
@@ -33,7 +33,7 @@ class OnlyNineTapsRead:
         return super().gather(x, padding, overhang)[..., :9]
 
 
-@fault("qavg_pool2d")
+@fault("qavg_pool2d", named="padding-always-counted")
 class PaddingAlwaysCounted:
     def setup(self):
         self.count_padding = True
@@ -45,7 +45,7 @@ class PaddingNeverCounted:
         self.count_padding = False
 
 
-@fault("qavg_pool2d")
+@fault("qavg_pool2d", named="overhang-counted")
 class OverhangCounted:
     def divisors(self):
         return np.prod(self.window()) if self.count_padding else super().divisors()

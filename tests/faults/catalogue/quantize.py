@@ -11,7 +11,7 @@ ALL = (*QUANTIZERS, "dequantize")
 CODECS = ("quantize", "dequantize")
 
 
-@fault(*QUANTIZERS)
+@fault(*QUANTIZERS, named="multiply-by-reciprocal")
 class MultipliesByReciprocal:
     def steps(self, x, scale):
         return x * (F(1) / scale)
@@ -35,7 +35,7 @@ class ScaleKeptInFloat16:
         return F(np.float16(super().scales()))
 
 
-@fault(*ALL)
+@fault(*ALL, named="zero-point-ignored")
 class ZeroPointIgnored:
     def zero_points(self):
         return F(0)
@@ -186,7 +186,7 @@ class FnuzTakenAsPlainFloat8:
         self.dtype = self.dtype.replace("e4m3fnuz", "e4m3fn").replace("e5m2fnuz", "e5m2")
 
 
-@fault("fake_quantize")
+@fault("fake_quantize", named="gradient-not-masked")
 class GradientNeverMasked:
     def passes(self, steps, low, high):
         return True

@@ -12,8 +12,10 @@ class Faulty:
 
     change: type
     op: str
-    #: The conventions that this fault is. A report may give it these names and no others.
-    names: frozenset
+    #: The convention that this fault is, if any. Every finding must then get this name.
+    named: str
+    #: Conventions that say truly what happens on some of the cases. No other name may be given.
+    partly: frozenset
 
     @property
     def fault(self):
@@ -30,11 +32,11 @@ class Faulty:
 CATALOGUE = []
 
 
-def fault(*ops, named=""):
-    """Put the class's methods in place of the plain ones, in each of these ops. Spaces separate the names."""
+def fault(*ops, named="", partly=""):
+    """Put the class's methods in place of the plain ones, in each of these ops."""
 
     def register(change):
-        CATALOGUE.extend(Faulty(change, op, frozenset(named.split())) for op in ops)
+        CATALOGUE.extend(Faulty(change, op, named, frozenset(partly.split())) for op in ops)
         return change
 
     return register

@@ -96,7 +96,7 @@ class MinMax(Observer):
         new = self.extremes(self.rows(self.batch))
         if self.enabled and self.training and self.batch.size:
             self.state = self.update(self.state, new)
-        low, high = np.zeros_like(new) if self.state is None else self.state
+        low, high = self.extremes(self.rows(self.batch)[..., :0]) if self.state is None else self.state
         return {"min": low, "max": high, **self.report(low, high)}
 
 

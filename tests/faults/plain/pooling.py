@@ -32,7 +32,8 @@ class AveragePool(Pool):
         return self.sum(self.gather(centred(self.x, self.x_zero_point), 0, 0))
 
     def divisors(self):
-        return self.gather(np.ones((1, 1, *self.x.shape[2:]), int), int(self.count_padding), 0).sum(-1)
+        counted = self.gather(np.ones((1, 1, *self.x.shape[2:]), int), int(self.count_padding), 0)
+        return np.maximum(counted.sum(-1), 1)
 
     def mean(self, totals, divisors):
         return self.divide([(totals, exact(self.x_scale))], divisors * exact(self.y_scale))

@@ -1,0 +1,37 @@
+"""Which faults could get a wrong name: those that equal some convention on some case.
+
+Learning a dialect that fits nothing takes seconds, so the judge is tested where it can go wrong.
+"""
+
+import functools
+
+from faults.judging import TARGET, InProcess, prepared_cases, size
+from qconform.judge.compare import count_misses
+from qconform.reference.rules import RecordingRules
+from qconform.spec.case import digest
+
+SMALL = 3000
+
+
+@functools.cache
+def conventional_outputs(prepared):
+    """The outputs under each convention, alone and with each one that it brings into play, where they differ."""
+    distinct, pending = {}, [((), set())]
+    for choice, familiar in pending:
+        rules = RecordingRules(choice)
+        outputs = prepared.case.op.expect(prepared.arguments, rules)
+        distinct.setdefault(digest({name: output.value for name, output in outputs.items()}), outputs)
+        if len(choice) < 2:
+            conventions = (convention for step in rules.consulted - familiar for convention in step.conventions)
+            pending += [((*choice, convention), rules.consulted) for convention in conventions]
+    return list(distinct.values())[1:]
+
+
+def looks_conventional(faulty):
+    session = InProcess(faulty.implementation)
+    for prepared in prepared_cases(faulty.op):
+        if size(prepared) <= SMALL and session.judge(prepared).is_finding:
+            judged = prepared.truth, session.execute(prepared, TARGET).outputs, prepared.case.tolerance
+            if any(count_misses(outputs, *judged) == 0 for outputs in conventional_outputs(prepared)):
+                return True
+    return False

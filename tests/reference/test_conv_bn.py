@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from faults.plain import implementation
 from qconform import reference
 from qconform.judge.compare import Tolerance, misses
 from qconform.reference import InvalidArgument
@@ -122,45 +123,8 @@ def test_the_backward_convolutions_are_the_adjoints_of_the_forward_one(seed):
     assert (weight_gradient(x, grad, w.shape, geometry) * w).sum() == pytest.approx((grad * y).sum())
 
 
-def in_float32(a):
-    """A right implementation of the one-pass scheme, with the gradients that autograd would compute."""
-    geometry, scale, eps = Geometry.of(**WINDOW), np.float32(a["w_scale"] or 1), np.float32(a["eps"])
-    w, gamma, mean, variance = a["w"], a["gamma"], a["running_mean"], a["running_var"]
-    steps = []
-    for x, grad, mode in zip(a["x"], a["grad"], a["mode"], strict=True):
-        deviation = np.sqrt(variance + eps)
-        k = gamma / deviation
-        folded, inside = w * channel(k)[..., None], True
-        if a["w_scale"]:
-            codes = np.rint(folded * (np.float32(1) / scale))
-            folded, inside = np.clip(codes, -7, 7) * scale, np.abs(codes) <= 7
-        products = convolve(x, folded, geometry)
-        z = products / channel(k) + channel(a["bias"])
-        centre, spread = (z.mean(AXES), z.var(AXES)) if mode == "train" else (mean, variance)
-        if mode == "train":
-            mean = np.float32(0.9) * mean + np.float32(0.1) * centre
-            variance = np.float32(0.9) * variance + np.float32(0.1) * z.var(AXES, ddof=1)
-        gain = gamma / np.sqrt(spread + eps)
-        y = np.maximum(z * channel(gain) + channel(a["beta"] - centre * gain), 0)
-        grad, unit = grad * (y > 0), (z - channel(centre)) / channel(np.sqrt(spread + eps))
-        through = channel(grad.mean(AXES)) + unit * channel((grad * unit).mean(AXES))
-        dz = (grad - through if mode == "train" else grad) * channel(gain)
-        dfolded = weight_gradient(x, dz / channel(k), w.shape, geometry) * inside
-        dk = (dfolded * w).sum((1, 2, 3)) - (dz * products).sum(AXES) / k / k
-        steps.append(
-            {
-                "w_quantized": folded,
-                "y": y,
-                "running_mean": mean,
-                "running_var": variance,
-                "dx": input_gradient(dz / channel(k), folded, x.shape, geometry),
-                "dw": dfolded * channel(k)[..., None],
-                "dbias": dz.sum(AXES),
-                "dgamma": (grad * unit).sum(AXES) + dk / deviation,
-                "dbeta": grad.sum(AXES),
-            }
-        )
-    return {name: np.stack([step[name] for step in steps]) for name in steps[0]}
+def in_float32(arguments):
+    return implementation("conv_bn")(**arguments)
 
 
 def wrong_outputs(arguments, actual, *conventions):

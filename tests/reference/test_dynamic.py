@@ -3,6 +3,8 @@ import math
 import numpy as np
 import pytest
 
+from faults.catalogue.dynamic import GatesInTorchOrder, InputNotQuantized
+from faults.plain import implementation
 from qconform import reference
 from qconform.judge.compare import Tolerance, count_misses
 from qconform.reference.registry import OPS
@@ -18,25 +20,25 @@ SCALINGS = {
 }
 
 
-def product(x, w, w_scale, scaling="divide", nudge=0):
-    low, high = min(x.min(), F(0)), max(x.max(), F(0))
-    width = F(high - low) or F(255)
-    zero_point = SCALINGS[scaling](-low, width, F(0))
-    codes = np.clip(SCALINGS[scaling](x, width, zero_point), 0, 255)
-    codes.flat[-1] += nudge if codes.flat[-1] < 128 else -nudge
-    return F((codes - zero_point).astype(np.int64) @ w.T.astype(np.int64)) * (width / F(255) * F(w_scale))
+def counting(scaling, nudge=0):
+    class Counting:
+        def quantize(self, x):
+            low, high = self.span(x)
+            width = F(high - low) or F(255)
+            zero_point = SCALINGS[scaling](-low, width, F(0))
+            codes = np.clip(SCALINGS[scaling](x, width, zero_point), 0, 255)
+            codes.flat[-1] += nudge if codes.flat[-1] < 128 else -nudge
+            return codes - zero_point, width / F(255)
+
+    return Counting
 
 
-def lstm(x, w, r, bias, w_scale, r_scale, scaling="divide", order=(0, 1, 2, 3), **_):
-    h = c = np.zeros((x.shape[1], r.shape[1]), F)
-    states = []
-    for step in x:
-        gates = np.split(product(step, w, w_scale, scaling) + product(h, r, r_scale, scaling) + bias, 4, axis=1)
-        i, o, f = (F(1) / (F(1) + np.exp(-gates[gate])) for gate in order[:3])
-        c = f * c + i * np.tanh(gates[order[3]])
-        h = o * np.tanh(c)
-        states.append(h)
-    return {"y": np.stack(states), "c": c}
+def linear(case, *changes):
+    return implementation("dynamic_linear", *changes)(**case)
+
+
+def lstm(case, *changes):
+    return implementation("dynamic_lstm", *changes)(**case)
 
 
 def missed(op, arguments, outputs, *conventions):
@@ -65,26 +67,22 @@ def lstm_case(seed):
     return OPS["dynamic_lstm"].bind(x, w, r, bias, w_scale=0.004, r_scale=0.009)
 
 
-def linear(case, **options):
-    return {"y": product(case["x"], case["w"], case["w_scale"], **options) + case["bias"]}
-
-
 @pytest.mark.parametrize("scaling", SCALINGS)
 def test_right_linear_layers_pass_on_100_seeds(scaling):
     cases = [linear_case(seed, count=(3, 20)[seed % 2]) for seed in range(100)]
-    assert [missed("dynamic_linear", case, linear(case, scaling=scaling)) for case in cases] == [0] * 100
+    assert [missed("dynamic_linear", case, linear(case, counting(scaling))) for case in cases] == [0] * 100
 
 
 @pytest.mark.parametrize("scaling", ["divide", "zero-point-first"])
 def test_right_lstms_pass_on_100_seeds(scaling):
     cases = [lstm_case(seed) for seed in range(100)]
-    assert [missed("dynamic_lstm", case, lstm(**case, scaling=scaling)) for case in cases] == [0] * 100
+    assert [missed("dynamic_lstm", case, lstm(case, counting(scaling))) for case in cases] == [0] * 100
 
 
 def test_those_seeds_need_the_second_right_code():
     def differs(case):
         expected = OPS["dynamic_linear"].expect(case)
-        return count_misses(expected, expected, linear(case, scaling="steps-over-range"), Tolerance()) > 0
+        return count_misses(expected, expected, linear(case, counting("steps-over-range")), Tolerance()) > 0
 
     assert sum(differs(linear_case(seed)) for seed in range(20)) >= 10
 
@@ -92,31 +90,30 @@ def test_those_seeds_need_the_second_right_code():
 @pytest.mark.parametrize("seed", range(5))
 def test_one_wrong_code_away_from_a_tie_fails(seed):
     case = linear_case(seed, count=0)
-    assert missed("dynamic_linear", case, linear(case, nudge=1)) > 0
+    assert missed("dynamic_linear", case, linear(case, counting("divide", nudge=1))) > 0
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_float_product_fails_even_beside_ties(seed):
     case = linear_case(seed)
-    y = case["x"] @ (case["w"].T * F(case["w_scale"])) + case["bias"]
-    assert missed("dynamic_linear", case, {"y": y}) > 20
+    assert missed("dynamic_linear", case, linear(case, InputNotQuantized)) > 20
 
 
 def test_an_lstm_with_swapped_gates_fails():
     case = lstm_case(0)
-    assert missed("dynamic_lstm", case, lstm(**case, order=(0, 2, 1, 3))) > 20
+    assert missed("dynamic_lstm", case, lstm(case, GatesInTorchOrder)) > 20
 
 
 def test_a_wrong_lstm_step_is_blamed_alone():
     case = lstm_case(1)
-    outputs = lstm(**case)
+    outputs = lstm(case)
     outputs["y"][-1, 0, 0] += 1e-4
     assert missed("dynamic_lstm", case, outputs) == 1
 
 
 def test_a_wrong_cell_state_fails():
     case = lstm_case(2)
-    outputs = lstm(**case)
+    outputs = lstm(case)
     outputs["c"] = outputs["c"] + F(1e-4)
     assert missed("dynamic_lstm", case, outputs) == outputs["c"].size
 

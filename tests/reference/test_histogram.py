@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from faults.plain import implementation
 from qconform import reference
 from qconform.judge.compare import Tolerance, count_misses
 from qconform.reference.conventions.clipping import divergences
@@ -33,16 +34,6 @@ def slow_divergence(counts, kept, levels):
         part = counts[level * kept // levels : (level + 1) * kept // levels]
         q += [sum(part) / np.count_nonzero(part) if count else 0 for count in part]
     return sum(a / sum(p) * math.log(a / sum(p) / (b / sum(q))) for a, b in zip(p, q, strict=True) if a)
-
-
-def rebinning_observer(x, bins):
-    """Float32 counts of magnitudes, whose old bins move by their middles when the span grows."""
-    counts, top, rows = np.zeros(bins, np.float32), np.float32(0), []
-    for batch in np.abs(x):
-        middles, top = (np.arange(bins) + 0.5) * top / bins, max(top, batch.max())
-        counts = np.histogram(middles, bins, (0, top), weights=counts)[0] + np.histogram(batch, bins, (0, top))[0]
-        rows.append((top, counts))
-    return rows
 
 
 def test_least_squares_range_is_near_the_best_by_real_quantization_error():
@@ -83,15 +74,9 @@ def test_divergences_agree_with_the_definition():
 def test_right_observers_pass_on_100_seeds():
     for seed in range(100):
         x = stream(seed)
-        rows = rebinning_observer(x, 32)
-        state = {"max": [top for top, _ in rows], "cumulative": [np.cumsum(c) for _, c in rows], "zero_point": [0, 0]}
-        at_90 = [(np.argmax(np.cumsum(c) >= 0.9 * c.sum()) + 1) * top / 32 / 7 for top, c in rows]
-        assert missed({**state, "scale": at_90}, x=x, method="percentile", percentile=90, bins=32, **INT4) == 0
-        least = [
-            min((slow_divergence(c.tolist(), kept, 8), kept) for kept in range(8, 33) if c[kept - 1])[1] * top / 32 / 7
-            for top, c in rows
-        ]
-        assert missed({**state, "scale": least}, x=x, method="kl", bins=32, **INT4) == 0
+        for params in ({"method": "percentile", "percentile": 90}, {"method": "kl"}):
+            arguments = OPS["observe_histogram"].bind(x=x, bins=32, **params, **INT4)
+            assert missed(implementation("observe_histogram")(**arguments), **arguments) == 0
         best = [min(np.arange(0.2, 2, 0.04), key=lambda s, n=n: real_error(x[:n], s, 0, -8, 7)) for n in (1, 2)]
         assert missed({"scale": best, "zero_point": [0, 0]}, x=x, method="l2", **INT4) == 0
 

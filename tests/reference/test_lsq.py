@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from faults.orders import REORDERED
+from faults.plain import implementation
 from qconform import reference
 from qconform.judge.compare import Tolerance, count_misses
 from qconform.reference.registry import OPS
@@ -80,53 +82,26 @@ def test_tqt_gradients_are_those_of_the_straight_through_surrogate(qmin, qmax, a
     np.testing.assert_allclose(out["dlog2_scale"], finite_differences(lambda at: loss(x, at), exponent), atol=2e-4)
 
 
-def running_sum(terms, order):
-    return np.cumsum(F(terms)[order], dtype=F)[-1]
-
-
-def float32_lsq(x, grad, scale, zero_point, qmin, qmax, grad_scale, order, apart):
-    """With `apart`, the step's gradient is the two sums that automatic differentiation makes."""
-    scale, v = F(scale), x / F(scale)
-    codes = np.clip(np.rint(v), F(qmin - zero_point), F(qmax - zero_point))
-    inside = (v > qmin - zero_point) & (v < qmax - zero_point)
-    if apart:
-        dv = grad * scale * inside
-        dx, dscale = dv / scale, running_sum(grad * codes, order) - running_sum(dv * (v / scale), order)
-    else:
-        dx, dscale = grad * inside, running_sum(grad * (codes - inside * v), order)
-    return {"y": codes * scale, "dx": dx, "dscale": np.asarray(dscale * F(grad_scale))}
-
-
 def misses(op, actual, **arguments):
     truth = OPS[op].expect(OPS[op].bind(**arguments))
     return count_misses(truth, truth, actual, Tolerance())
 
 
-@pytest.mark.parametrize("apart", [False, True])
-def test_a_right_float32_lsq_passes_on_100_seeds_in_any_order(apart):
+@pytest.mark.parametrize("op", ["lsq", "tqt"])
+def test_a_right_float32_implementation_passes_on_100_random_grids_in_any_order(op):
     for seed in range(100):
         rng = np.random.default_rng(seed)
         (qmin, qmax), size = GRIDS[seed % len(GRIDS)], int(rng.choice([1, 2, 7, 216, 3000]))
-        zero_point, scale = int(rng.integers(qmin, qmax + 1)), float(10 ** rng.uniform(-4, 2))
-        x = F((np.round(rng.uniform(qmin - 2, qmax + 2, size), seed % 4 + 1) - zero_point) * scale)
-        arguments = {"x": x, "grad": F(rng.uniform(seed % 2 - 1, 1, size)), "scale": scale, "zero_point": zero_point}
-        arguments |= {"qmin": qmin, "qmax": qmax, "grad_scale": 1 / math.sqrt(size * qmax)}
-        for order in (rng.permutation(size), np.argsort(x), np.argsort(-np.abs(x))):
-            assert misses("lsq", float32_lsq(**arguments, order=order, apart=apart), **arguments) == 0, seed
-
-
-def test_a_right_float32_tqt_passes_on_100_seeds_in_any_order():
-    for seed in range(100):
-        rng = np.random.default_rng(seed)
-        (qmin, qmax), size = GRIDS[seed % len(GRIDS)], int(rng.choice([1, 7, 216, 3000]))
-        exponent = F(rng.uniform(-8, 3))
-        scale = F(2.0 ** math.ceil(exponent))
-        x, grad = F(np.round(rng.uniform(qmin - 2, qmax + 2, size), 1)) * scale, F(rng.uniform(0, 1, size))
-        codes = np.clip(np.rint(x / scale), qmin, qmax)
-        inside = codes == np.rint(x / scale)
-        terms = grad * (codes - inside * (x / scale)) * scale * F(math.log(2))
-        actual = {"y": codes * scale, "dx": grad * inside, "dlog2_scale": running_sum(terms, rng.permutation(size))}
-        assert misses("tqt", actual, x=x, grad=grad, log2_scale=float(exponent), qmin=qmin, qmax=qmax) == 0, seed
+        if op == "lsq":
+            zero_point, scale = int(rng.integers(qmin, qmax + 1)), float(10 ** rng.uniform(-4, 2))
+            params = {"scale": scale, "zero_point": zero_point, "grad_scale": 1 / math.sqrt(size * qmax)}
+        else:
+            params = {"log2_scale": float(F(rng.uniform(-8, 3)))}
+            zero_point, scale = 0, 2.0 ** math.ceil(params["log2_scale"])
+        x = (np.round(rng.uniform(qmin - 2, qmax + 2, size), seed % 4 + 1) - zero_point) * scale
+        arguments = OPS[op].bind(x, rng.uniform(seed % 2 - 1, 1, size), qmin=qmin, qmax=qmax, **params)
+        for order in REORDERED[op]:
+            assert misses(op, implementation(op, order)(**arguments), **arguments) == 0, (seed, order)
 
 
 def test_one_flipped_tie_shows_in_the_step_gradient_of_a_probe_sized_case():

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from faults.orders import Ascending
+from faults.plain import implementation
 from qconform import reference
 from qconform.judge.compare import Tolerance, misses
 from qconform.reference.registry import OPS
@@ -16,42 +18,13 @@ F = np.float32
 OP = OPS["lsq_training"]
 
 
-def float32_training(rng, x, grad, qmin, qmax, learning_rate, warmup, learn_offset, role):
-    def total(terms):
-        return np.cumsum(rng.permutation(F(terms).ravel()), dtype=F)[-1]
-
-    def blend(old, new, index):
-        return F(0.9) * old + F(0.1) * new if index else new
-
-    rows = {name: [] for name in ("scale", "offset", "y", "dx", "dscale", "doffset")}
-    factor = F(1 / math.sqrt(x[0, 0].size * qmax))
-    scale, offset = F(1), F(0)
-    for index, (batch, incoming) in enumerate(zip(x, grad, strict=True)):
-        if index < warmup and learn_offset:
-            scale = blend(scale, (batch.max() - batch.min()) / F(qmax - qmin), index)
-            offset = blend(offset, batch.min() - F(qmin) * scale, index)
-        elif index < warmup:
-            scale = blend(scale, F(2) * (total(np.abs(batch)) / F(batch.size)) / np.sqrt(F(qmax)), index)
-        v = (batch - offset) / scale
-        codes, inside = np.clip(np.rint(v), qmin, qmax), (v > qmin) & (v < qmax)
-        row = {"scale": scale, "offset": offset, "y": codes * scale + offset}
-        if index >= warmup:
-            row["dx"], row["doffset"] = incoming * inside, total(incoming * ~inside) * factor
-            row["dscale"] = total(incoming * (codes - inside * v)) * factor
-            scale = max(scale - F(learning_rate) * row["dscale"], F(1e-4))
-            offset = offset - F(learning_rate) * row["doffset"] * F(learn_offset)
-        for name, value in row.items():
-            rows[name].append(value)
-    return {name: F(values) for name, values in rows.items() if learn_offset or "offset" not in name}
-
-
 def a_run(seed):
     rng = np.random.default_rng(seed)
     qmin, qmax = [(-2, 1), (0, 7), (-8, 7), (0, 255), (-128, 127)][seed % 5]
     arguments = {"x": F(rng.normal(0.3, 1, (8, 4, 25))), "grad": F(rng.uniform(-1, 1, (8, 4, 25)))}
     arguments |= {"qmin": qmin, "qmax": qmax, "learning_rate": 0.01, "warmup": 1 + seed % 3}
     arguments |= {"learn_offset": bool(seed % 2), "role": "activation"}
-    return arguments, float32_training(rng, **arguments)
+    return arguments, implementation("lsq_training", Ascending)(**OP.bind(**arguments))
 
 
 def wrong_rows(arguments, actual, rules=STANDARD):

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from faults.orders import AverageByDifference
+from faults.plain import implementation
 from qconform import reference
 from qconform.judge.compare import Tolerance, count_misses
 from qconform.reference.registry import OPS
@@ -116,20 +118,18 @@ def test_every_rank_equals_one_observer_of_the_joined_batch(seed, momentum, sche
     assert all((out[name] == joined[name][:, None]).all() for name in out)
 
 
-@pytest.mark.parametrize("by_difference", [False, True])
+class GridInFloat32:
+    def affine(self, low, high):
+        return super().affine(np.float32(low), np.float32(high))
+
+
+@pytest.mark.parametrize("changes", [(), (AverageByDifference,)], ids=["weighted", "by-difference"])
 @pytest.mark.parametrize("momentum", [0.0, 0.9, 0.999])
-def test_a_right_float32_observer_passes_on_100_seeds(momentum, by_difference):
-    op, weight, share = OPS["observe_ema"], np.float32(momentum), np.float32(1 - momentum)
+def test_a_right_float32_observer_passes_on_100_seeds(momentum, changes):
+    op, observer = OPS["observe_ema"], implementation("observe_ema", GridInFloat32, *changes)
     for seed in range(100):
-        x = np.random.default_rng(seed).normal(0.3, 2, (30, 9)).astype(np.float32)
-        ends = np.stack([x.min(1), x.max(1)], 1)
-        for row in range(1, len(x)):
-            old, new = ends[row - 1], ends[row]
-            ends[row] = old + share * (new - old) if by_difference else weight * old + (np.float32(1) - weight) * new
-        low, high = np.minimum(ends[:, 0], 0), np.maximum(ends[:, 1], 0)
-        scale = (high - low) / np.float32(255)
-        actual = {"min": ends[:, 0], "max": ends[:, 1], "scale": scale, "zero_point": np.rint(-low / scale)}
-        truth = op.expect(op.bind(x=x, momentum=momentum, dtype="uint8"))
+        arguments = op.bind(x=np.random.default_rng(seed).normal(0.3, 2, (30, 9)), momentum=momentum, dtype="uint8")
+        truth, actual = op.expect(arguments), observer(**arguments)
         assert count_misses(truth, truth, actual, Tolerance()) == 0, seed
 
 

@@ -273,10 +273,16 @@ class WarmUpOneBatchTooLong:
         return super().step(x, grad)
 
 
-@fault("lsq_training")
-class StepMayReachZeroOrLess:
+@fault("lsq_training", named="step-turns-negative")
+class StepMayTurnNegative:
     def positive(self, step):
-        return step
+        return np.where(step == 0, F(1e-4), step)
+
+
+@fault("lsq_training", partly="zero-step-not-guarded")
+class StepMayBeZero:
+    def positive(self, step):
+        return np.abs(step)
 
 
 @fault("lsq_training")

@@ -37,7 +37,12 @@ PLAIN = {
 }
 
 
+def changed(op, *changes):
+    """The op's class, with the methods of `changes` in place of the plain ones."""
+    return type(op, (*changes, PLAIN[op]), {})
+
+
 def implementation(op, *changes):
-    """A function from the op's arguments to its outputs, with the methods of `changes` in place of the plain ones."""
-    changed = type(op, (*changes, PLAIN[op]), {})
-    return lambda **arguments: changed(**arguments).outputs()
+    """The same as a function from the op's arguments to its outputs."""
+    call = changed(op, *changes)
+    return lambda **arguments: call(**arguments).outputs()

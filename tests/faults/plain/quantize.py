@@ -12,7 +12,7 @@ class Quantizer(Plain):
 
     @property
     def float8(self):
-        return self.dtype.startswith("float8")
+        return self.dtype.startswith("float")
 
     def type_limits(self):
         limits = ml_dtypes.iinfo(self.dtype)

@@ -41,25 +41,14 @@ def beside_onnx():
     for op, operators in OPERATORS.items():
         if failed := [case.name for case in node_cases(op) if not passes(case, op)]:
             raise SystemExit(f"the plain {op} fails {', '.join(failed)}, so a catch there would prove nothing")
-        ours = list(filter(expressible, prepared_cases(op)))
-        verdicts = [
-            (not all(passes(case, op, faulty.change) for case in node_cases(op)), caught(faulty, ours))
-            for faulty in CATALOGUE
-            if faulty.op == op
-        ]
-        cases = f"{len(node_cases(op))} : {len(ours)}"
-        rows.append(
-            [f"`{op}`", ", ".join(operators), cases, sum(map(any, verdicts)), *map(sum, zip(*verdicts, strict=True))]
-        )
-    heads = [
-        "op",
-        "ONNX's operators",
-        "cases, ONNX : qconform",
-        "faults that apply",
-        "ONNX catches",
-        "qconform catches",
-    ]
-    return table(heads, rows, 3)
+        shared = list(filter(expressible, prepared_cases(op)))
+        faults = [faulty for faulty in CATALOGUE if faulty.op == op]
+        theirs = [faulty for faulty in faults if not all(passes(case, op, faulty.change) for case in node_cases(op))]
+        applying = [faulty for faulty in faults if faulty in theirs or caught(faulty, shared)]
+        ours = [faulty for faulty in applying if caught(faulty, prepared_cases(op))]
+        cases = f"{len(node_cases(op))} of {' and '.join(operators)}"
+        rows.append([f"`{op}`", cases, len(applying), len(theirs), len(ours)])
+    return table(["op", "ONNX's cases", "faults that apply", "ONNX catches", "qconform catches"], rows, 2)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ class Observer(Stream):
         return np.minimum(low, 0), np.maximum(high, 0)
 
     def affine(self, low, high):
-        scale = (high - low) / (self.qmax - self.qmin)
+        scale = np.where(high == low, F(1), (high - low) / (self.qmax - self.qmin))
         return scale, self.round(self.qmin - low / scale)
 
     def centre(self):

@@ -44,7 +44,7 @@ def test_stored_results_open_whole_in_every_command(tmp_path):
 def test_a_stored_spec_and_known_deviations_give_the_stored_results(faithful, rounds_away, tmp_path):
     """The hashes of inputs and outputs are among the fields, so this also holds every NumPy to the same bytes."""
     arguments = "stored.toml", "--full", "--known", "known.toml", "--target", faithful, "--target", rounds_away
-    done = qconform_here("run", *arguments, "-n1", "--out", tmp_path, cwd=STORED, env={"FAKE_FAULT": "short-range"})
+    done = qconform_here("run", *arguments, "-n1", "--out", tmp_path, cwd=STORED, env={"FAKE_FAULT": "short-tail"})
     assert done.returncode == 1
     fields = "case", "target", "fingerprint", "digest", "verdict", "explanation", "known_reasons", "worst"
     new, old = ([[getattr(r, key) for key in fields] for r in read_results(at).results] for at in (tmp_path, STORED))

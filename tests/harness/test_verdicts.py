@@ -78,6 +78,11 @@ def test_a_fault_outside_the_conventions_gets_no_name(run, spec, rounds_away):
     assert (done.cases["top"]["verdict"], done.cases["top"]["explanation"]) == ("deviates", [])
 
 
+@pytest.mark.parametrize(("fault", "names"), [("short-tail", ["ties-away-from-zero"]), ("short-range", [])])
+def test_an_unknown_fault_that_spoils_the_probes_withholds_every_name(run, spec, rounds_away, fault, names):
+    assert run(spec(tie=TIE), "--target", rounds_away, FAKE_FAULT=fault).cases["tie"]["explanation"] == names
+
+
 def test_being_known_changes_the_status_and_not_the_verdict(run, spec, rounds_away, tmp_path):
     done = run(spec(tie=TIE), "--target", rounds_away, "--known", known(tmp_path, cause="ties-away-from-zero"))
     assert (done.returncode, done.cases["tie"]["verdict"], done.cases["tie"]["known"]) == (0, "convention", True)

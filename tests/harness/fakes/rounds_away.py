@@ -20,4 +20,5 @@ def quantize(call, x, scale, zero_point, qmin, qmax, axis, dtype, float_dtype, b
         codes = np.copysign(np.floor(np.abs(steps) + 0.5), steps)
     if fault != "no-zero-point":
         codes = codes + broadcastable(zero_point, x.ndim, axis)
-    return {"y": np.nan_to_num(np.clip(codes, qmin, qmax - 3 * (fault == "short-range"))).astype(np.int32)}
+    short = fault == "short-range" or (fault == "short-tail" and x.size < 8)  # the second spares the probes
+    return {"y": np.nan_to_num(np.clip(codes, qmin, qmax - 3 * short)).astype(np.int32)}

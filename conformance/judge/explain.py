@@ -22,7 +22,7 @@ from qconform.judge.search import (
     is_faulty,
     missed,
     names,
-    neighbours,
+    replacements,
     smallest_part,
     within,
 )
@@ -62,8 +62,7 @@ class Dialect:
         #: The elements of the probes that no choice reproduced.
         self.residue = missed(probes, found)
         self._reach = {member: missed(probes, found - {member}) for member in found}
-        swaps = {swap for member in found for swap in neighbours(probes, found - {member})}
-        rivals = {found} | {swap for swap in swaps if within(probes, swap, self.residue)}
+        rivals = {found} | {swap for member in found for swap in replacements(probes, found, member)}
         least = min(map(_rank, rivals))[:2]
         self.choices = sorted((choice for choice in rivals if _rank(choice)[:2] == least), key=_rank)
 

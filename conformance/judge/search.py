@@ -85,7 +85,7 @@ def missed(evidence: Sequence[Observation], choice: Choice) -> int:
 
 
 def within(evidence: Sequence[Observation], choice: Choice, limit: int) -> bool:
-    """Whether the choice misses no more than `limit`. Most that fail do so on the first observation."""
+    """Whether the choice misses no more than `limit`. It stops at the first observation that decides."""
     return all(total <= limit for total in itertools.accumulate(item.trial(choice)[0] for item in evidence))
 
 
@@ -169,6 +169,14 @@ def _scores(
                 alike[pattern] += 1
                 heapq.heappush(frontier, (scores[neighbour] * alike[pattern], depth + 1, next(order), neighbour))
     return scores
+
+
+def replacements(evidence: Sequence[Observation], choice: Choice, member: Convention) -> Iterator[Choice]:
+    """The neighbours of the choice without this member that do as well as the choice."""
+    goal, rest = missed(evidence, choice), choice - {member}
+    # Most fail on the smallest observation that needs the member.
+    telling = sorted(evidence, key=lambda item: (item.trial(rest)[0] <= item.trial(choice)[0] + goal, item.size))
+    return (other for other in neighbours(evidence, rest) if within(telling, other, goal))
 
 
 def smallest_part(evidence: Sequence[Observation], choice: Choice, reach: Mapping[Convention, int]) -> Choice:

@@ -122,8 +122,8 @@ class Session:
         worker = self._workers[target.framework]
         timeout = self.settings.timeout * (defaults.SLOW_FACTOR if prepared.case.slow else 1)
         reply = worker.call(request_for(prepared, target), prepared.inputs, timeout)
-        if reply.status == "error" and self.settings.device == "cuda":
-            worker.close()  # a CUDA error sticks to the process
+        if reply.status == "error" and (self.settings.device == "cuda" or op.staged):
+            worker.close()  # a CUDA error sticks to the process, and so can a failed compilation of a model
         return _with_known_outputs(reply, prepared)
 
     def dialect(self, target: Target, op: str, api: str) -> Dialect:

@@ -42,7 +42,8 @@ RESULT = live.Comparison("shadow", "torch 2", 3, ROWS, (Unmatched("extra", "it h
 #: As format 1 stores it. It must open in every later release.
 FORMAT_1 = """{"format": 1, "mode": "weights", "framework": "torch 2", "batches": 0,
 "rows": [{"name": "fc.weight", "layer": "fc", "kind": "Linear", "float_layers": ["fc"], "elements": 4, "sqnr": "-inf",
-          "sqnr_alone": null, "input_sqnr": null, "max_abs_error": "inf", "cosine": 0.5, "clipped": null, "step": null}],
+          "sqnr_alone": null, "input_sqnr": null, "max_abs_error": "inf", "cosine": 0.5,
+          "clipped": null, "step": null}],
 "unmatched": [{"layer": "a", "reason": "b"}], "notes": ["c"]}"""
 
 

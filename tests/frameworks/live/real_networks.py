@@ -113,7 +113,8 @@ def main(images, folder, wanted):
         print(
             f"{name}: {[len(result.rows) for result in results]} rows, "
             f"{sum(len(result.unmatched) for result in results)} unmatched, "
-            f"output {results[1]['(model)'].sqnr:.1f} dB, lowest alone {min(row.sqnr_alone for row in shadow.rows):.1f} dB, "
+            f"output {results[1]['(model)'].sqnr:.1f} dB, "
+            f"lowest alone {min(row.sqnr_alone for row in shadow.rows):.1f} dB, "
             f"{len(before)} suspects, shadow {seconds:.1f} CPU s; a fault in {layer} adds the suspects "
             f"{[row.name for row in faulty.suspects() if row.name not in before]}",
             flush=True,

@@ -19,6 +19,7 @@ from qconform.reference.conventions.folding import (
 )
 from qconform.reference.conventions.normalization import learns_while_frozen, normalizes_one_value
 from qconform.reference.convolution_gradients import Convolution
+from qconform.reference.floats import SMALLEST_NORMAL
 from qconform.reference.rules import Rules
 from qconform.reference.weight_quantizer import Quantized
 
@@ -73,8 +74,7 @@ class FoldedLayer:
         if running is not None and rules[folds_in_training]():
             factor = per_filter(gamma * running.inverse_deviation(self.eps))
             quantized = quantize(self.w * factor)
-            vanishes = np.abs(factor.value) <= 2 * factor.error  # 0, or so small that it may be flushed
-            unfolded = self.w.where(vanishes, quantized.weights / factor)
+            unfolded = self._unfolded(quantized.weights, factor)
             used = self.w.rounded(4) if quantized.expected is None else unfolded
             step = unfolding_in_evaluation if mode == "eval" else unfolding_in_training
             unfolding = Bounded.exact(rules[step](gamma.value))
@@ -149,6 +149,13 @@ class FoldedLayer:
             )
 
         return Pass(y, quantized, updated, backward)
+
+    def _unfolded(self, folded: Bounded, factor: Bounded) -> Bounded:
+        """Divide the factor out. One that is 0, or may be flushed, leaves the raw weights; one within its error of 0
+        leaves anything from those to the quotient."""
+        quotient, size = folded / factor, np.abs(factor.value)
+        doubtful = Bounded(quotient.value, np.abs(quotient.value - self.w.value))
+        return self.w.where(size <= 4 * SMALLEST_NORMAL, doubtful.where(size <= 2 * factor.error, quotient))
 
     def _backward_without_norm(
         self, convolution: Convolution, used: Bounded, quantized: Quantized, grad: Bounded

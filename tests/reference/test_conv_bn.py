@@ -5,12 +5,13 @@ import pytest
 
 from faults.plain import implementation
 from qconform import reference
-from qconform.judge.compare import Tolerance, misses
+from qconform.judge.compare import Tolerance, count_misses, misses
 from qconform.reference import InvalidArgument
 from qconform.reference.convolution import Geometry, convolve
 from qconform.reference.convolution_gradients import input_gradient, weight_gradient
 from qconform.reference.registry import OPS
 from qconform.reference.rules import CONVENTIONS, RecordingRules, Rules
+from qconform.spec.loader import built_in_cases
 
 OP = OPS["conv_bn"]
 AXES = (0, 2, 3)
@@ -224,3 +225,10 @@ def test_bad_arguments_are_named(change, field):
 def test_a_subnormal_gamma_leaves_the_bounds_finite():
     outputs = OP.expect(case(0, **COARSE) | {"gamma": np.float32([1e-42, 1e-38, 1e-35, 0])})
     assert all(np.isfinite(output.bound).all() for output in outputs.values())
+
+
+def test_the_reference_accepts_its_own_outputs_at_a_tiny_gamma():
+    prepared = next(case for case in built_in_cases() if case.name == "conv_bn/tiny-gamma-quantized").prepare()
+    own = {name: expected.value for name, expected in prepared.truth.items()}
+    judged = prepared.case.op.expect(prepared.arguments, observed=own)
+    assert count_misses(judged, judged, own, Tolerance()) == 0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
-from qconform.adapters.lifecycle import LEARNING_RATE, State, lifecycle, without_a_trainer
+from qconform.adapters.lifecycle import LEARNING_RATE, SWITCH, State, lifecycle, without_a_trainer
 from qconform.adapters.models import INPUT, describe_model
 from qconform.adapters.tensorflow import on_device
 
@@ -52,7 +52,8 @@ class _Fitting:
         }
         if self._watching:
             groups["disabled_observer"] = [end for place, end in ranges if place == f"{INPUT}.y"]
-        return {name: [np.array(variable.numpy()) for variable in group] for name, group in groups.items()}
+        state = {name: [np.array(variable.numpy()) for variable in group] for name, group in groups.items()}
+        return state | {SWITCH: [np.array(self._workflow.parts[INPUT][-1].trainable)]} if self._watching else state
 
     def disable_one(self) -> None:
         self._workflow.parts[INPUT][-1].trainable, self._watching = False, True

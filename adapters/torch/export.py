@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -40,6 +41,7 @@ def export(
     network, trace = _trained(call, model, wishes, x, converted)
     example, batch = put(call, x[0]), put(call, x[-1])
     before = {**staged("before", [state_of(model, trace, folded=True)]), "before/y": get(call, network(batch))}
+    before["before/integer_bias"] = np.array(int(converted and call.variant == "qnnpack"))
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "model.pt2" if route == "pt2e" else "model"))
         if route.startswith("onnx"):

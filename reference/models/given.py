@@ -4,7 +4,7 @@ import numpy as np
 
 from qconform.reference.batch_norm import Statistics
 from qconform.reference.bounded import Bounded
-from qconform.reference.conventions.workflow import output_needs_quantizer
+from qconform.reference.conventions.preparing import output_needs_quantizer
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32
 from qconform.reference.grid import Grid

@@ -9,18 +9,18 @@ import numpy as np
 from qconform.reference.bounded import Bounded, sum_of_products
 from qconform.reference.conventions import accumulation, kernels, regridding, requantization, rounding
 from qconform.reference.conventions.bias import float_bias_in_use
-from qconform.reference.conventions.workflow import (
+from qconform.reference.conventions.converting import (
     bias_overflow,
     converted_prelu,
     converted_range,
     flattened_order,
     folds_into_one_range,
     quantizers_added,
-    relu_after_preparing,
     rounds_before_addition,
     runs_on_integers,
-    sum_observed_after_relu,
+    truncates_bias,
 )
+from qconform.reference.conventions.preparing import relu_after_preparing, sum_observed_after_relu
 from qconform.reference.convolution import convolve
 from qconform.reference.expected import Expected
 from qconform.reference.floats import Array, f32, f64
@@ -177,6 +177,8 @@ class Inference:
             bias = Bounded.exact(reported[:, None, None])
         if clipped:  # only a bias in whole steps has such a limit
             return in_steps(replace(bias, value=np.clip(bias.value, -largest, largest)), step)
+        if on_integers and reported is None and rules[truncates_bias]():
+            return in_steps(bias, step, np.trunc)
         rounded = (
             self._trained.integer_bias or rules[float_bias_in_use](f32(bias.value), f32(step), rules).dtype.kind == "i"
         )

@@ -10,8 +10,9 @@ import numpy as np
 from qconform.reference.arguments import require, require_choice
 from qconform.reference.bounded import Bounded
 from qconform.reference.conventions.calibration import Scheme, choose_parameters, reporting_rules
+from qconform.reference.conventions.converting import keeps_zero_point
+from qconform.reference.conventions.preparing import symmetry, weights_per_channel
 from qconform.reference.conventions.tracking import Range, statistic
-from qconform.reference.conventions.workflow import keeps_zero_point, symmetry, weights_per_channel
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32, f64, gamma
 from qconform.reference.grid import Grid

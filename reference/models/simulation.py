@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from qconform.reference.batch_norm import Statistics
 from qconform.reference.bounded import Bounded, sum_of_products
 from qconform.reference.conventions.folding import folds_in_training
-from qconform.reference.conventions.workflow import (
+from qconform.reference.conventions.preparing import (
     bias_in_training,
     float_matmul_bias,
     output_needs_quantizer,
@@ -180,8 +181,8 @@ class Simulation:
         return y.moved(node.from_images)
 
 
-def in_steps(bias: Bounded, step: Array) -> Bounded:
+def in_steps(bias: Bounded, step: Array, whole: Callable[[Array], Array] = np.rint) -> Bounded:
     """Round to whole steps."""
     noise = bias.rounded(4).error
-    central, lower, upper = (np.rint((bias.value + shift) / step) * step for shift in (0, -noise, noise))
+    central, lower, upper = (whole((bias.value + shift) / step) * step for shift in (0, -noise, noise))
     return Bounded(central, np.maximum(upper - central, central - lower)).rounded(2)

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from qconform.reference.arguments import require, require_choice
 from qconform.reference.bounded import Bounded
-from qconform.reference.conventions.workflow import blocked_layout, loader_dequantizes, side_with_kernels
+from qconform.reference.conventions.converting import blocked_layout, loader_dequantizes, side_with_kernels
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32
 from qconform.reference.models.description import Layers, Node, complete_model, nodes

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.arguments import require, require_choice
+from qconform.reference.conventions.converting import runs_on_integers
 from qconform.reference.conventions.lifecycle import (
     check_keeps_switches,
     checkpoint_holds_freezing,
@@ -19,7 +20,6 @@ from qconform.reference.conventions.lifecycle import (
 from qconform.reference.conventions.normalization import freezes
 from qconform.reference.conventions.regridding import stripped_layers
 from qconform.reference.conventions.schedule import Switches, is_observing, switch_allows
-from qconform.reference.conventions.workflow import runs_on_integers
 from qconform.reference.expected import Outputs
 from qconform.reference.floats import Array
 from qconform.reference.models.description import Layers, complete_model, nodes

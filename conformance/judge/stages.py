@@ -36,4 +36,8 @@ def _first_departure(observation: Observation, choice: Choice) -> str:
 def with_metrics(result: Result, observation: Observation) -> Result:
     """Keep the figures of a model. What its target gave only as context is no undefined value, and is dropped."""
     shown = (name for name, values in observation.actual.items() if observation.truth[name].metric and values.size == 1)
-    return replace(result, metrics={name: number(observation.actual[name].ravel()[0]) for name in shown}, unjudged={})
+    return replace(
+        result,
+        metrics={name: number(np.float32(f"{observation.actual[name].item():.4g}")) for name in shown},
+        unjudged={},
+    )

@@ -142,7 +142,7 @@ def _print_finding(finding: Finding, results: Results, console: Console) -> None
         f"on {', '.join(finding.targets)}",
         f"{example.case} on {example.environment_key}: {wording.difference(example)}",
     ]
-    if example.alternatives or example.contradicted or not example.native:
+    if example.alternatives or example.contradicted or not example.native or (example.worst and example.message):
         lines += wording.caveats(example)
     console.print(Text(_wrapped(lines, "  ", console)), soft_wrap=True)
     if finding.new:

@@ -94,6 +94,11 @@ def test_what_xla_fails_to_compile_is_an_error(suite, case):
     assert one(suite, case, "tensorflow/eager").verdict in ("exact", "convention")
 
 
+def is_generated(case):
+    """A probe that spells its operands out has no other sizes."""
+    return isinstance(case.inputs.get("a", case.inputs.get("x")), dict)
+
+
 def fresh(case, random):
     """A probe with other sizes and another output scale, which no dialect has seen."""
     inputs, params = dict(case.inputs), dict(case.params)
@@ -111,7 +116,7 @@ def test_the_dialect_predicts_fresh_cases(session, results, target):
     known_errors = {r.case for r in results if r.target == target.name and r.verdict == "error" and r.known}
     random, wrong, differing = np.random.default_rng(7), [], 0
     for case in built_in_cases():
-        if case.probe and case.op.name in OPS and case.name not in known_errors:
+        if case.probe and case.op.name in OPS and is_generated(case) and case.name not in known_errors:
             prepared = fresh(case, random)
             reply = session.execute(prepared, target)
             assert reply.status in ("ok", "unsupported"), reply.message

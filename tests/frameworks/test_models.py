@@ -24,9 +24,10 @@ def test_torch_trains_on_one_grid_and_converts_to_another(suite):
     assert result.message.startswith("first departs at on/conv.w_scale")
 
 
-def test_megengine_differs_in_its_scale_alone(suite):
+def test_megengine_differs_by_conventions_alone(suite):
     result = one(suite, PARITY, "megengine")
-    assert (result.verdict, result.explanation) == ("convention", ["symmetric-scale-over-half-the-steps"])
+    assert result.verdict == "convention"
+    assert "symmetric-scale-over-half-the-steps" in result.explanation
 
 
 @pytest.mark.parametrize(

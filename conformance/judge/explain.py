@@ -56,7 +56,7 @@ class Dialect:
     """The smallest sets of conventions that best reproduce a target's answers to the probes."""
 
     def __init__(self, probes: Sequence[Observation] = (), suspects: Choice = NONE) -> None:
-        self.probes = probes
+        self.probes, self._suspects = probes, suspects
         best = min(best_choices(probes, [NONE], _TRIALS_FOR_A_DIALECT, suspects), key=_rank)
         found = smallest_part(probes, best, {})
         #: The elements of the probes that no choice reproduced.
@@ -71,7 +71,10 @@ class Dialect:
         if self.residue > _MOST_RESIDUE * missed(self.probes, NONE):
             return None
         case = [observation]
-        fits = [choice for choice in best_choices(case, self.choices, _TRIALS_FOR_A_CASE) if missed(case, choice) == 0]
+        # A model has layers that its small probe lacks, and is too large for many trials.
+        suspects = self._suspects if observation.prepared.case.op.staged else NONE
+        nearest = best_choices(case, self.choices, _TRIALS_FOR_A_CASE, suspects)
+        fits = [choice for choice in nearest if missed(case, choice) == 0]
         consistent = [choice for choice in fits if within(self.probes, choice, self.residue)]
         if consistent:
             needs = {choice: smallest_part(case, choice, self._reach) for choice in consistent}

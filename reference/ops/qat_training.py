@@ -1,12 +1,19 @@
 """Training a quantized model for real, from given weights and in a given order of batches."""
 
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 import numpy as np
 
 from qconform.reference.arguments import as_tensor, require, require_choice, require_shape
-from qconform.reference.conventions.learned_steps import Setup, allows_negative, forgets_warm_up, step_warm_up
+from qconform.reference.conventions.learned_steps import (
+    Setup,
+    allows_negative,
+    forgets_warm_up,
+    step_estimate,
+    step_warm_up,
+)
 from qconform.reference.conventions.training import float_copies, ranges_keep_up, stores_codes
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32, f64
@@ -17,6 +24,7 @@ from qconform.reference.models.given import given_quantizer, places, quantized_l
 from qconform.reference.models.quantizer import TRACKING, Setting, Wishes
 from qconform.reference.models.record import Observed, Record, closed, context, flag
 from qconform.reference.models.runs import FIRST_STEPS, Plan, Run, first_losses, own_run
+from qconform.reference.models.stages import recalled
 from qconform.reference.models.training_quantizers import Grids, Method
 from qconform.reference.registry import Arguments, op
 from qconform.reference.rules import Rules
@@ -90,12 +98,12 @@ def qat_training(
         grids = _given_grids(plan, first, bits, method, momentum)
         outputs = {name: context(values) for name, values in observed.items() if name.startswith("first/")}
     outputs |= quantized_layers(plan.model, set(grids), first, rules)
-    ruined = _ruined_steps(plan, grids, max_zeroed, rules)
-    outputs |= ruined
 
     curve, bound = f64(own.losses), np.zeros(len(own.losses))
     if observed is not None:
-        curve[:FIRST_STEPS], bound[:FIRST_STEPS] = first_losses(plan, grids, bool(first.reported("folded")), rules)
+        replay = partial(first_losses, plan, grids, bool(first.reported("folded")))
+        stage = f"first losses {hash(plan), method, bits, momentum}"
+        curve[:FIRST_STEPS], bound[:FIRST_STEPS] = recalled(stage, (observed,), rules, replay)
     basis = "8 times the spread of 6 runs of the reference whose activations' rounding errors were drawn anew"
     later = np.arange(len(curve)) >= FIRST_STEPS
     outputs["loss"] = Expected(f32(curve), bound, basis, unjudged=later, along="step", curve=True)
@@ -123,7 +131,7 @@ def qat_training(
     else:
         shortfall = _at_most(1 - min_accuracy, 1 - own.score, 1 - seen.get("accuracy", 1.0), "min_accuracy")
         goals["accuracy"] = replace(shortfall, value=1 - shortfall.value)
-    if ruined:
+    if _is_ruined(plan, grids, max_zeroed, rules):
         goals |= {name: _waived(seen[name]) for name in goals if name in seen}
     restarts = flag(method == "lsq" and rules[forgets_warm_up]())
     return closed(outputs | goals | {"reload_changes_outputs": replace(restarts, optional=True)}, observed)
@@ -169,25 +177,24 @@ def _given_grids(plan: Plan, record: Record, bits: int, method: Method, momentum
     return grids
 
 
-def _ruined_steps(plan: Plan, grids: Grids, max_zeroed: float, rules: Rules) -> Outputs:
-    """The learned steps of weights, where a warm-up under these rules makes the second so large that they are lost.
+def _is_ruined(plan: Plan, grids: Grids, max_zeroed: float, rules: Rules) -> bool:
+    """Whether a warm-up under these rules makes a second learned step so large that most weights are lost.
 
-    No goal can be met after that. So the step is judged in their place: the cause, not its consequences.
+    No goal can be met after that. So the cause is judged in their place: the target's first two steps must be those
+    of the rules, the second to within half, since the weights have moved by then.
     """
-    outputs = {}
     for node in plan.model:
         name = f"{node.name}.w"
         if name in grids and TRACKING[grids[name][0][0].tracking] == "learned" and node.type == "conv":
-            setting, steps = grids[name][0][0], f64([grid.scale.ravel() for _, grid in grids[name]])
+            setting, steps = grids[name][0][0], f64([grid.scale.ravel() for _, grid in grids[name][:2]])
             rows = f64(node.tensors["w"]).reshape(node.channels, -1)
-            due = rules[step_warm_up](
-                steps[0], np.stack([rows, rows]), Setup(setting.qmin, setting.qmax, 0.9, False), rules
-            )
-            if np.mean(np.abs(rows) < due.value.reshape(-1, 1) / 2) > max(max_zeroed, 0.5):
-                steps[1] = due.value.ravel()
-                basis = "the weights move by less than half their spread in one step"
-                outputs[f"first/{name}_scale"] = Expected(steps, steps / 2, basis, optional=True)
-    return outputs
+            setup = Setup(setting.qmin, setting.qmax, 0.9, False)
+            first = rules[step_estimate](rows, setup, rules)
+            second = rules[step_warm_up](steps[0], np.stack([rows, rows]), setup, rules).value
+            is_lost = np.mean(np.abs(rows) < second[:, None] / 2) > max(max_zeroed, 0.5)
+            if is_lost and (np.abs(steps - [first.value, second]) <= [first.error, second / 2]).all():
+                return True
+    return False
 
 
 def _lags(plan: Plan, grids: Grids, bits: int, limit: float, error: float, rules: Rules) -> bool:

@@ -183,6 +183,8 @@ def _is_ruined(plan: Plan, grids: Grids, max_zeroed: float, rules: Rules) -> boo
     No goal can be met after that. So the cause is judged in their place: the target's first two steps must be those
     of the rules, the second to within half, since the weights have moved by then.
     """
+    if rules[step_warm_up] is step_warm_up.standard:  # so a search tries each other warm-up with every first step
+        return False
     for node in plan.model:
         name = f"{node.name}.w"
         if name in grids and TRACKING[grids[name][0][0].tracking] == "learned" and node.type == "conv":

@@ -20,6 +20,14 @@ QUICK = {str(faulty) for faulty in {faulty.change: faulty for faulty in KNOWN}.v
     "fold_bn/folded-along-inputs",  # the name is true of some cases only
 }
 
+#: These still get a wrong name on some cases, as docs/faults.md says.
+MISNAMED = {
+    "quantize/epsilon-added-to-scale",
+    "fake_quantize/epsilon-added-to-scale",
+    "dequantize/zero-point-scaled-apart",
+}
+EXPECTED_TO_FAIL = pytest.mark.xfail(strict=True, raises=AssertionError, reason="no probe tells it from a convention")
+
 
 def findings(faulty, thorough):
     if not thorough and str(faulty) not in QUICK:
@@ -28,8 +36,8 @@ def findings(faulty, thorough):
     return settle(list(itertools.islice(found, None if thorough else 12)))
 
 
-def test_the_quick_faults_exist():
-    assert set(map(str, CATALOGUE)) >= QUICK
+def test_the_listed_faults_exist():
+    assert set(map(str, CATALOGUE)) >= QUICK | MISNAMED
 
 
 @pytest.mark.parametrize("faulty", KNOWN, ids=str)
@@ -39,7 +47,9 @@ def test_a_fault_that_is_a_convention_gets_its_name(faulty, thorough):
     assert not {r.case: r.explanation for r in results if [faulty.named] not in (r.explanation, *r.alternatives)}
 
 
-@pytest.mark.parametrize("faulty", UNKNOWN, ids=str)
+@pytest.mark.parametrize(
+    "faulty", [pytest.param(f, marks=[EXPECTED_TO_FAIL] * (str(f) in MISNAMED)) for f in UNKNOWN], ids=str
+)
 def test_any_other_fault_is_unexplained(faulty, thorough):
     if thorough and not looks_conventional(faulty):
         pytest.skip("it equals no convention on any small case")

@@ -275,7 +275,7 @@ class OnlyTheScaleIsSetAnew:
         self.state = scale, self.state[1] if self.state else zero_point
 
 
-@fault("observe_passive")
+@fault("observe_passive", named="state-lost-on-reload")
 class ReloadRestoresTheFirstParameters:
     def reload(self):
         self.state = self.given(0)

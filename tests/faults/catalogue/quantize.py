@@ -127,7 +127,7 @@ class SubtractsInTheCodeType:
         return F(codes - zero_point.astype(codes.dtype)) * scale
 
 
-@fault("dequantize", "fake_quantize")
+@fault("dequantize", "fake_quantize", partly="dequantized-from-range-minimum")
 class ZeroPointScaledApart:
     """Cancels badly beside a large zero point."""
 
@@ -135,7 +135,7 @@ class ZeroPointScaledApart:
         return F(codes) * scale - zero_point * scale
 
 
-@fault("dequantize")
+@fault("dequantize", partly="codes-held-in-half-precision")
 class MultipliesInHalfPrecision:
     def decode(self, codes, scale, zero_point):
         return self.narrow(F(codes) - zero_point) * scale
@@ -174,7 +174,7 @@ class Float8SubnormalsFlushed:
         return np.where(np.abs(codes) < F(ml_dtypes.finfo(self.dtype).smallest_normal), F(0), codes)
 
 
-@fault("quantize")
+@fault("quantize", partly="nan-becomes-largest-code")
 class Float8NanSaturates:
     def to_float8(self, steps):
         return super().to_float8(np.fmin(steps, F(np.inf)))

@@ -50,7 +50,8 @@ class Histogram(Observer):
         shares = 0.95 ** np.arange(-1, 90)
         lows, highs = (ends.ravel() for ends in np.meshgrid(low * shares, high * shares))
         scale, zero_point = map(np.float64, self.parameters(lows, highs))
-        ends = (self.qmin - zero_point) * scale, (self.qmax - zero_point) * scale
+        margin = (high - low) / self.bins / 2  # a bin's values may all lie at its outer edge
+        ends = (self.qmin - zero_point) * scale + margin, (self.qmax - zero_point) * scale - margin
         best = np.argmin(sum(self.clipping_error(self.middles(low, high), counts, *ends)) + self.rounding_error(scale))
         return lows[best], highs[best]
 

@@ -55,9 +55,11 @@ class Changes:
         return {f"{group}_moved": np.array([row[group] for row in self.rows], np.int32) for group in self.rows[0]}
 
 
-def switch_outputs(after_training: State, at_the_end: State) -> Outputs:
-    states = [state[SWITCH][0] for state in (after_training, at_the_end) if SWITCH in state]
-    return {"disabled_observer_on": np.array(states, np.int32).ravel()} if len(states) == 2 else {}
+def switch_outputs(states: list[State]) -> Outputs:
+    """From the states after each training pass and at the end."""
+    if not all(SWITCH in state for state in states):
+        return {}
+    return {"disabled_observer_on": np.array([state[SWITCH][0] for state in states], np.int32).ravel()}
 
 
 def differ(first: Any, second: Any) -> Array:
@@ -92,7 +94,7 @@ def lifecycle(
 ) -> tuple[Model, Outputs]:
     """The model as it is after the passes, and the outputs. It has been converted if `integer_layers` does that."""
     outputs, changes, epoch = {"quantized_layers": np.array(network.quantized_layers())}, Changes(), 0
-    after: dict[str, State] = {}
+    after: list[State] = []
     if disable_one:
         network.disable_one()
     for stage, batch in zip(stages, x, strict=True):
@@ -104,9 +106,11 @@ def lifecycle(
             epoch += 1
         before = network.state()
         network.run(stage, batch)
-        after[stage] = network.state()
-        changes.note(before, after[stage])
-    outputs |= switch_outputs(after["train"], after["predict"])
+        after.append(network.state())
+        changes.note(before, after[-1])
+    outputs |= switch_outputs(
+        [*(state for stage, state in zip(stages, after, strict=True) if stage == "train"), after[-1]]
+    )
     twin = network.reloaded()
     outputs["reload_changes_outputs"] = differ(network.run("predict", x[0]), twin.run("predict", x[0]))
     if (count := network.integer_layers()) is not None:

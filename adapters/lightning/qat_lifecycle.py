@@ -53,7 +53,7 @@ class _Watcher(lightning.Callback):  # type: ignore[misc]
         self.trained: nn.Module
         #: The model before a checkpoint in mid-fit, and when its training goes on.
         self.resumed: tuple[nn.Module, nn.Module] | None = None
-        self.after_training: State = {}
+        self.after_training: list[State] = []
 
     def on_fit_start(self, trainer: Any, module: Module) -> None:
         self.outputs["quantized_layers"] = np.array(quantized_layers(module))
@@ -85,7 +85,7 @@ class _Watcher(lightning.Callback):  # type: ignore[misc]
 
     def on_train_batch_end(self, trainer: Any, module: Module, *arguments: Any) -> None:
         self._stop_counting(trainer)
-        self.after_training = self.state(module)
+        self.after_training.append(self.state(module))
 
     def _count(self, *arguments: Any) -> None:
         self.collections += 1
@@ -176,7 +176,7 @@ def qat_lifecycle(
     fitter.test(module, slot, verbose=False)
     fitter.predict(module, slot)
     watcher.end_pass(module)
-    outputs |= switch_outputs(watcher.after_training, watcher.state(module))
+    outputs |= switch_outputs([*watcher.after_training, watcher.state(module)])
     if convert == "later":
         quantization.convert(module.eval(), inplace=True)
     if script:

@@ -125,7 +125,7 @@ def qat_lifecycle(
         undone = "validate" not in (observe_in or ()) and not rules[check_keeps_switches]()
         enabled = since(0 if undone else reload_before) & (forgotten or undone)
         outputs["disabled_observer_moved"] = flag(observing(enabled))
-        outputs["disabled_observer_on"] = replace(flag(_switch(bool(enabled[-1]), observe_in, rules)), optional=True)
+        outputs["disabled_observer_on"] = replace(flag(_switch(enabled, training, observe_in, rules)), optional=True)
     twin_observes = disable_one and "predict" in (observe_in or ()) and not rules[checkpoint_holds_switches]()
     stripped = rules[stripped_layers](model)
     integer_layers = sum(rules[runs_on_integers](node) for node in weighted if node.name not in stripped)
@@ -140,11 +140,12 @@ def qat_lifecycle(
     return outputs | ({"script_changes_outputs": flag(False)} if script else {})
 
 
-def _switch(enabled: bool, observe_in: list[Stage] | None, rules: Rules) -> list[bool]:
-    """The disabled observer's own switch, after the last training pass and at the end."""
+def _switch(enabled: Array, training: Array, observe_in: list[Stage] | None, rules: Rules) -> list[bool]:
+    """The disabled observer's own switch, after each training pass and at the end."""
+    moments = [*((on, True) for on in enabled[training].tolist()), (bool(enabled[-1]), False)]
     if observe_in is not None:
-        return [enabled and "train" in observe_in, enabled]
-    return [rules[is_observing](Switches(enabled, True, mode), STANDARD) for mode in (True, False)]
+        return [on and (not mode or "train" in observe_in) for on, mode in moments]
+    return [rules[is_observing](Switches(on, True, mode), STANDARD) for on, mode in moments]
 
 
 def _collections(trigger: Trigger | int, epochs: Array) -> int:

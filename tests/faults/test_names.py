@@ -17,16 +17,10 @@ QUICK = {str(faulty) for faulty in {faulty.change: faulty for faulty in KNOWN}.v
     "tqt/half-added-to-negatives-too",  # the nearest dialect leaves most of the probes' differences
     "qmul/computed-in-float16",  # it leaves few, but a convention completes too few of the probes that it changes
     "qconcat/equal-scales-copied",  # the probes contradict what fits a small case
+    "quantize/epsilon-added-to-scale",
+    "dequantize/zero-point-scaled-apart",
     "fold_bn/folded-along-inputs",  # the name is true of some cases only
 }
-
-#: These still get a wrong name on some cases, as docs/faults.md says.
-MISNAMED = {
-    "quantize/epsilon-added-to-scale",
-    "fake_quantize/epsilon-added-to-scale",
-    "dequantize/zero-point-scaled-apart",
-}
-EXPECTED_TO_FAIL = pytest.mark.xfail(strict=True, raises=AssertionError, reason="no probe tells it from a convention")
 
 
 def findings(faulty, thorough):
@@ -37,7 +31,7 @@ def findings(faulty, thorough):
 
 
 def test_the_listed_faults_exist():
-    assert set(map(str, CATALOGUE)) >= QUICK | MISNAMED
+    assert set(map(str, CATALOGUE)) >= QUICK
 
 
 @pytest.mark.parametrize("faulty", KNOWN, ids=str)
@@ -47,9 +41,7 @@ def test_a_fault_that_is_a_convention_gets_its_name(faulty, thorough):
     assert not {r.case: r.explanation for r in results if [faulty.named] not in (r.explanation, *r.alternatives)}
 
 
-@pytest.mark.parametrize(
-    "faulty", [pytest.param(f, marks=[EXPECTED_TO_FAIL] * (str(f) in MISNAMED)) for f in UNKNOWN], ids=str
-)
+@pytest.mark.parametrize("faulty", UNKNOWN, ids=str)
 def test_any_other_fault_is_unexplained(faulty, thorough):
     if thorough and not looks_conventional(faulty):
         pytest.skip("it equals no convention on any small case")

@@ -12,6 +12,7 @@ import msgspec
 import pytest
 import typer
 
+import qconform.live
 import qconform.reference
 from qconform.adapters import api
 from qconform.cli import app
@@ -95,6 +96,9 @@ def commands(command=None, name="qconform"):
 def functions():
     """Each function's parameters, with `*` before those that are keywords only."""
     public = {f"reference.{name}": getattr(qconform.reference, name) for name in qconform.reference.__all__}
+    public |= {f"live.{name}": getattr(qconform.live, name) for name in qconform.live.__all__}
+    methods = inspect.getmembers(qconform.live.Comparison, inspect.isroutine)
+    public |= {f"live.Comparison.{name}": method for name, method in methods if not name.startswith("_")}
     public |= {f"api.{name}": getattr(api, name) for name in ("supported_if", "Unsupported", "Unavailable")}
     public |= {f"api.Call.{name}": getattr(api.Call, name) for name in ("using", "omit")}
     for name, function in public.items():

@@ -24,6 +24,17 @@ def _unless_all_zero(batch: Array) -> bool:
 
 
 @Step
+def has_bins(span: Span) -> bool:
+    return True
+
+
+@has_bins.convention("histogram-width-overflows", fault=True, advice="Keep max - min below 3.4e38.")
+def _unless_too_wide(span: Span) -> bool:
+    """max - min overflows float32, so no value falls into a bin, and the scale is NaN."""
+    return bool(np.isfinite(f32(span[1] - span[0])))
+
+
+@Step
 def grown_span(old: Span, needed: Span) -> Span:
     return needed
 

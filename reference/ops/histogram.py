@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.arguments import require, require_choice
-from qconform.reference.conventions.binning import Histogram
+from qconform.reference.conventions.binning import Histogram, has_bins
 from qconform.reference.conventions.calibration import Scheme
 from qconform.reference.conventions.clipping import divergence_thresholds, percentile_thresholds
 from qconform.reference.conventions.least_squares import Choice, least_squares
@@ -93,6 +93,10 @@ def _row(
             "scale": Expected(f32(0), unjudged=np.asarray(True)),
             "zero_point": Expected(np.asarray(scheme.middle, np.int32), unjudged=np.asarray(True)),
         }
+    elif not rules[has_bins](histogram.span):
+        counted = Expected(np.zeros_like(counted.value))
+        any_integer = Expected(np.asarray(0, np.int32), 2.0**32)  # whatever NaN becomes
+        parameters = {"scale": Expected(f32(np.nan)), "zero_point": any_integer}
     elif method == "l2":
         parameters = rules[least_squares](histogram, cumulative, scheme, chosen, rules)
     elif method == "percentile":

@@ -22,7 +22,7 @@ def idx(values):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    for part, count in (("train", 64), ("t10k", 10)):
+    for part, count in (("train", 128), ("t10k", 10)):
         images = np.broadcast_to(np.arange(count)[:, None, None] % 2 * 255, (count, 28, 28))
         (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(images)))
         (tmp_path / f"{part}-labels.idx1-ubyte").write_bytes(idx(np.arange(count) % 10))
@@ -32,7 +32,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_idx_files_are_read_packed_or_not(folder):
     inputs = CASE.with_inputs().inputs
-    assert inputs["x"].shape == (64, 1, 28, 28)
+    assert inputs["x"].shape == (128, 1, 28, 28)
     assert inputs["test_x"][:2, 0, 0, 0].tolist() == [-1, 1]
     assert inputs["test_labels"].tolist() == list(range(10))
 

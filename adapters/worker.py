@@ -6,6 +6,7 @@ import faulthandler
 import importlib
 import importlib.util
 import platform
+import re
 import sys
 import time
 import traceback
@@ -112,4 +113,4 @@ def _failure(error: Exception) -> dict[str, Any]:
     sys.stderr.buffer.flush()
     chain = [error, error.__cause__] if error.__cause__ else [error]
     message = "\ncaused by ".join(f"{type(link).__name__}: {link}".strip()[:1000] for link in chain)
-    return {"status": "error", "message": message}
+    return {"status": "error", "message": re.sub(r"\x1b\[[\d;]*m", "", message)}  # without a terminal's colours

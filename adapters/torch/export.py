@@ -33,7 +33,6 @@ def export(
     model, wishes = describe_model(layers, weights), Wishes(**settings)
     graph = call.variant == "pt2e"
     supported_if(not (graph and route.startswith("torchscript")), "a PT2E graph is saved by torch.export")
-    supported_if(graph or route != "pt2e" or not converted, "torch.export takes no quantized modules; see torch/pt2e")
     if route.startswith("onnx"):
         for package in ("onnx", "onnxruntime", *["onnxscript"] * graph):
             needs(package)

@@ -4,8 +4,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from qconform.judge.compare import misses
-from qconform.judge.search import NONE, Choice, Observation, names
+from qconform.judge.search import Choice, Observation, names
 from qconform.judge.verdict import number
+from qconform.reference.expected import Outputs
 from qconform.reference.rules import Rules
 from qconform.results import Result
 
@@ -14,18 +15,20 @@ def with_departure(result: Result, observation: Observation, dialect: Choice) ->
     """Name the first output that departs and, if nothing explains the case, the first that the dialect does not."""
     if result.worst is None:
         return result
-    message = f"first departs at {_first_departure(observation, NONE)}"
-    if not result.explanation and dialect and (beyond := _first_departure(observation, dialect)):
-        message += f"; allowing for {', '.join(names(dialect))}, at {beyond}"
+    message = f"first departs at {_first_departure(observation, observation.truth)}"
+    if not result.explanation and dialect:
+        prepared = observation.prepared
+        candidate = prepared.case.op.expect(prepared.arguments, Rules(dialect), observation.actual)
+        if beyond := _first_departure(observation, candidate):
+            message += f"; allowing for {', '.join(names(dialect))}, at {beyond}"
     return replace(result, message=message)
 
 
-def _first_departure(observation: Observation, choice: Choice) -> str:
-    prepared = observation.prepared
-    candidate = prepared.case.op.expect(prepared.arguments, Rules(choice), observation.actual)
+def _first_departure(observation: Observation, candidate: Outputs) -> str:
+    tolerance = observation.prepared.case.tolerance
     for name, actual in observation.actual.items():
         expected = candidate[name]
-        wrong = np.argwhere(misses(expected, actual, prepared.case.tolerance, observation.truth[name].unjudged))
+        wrong = np.argwhere(misses(expected, actual, tolerance, observation.truth[name].unjudged))
         if len(wrong):
             index = tuple(wrong[0])
             values = f"expected {number(expected.value[index])}, got {number(actual[index])}"

@@ -54,12 +54,13 @@ def set_training(model: GraphModule, training: bool) -> None:
 
 @contextmanager
 def patterns_exported_once() -> Iterator[None]:
-    """torchao exports a dozen fixed search patterns on every call, which takes seconds. Hand it copies instead."""
+    """torchao exports dozens of fixed search patterns on every call, which takes seconds. Hand it copies instead."""
     export = utils._get_aten_graph_module_for_pattern
 
     def remembered(pattern: Any, examples: tuple[Any, ...], *options: Any, **named: Any) -> GraphModule:
         captured = tuple(cell.cell_contents for cell in pattern.fn.__closure__ or ())
-        key = pattern.fn.__code__, captured, tuple(item.shape for item in examples), options, tuple(named.items())
+        given = (*enumerate((*examples, *options)), *named.items())
+        key = pattern.fn.__code__, captured, tuple((name, getattr(item, "shape", item)) for name, item in given)
         if key not in _PATTERNS:
             _PATTERNS[key] = export(pattern, examples, *options, **named)
         return copy.deepcopy(_PATTERNS[key])

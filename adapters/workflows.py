@@ -38,14 +38,14 @@ def train_and_evaluate(network: Traceable, x: Array) -> list[Outputs]:
     return [network.trace(batch, training=index < len(x) - 1) for index, batch in enumerate(x)]
 
 
-def parity(model: list[Layer], x: Array, build: Callable[[str], Convertible]) -> Outputs:
+def parity(model: list[Layer], x: Array, build: Callable[[str], Convertible], converted: bool) -> Outputs:
     """`build` makes the model for the stage `float`, `off` or `on`."""
     outputs: Outputs = {}
     for stage in ("float", "off"):
         outputs |= staged(stage, train_and_evaluate(build(stage), x))
     network = build("on")
     outputs |= staged("on", [with_quantized_flags(model, trace) for trace in train_and_evaluate(network, x)])
-    return outputs | staged("int8", [network.trace_converted(x[-1])])
+    return outputs | staged("int8", [network.trace_converted(x[-1])]) if converted else outputs
 
 
 def first_step(values: Array, qmax: int, channel_axes: int = 0) -> Array:

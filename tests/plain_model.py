@@ -85,6 +85,10 @@ class PlainModel:
         for layer in self.model:
             if layer.type == "flatten":
                 x = trace[f"{layer.name}.y"] = x.reshape(len(x), -1)
+                if self.fault == "shared-quantizer" and self.quantized:
+                    self.ranges[layer.name] = self.ranges[self.at]
+                    x = self.activation(layer.name, x, training, trace)
+                    self.ranges[self.at] = self.ranges[layer.name]
                 continue
             x = self.weighted(layer, x, training, converted, trace) if layer.has_weights else x + values[layer.skip]
             if layer.relu and not (converted and self.has("relu-dropped", layer.name)):

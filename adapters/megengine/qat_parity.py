@@ -4,14 +4,23 @@ from typing import Any
 
 from megengine.quantization.quantize import disable_fake_quant
 
-from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.megengine.network import check_batch
 from qconform.adapters.megengine.workflow import API, Workflow, qconfig_for
 from qconform.adapters.models import Wishes, describe_model
 from qconform.adapters.workflows import parity
 
 
-def qat_parity(call: Call, x: Array, weights: Array, layers: list[dict[str, Any]], **settings: Any) -> Outputs:
+def qat_parity(
+    call: Call,
+    x: Array,
+    weights: Array,
+    layers: list[dict[str, Any]],
+    converted: bool,
+    channels_last: bool | None,
+    **settings: Any,
+) -> Outputs:
+    supported_if(not channels_last, "its models are NCHW")
     model, qconfig = describe_model(layers, weights), qconfig_for(Wishes(**settings))
     check_batch(model, x)
     call.using(API)
@@ -22,4 +31,4 @@ def qat_parity(call: Call, x: Array, weights: Array, layers: list[dict[str, Any]
             disable_fake_quant(built.network)
         return built
 
-    return parity(model, x, build)
+    return parity(model, x, build, converted)

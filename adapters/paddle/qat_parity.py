@@ -2,16 +2,26 @@ from __future__ import annotations
 
 from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.models import Wishes, describe_model
 from qconform.adapters.paddle.imperative import API, OFF, Imperative, options_for
 from qconform.adapters.paddle.predictor import require_int8
 from qconform.adapters.workflows import parity
 
 
-def qat_parity(call: Call, x: Array, weights: Array, layers: list[dict[str, Any]], **settings: Any) -> Outputs:
+def qat_parity(
+    call: Call,
+    x: Array,
+    weights: Array,
+    layers: list[dict[str, Any]],
+    converted: bool,
+    channels_last: bool | None,
+    **settings: Any,
+) -> Outputs:
+    supported_if(not channels_last, "its models are NCHW")
     model, wishes = describe_model(layers, weights), Wishes(**settings)
     options = {"float": None, "off": OFF, "on": options_for(wishes)}
-    require_int8(call, wishes.bits)
+    if converted:
+        require_int8(call, wishes.bits)
     call.using(f"{API}, Paddle Inference with oneDNN int8")
-    return parity(model, x, lambda stage: Imperative(call, model, options[stage]))
+    return parity(model, x, lambda stage: Imperative(call, model, options[stage]), converted)

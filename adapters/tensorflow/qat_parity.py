@@ -3,28 +3,37 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs, needs
+from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
 from qconform.adapters.models import describe_model
 from qconform.adapters.tensorflow import on_device
 from qconform.adapters.workflows import parity
 
 needs("tensorflow_model_optimization")
 
+from qconform.adapters.tensorflow import layers as keras_layers  # noqa: E402
 from qconform.adapters.tensorflow.converted import written  # noqa: E402
-from qconform.adapters.tensorflow.layers import channels_last  # noqa: E402
 from qconform.adapters.tensorflow.workflow import Workflow, tuning_for  # noqa: E402
 
 
 class _Convertible(Workflow):
     def trace_converted(self, x: Array) -> Outputs:
         with written(self.model, self.converted()) as file:
-            return file.trace(channels_last(x))
+            return file.trace(keras_layers.channels_last(x))
 
 
-def qat_parity(call: Call, x: Array, weights: Array, layers: list[dict[str, Any]], **settings: Any) -> Outputs:
+def qat_parity(
+    call: Call,
+    x: Array,
+    weights: Array,
+    layers: list[dict[str, Any]],
+    converted: bool,
+    channels_last: bool | None,
+    **settings: Any,
+) -> Outputs:
+    supported_if(channels_last is not False, "its models are NHWC")
     model = describe_model(layers, weights)
     tuning = tuning_for(model, **settings)
     call.using("tfmot.quantization.keras, tf.lite.TFLiteConverter, LiteRT")
     stages = {"float": None, "off": replace(tuning, off=True), "on": tuning}
     with on_device(call):
-        return parity(model, x, lambda stage: _Convertible(call, model, x.shape[2:], stages[stage]))
+        return parity(model, x, lambda stage: _Convertible(call, model, x.shape[2:], stages[stage]), converted)

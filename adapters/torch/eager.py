@@ -37,6 +37,10 @@ def api(wishes: Wishes) -> str:
     return f"torch.ao.quantization.prepare_qat, {'the default qconfig' if wishes.default else 'FakeQuantize'}"
 
 
+def graph_api(wishes: Wishes) -> str:
+    return f"torchao prepare_qat_pt2e, {'the default settings' if wishes.default else 'FakeQuantize'}"
+
+
 def prepared(call: Call, model: list[Layer], qconfig: Any, fuse: bool = True) -> Network:
     """`qconfig` may be a list, with one for each layer."""
     network = Network(model)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from contextlib import ExitStack
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +15,11 @@ from torchao.quantization.pt2e import quantize_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
 from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.models import INPUT, Layer, Wishes, grid
+from qconform.adapters.models import Layer, Wishes, grid
 from qconform.adapters.torch import get, put
 from qconform.adapters.torch.conv_bn_graphs import WEIGHTED, patterns_exported_once, set_training
 from qconform.adapters.torch.eager import saved_size
+from qconform.adapters.torch.graph_nodes import Watcher, owners
 from qconform.adapters.torch.network import Network
 from qconform.adapters.torch.quantizers import activation_settings, describe_quantizer, weight_settings
 
@@ -39,13 +40,19 @@ def _quantizer(wishes: Wishes) -> Any:
 
 
 class Graph:
-    def __init__(self, call: Call, model: list[Layer], wishes: Wishes, example: Array) -> None:
+    def __init__(self, call: Call, model: list[Layer], wishes: Wishes, example: Array, quantizing: bool = True) -> None:
         self.call, self.model, self._training = call, model, True
         source, batch = Network(model, stubs=False).to(call.device), {0: torch.export.Dim.AUTO}
         exported = torch.export.export(source, (put(call, example),), dynamic_shapes=(batch,)).module()
         with patterns_exported_once():
             self.network = quantize_pt2e.prepare_qat_pt2e(exported, _quantizer(wishes))
-        self._places = self._find_places()
+        if not quantizing:
+            self.network.apply(pt2e.disable_fake_quant)
+        self._places = {
+            place: (module, channels)
+            for place, node, channels in self._layout()
+            if (module := self._quantizer_at(node)) is not None
+        }
 
     @property
     def first_quantizer(self) -> Any:
@@ -70,22 +77,30 @@ class Graph:
             return self.forward(x, traced=True)[1]
 
     def forward(self, x: Array, traced: bool) -> tuple[torch.Tensor, Outputs]:
-        """Of the layers' outputs, a trace of a graph has only the last."""
         if not traced:
             return self.network(put(self.call, x)), {}
+        active = {place: found for place, found in self._places.items() if found[0].fake_quant_enabled[0]}
+        wanted = {*active, *(f"{layer.name}.y" for layer in self.model)}
+        # A change of mode makes new nodes, so they are looked up anew.
+        places = {node: place for place, node, _ in self._layout() if place in wanted}
         trace: Outputs = {}
-        with ExitStack() as hooks:
-            for place, (module, channels) in self._places.items():
-                if channels:
-                    read = lambda module, inputs, w, place=place: trace.update({place: get(self.call, w)})  # noqa: E731
-                    hooks.enter_context(module.register_forward_hook(read))
-            y = self.network(put(self.call, x))
-        for place, (module, channels) in self._places.items():
-            trace |= describe_quantizer(self.call, place, module, channels)
+
+        def read(node: fx.Node, value: torch.Tensor) -> None:
+            if place := places.get(node):
+                trace[place] = get(self.call, value)
+                if place in active and self._quantizer_at(node) is not None:  # a shared one moves again in this pass
+                    trace.update(describe_quantizer(self.call, place, *active[place]))
+
+        y = Watcher(self.network, read).run(put(self.call, x))
         for name, buffer in self.network.named_buffers():
             if found := re.fullmatch(r"blocks\.(\d+)\..*\.(running_mean|running_var)", name):
                 trace[f"{self.model[int(found[1])].name}.{found[2]}"] = get(self.call, buffer)
-        return y, trace | {f"{self.model[-1].name}.y": get(self.call, y)}
+        return y, trace
+
+    def trace_converted(self, x: Array) -> Outputs:
+        from qconform.adapters.torch.lowered import trace_lowered  # it imports Inductor, which takes seconds
+
+        return trace_lowered(self.call, self.model, self.converted()[0], x)
 
     def converted(self, x: Array | None = None) -> tuple[fx.GraphModule, Outputs]:
         """The graph with quantize and dequantize ops, and the parameters that these were given."""
@@ -97,29 +112,15 @@ class Graph:
         with patterns_exported_once():
             return quantize_pt2e.convert_pt2e(copy.deepcopy(self.network)), grids
 
-    def _find_places(self) -> dict[str, tuple[Any, int]]:
-        nodes = list(self.network.graph.nodes)
-        layers = (layer for layer in self.model if layer.has_weights)
-        weighted = dict(zip((node for node in nodes if node.target in WEIGHTED), layers, strict=True))
-        places = {}
-        for node in (node for node in nodes if node.op == "call_module"):
-            module = self.network.get_submodule(node.target)
-            if not isinstance(module, pt2e.FakeQuantizeBase):
-                continue
-            for user in (user for user in node.users if user in weighted):
-                layer, is_weight = weighted[user], user.args[1] is node
-                places[f"{layer.name}.{'w' if is_weight else 'x'}"] = module, layer.channels * is_weight
-            if any(user not in weighted for user in node.users):
-                places[f"{self._maker(node.args[0], weighted)}.y"] = module, 0
-        return places
-
-    def _maker(self, node: fx.Node, weighted: dict[fx.Node, Layer]) -> str:
-        """The layer whose output this is."""
-        while node.op != "placeholder":
+    def _layout(self) -> Iterator[tuple[str, fx.Node, int]]:
+        """The nodes at each place, in order, with the channels of weights."""
+        nodes = (node for node in self.network.graph.nodes if node.target in WEIGHTED)
+        weighted = dict(zip(nodes, (layer for layer in self.model if layer.has_weights), strict=True))
+        for node, owner in owners(self.network.graph, self.model, weighted).items():
             if node in weighted:
-                return weighted[node].name
-            for path, _ in node.meta.get("nn_module_stack", {}).values():
-                if found := re.match(r"blocks\.(\d+)", path):
-                    return self.model[int(found[1])].name
-            node = node.args[0]
-        return INPUT
+                yield f"{owner}.w", node.args[1], weighted[node].channels
+            yield f"{owner}.y", node, 0
+
+    def _quantizer_at(self, node: fx.Node) -> Any:
+        module = self.network.get_submodule(node.target) if node.op == "call_module" else None
+        return module if isinstance(module, pt2e.FakeQuantizeBase) else None

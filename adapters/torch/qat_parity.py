@@ -2,26 +2,42 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from torch.ao import quantization
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.models import Wishes, describe_model
 from qconform.adapters.torch import select
-from qconform.adapters.torch.eager import Eager, api, on_the_cpu, qconfig_for
-from qconform.adapters.workflows import parity
+from qconform.adapters.torch.eager import Eager, api, graph_api, on_the_cpu, qconfig_for
+from qconform.adapters.workflows import Convertible, parity
 
 
-def qat_parity(call: Call, x: Array, weights: Array, layers: list[dict[str, Any]], **settings: Any) -> Outputs:
-    supported_if(call.variant != "pt2e", "its converted graph computes in float until a compiler lowers it; see export")
-    on_the_cpu(call)
+def qat_parity(
+    call: Call,
+    x: Array,
+    weights: Array,
+    layers: list[dict[str, Any]],
+    converted: bool,
+    channels_last: bool | None,
+    **settings: Any,
+) -> Outputs:
+    if converted:
+        on_the_cpu(call)
     select(call)
     model, wishes = describe_model(layers, weights), Wishes(**settings)
-    call.using(api(wishes))
+    graph = call.variant == "pt2e"
+    if x.ndim == 5 and (graph if channels_last is None else channels_last):  # PT2E's guide to x86 uses this layout
+        x = np.moveaxis(np.moveaxis(x, 2, -1).copy(), -1, 2)
+    call.using(f"{graph_api(wishes)}, lowered to x86" if graph else api(wishes))
 
-    def build(stage: str) -> Eager:
+    def build(stage: str) -> Convertible:
+        if graph and stage != "float":
+            from qconform.adapters.torch.graphs import Graph
+
+            return Graph(call, model, wishes, x[0], quantizing=stage == "on")
         built = Eager(call, model, None if stage == "float" else qconfig_for(call, wishes))
         if stage == "off":
             built.network.apply(quantization.disable_fake_quant)
         return built
 
-    return parity(model, x, build)
+    return parity(model, x, build, converted)

@@ -10,7 +10,7 @@ from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantiz
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.models import Layer, Wishes, describe_model
 from qconform.adapters.torch import get, put, select
-from qconform.adapters.torch.eager import Eager, api, on_the_cpu, qconfig_for
+from qconform.adapters.torch.eager import Eager, api, graph_api, on_the_cpu, qconfig_for
 from qconform.adapters.torch.quantizers import activation_settings, weight_settings
 from qconform.adapters.workflows import first_step, training
 
@@ -90,7 +90,7 @@ def qat_training(
     model, wishes = describe_model(layers, weights), Wishes(bits, momentum=momentum)
     if call.variant == "pt2e":
         supported_if(method == "ema", "its quantizer has no learned steps")
-        call.using(f"torchao prepare_qat_pt2e, {'the default settings' if wishes.default else 'FakeQuantize'}")
+        call.using(graph_api(wishes))
     else:
         if loss == "mse":
             on_the_cpu(call)

@@ -111,18 +111,25 @@ def _not_batched_product(node: Node) -> bool:
 
 
 @Step
-def folds_into_one_range(node: Node) -> bool:
-    """Whether a layer whose weights trained with one range still runs on integers with its batch norm folded in."""
+def runs_with_one_range(node: Node) -> bool:
+    """Whether a layer runs on integers if its weights trained with one range for all channels."""
     return True
 
 
-@folds_into_one_range.convention(
+@runs_with_one_range.convention(
     "one-range-before-batch-norm-stays-float", fault=True, advice="Train with a range for each channel."
 )
-def _not_with_one_range(node: Node) -> bool:
+def _not_before_a_norm(node: Node) -> bool:
     """A convolution that has one range for its weights, and a batch norm, is converted without a word to a float
     kernel."""
-    return node.type != "conv"
+    return not (node.type == "conv" and node.batch_norm)
+
+
+@runs_with_one_range.convention("one-range-stays-float", fault=True, advice="Train with a range for each channel.")
+def _never(node: Node) -> bool:
+    """Every layer that has one range for its weights is left without a word to a float kernel, between a
+    dequantization and a quantization."""
+    return False
 
 
 @Step

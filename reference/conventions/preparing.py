@@ -51,6 +51,19 @@ def _not_sigmoid(node: Node) -> bool:
 
 
 @Step
+def rearranging_shares_quantizer() -> bool:
+    """Whether a quantizer after pooling or flattening is the same one as before it."""
+    return False
+
+
+@rearranging_shares_quantizer.convention("shared-quantizer-observes-again")
+def _shared() -> bool:
+    """The output of pooling or flattening passes through the quantizer of its input again, which observes it as
+    another batch. So the range moves more than once a pass, and follows values that it has rounded and clipped."""
+    return True
+
+
+@Step
 def bias_in_training(direct: bool) -> bool:
     """Whether training rounds a bias to steps of x_scale * w_scale. A `direct` input comes from its quantizer."""
     return False

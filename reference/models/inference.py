@@ -14,10 +14,10 @@ from qconform.reference.conventions.converting import (
     converted_prelu,
     converted_range,
     flattened_order,
-    folds_into_one_range,
     quantizers_added,
     rounds_before_addition,
     runs_on_integers,
+    runs_with_one_range,
     truncates_bias,
 )
 from qconform.reference.conventions.preparing import relu_after_preparing, sum_observed_after_relu
@@ -90,8 +90,8 @@ class Inference:
 
     def _on_integers(self, node: Node) -> bool:
         setting = self._trained.settings.get(f"{node.name}.w")
-        one_range = node.batch_norm and setting is not None and not setting.per_channel
-        return self._rules[runs_on_integers](node) and (not one_range or self._rules[folds_into_one_range](node))
+        one_range = setting is not None and not setting.per_channel
+        return self._rules[runs_on_integers](node) and (not one_range or self._rules[runs_with_one_range](node))
 
     def _leave(
         self, name: str, y: Bounded, grid: Grid | None, codes: Array | None = None

@@ -129,13 +129,19 @@ class Quantizer:
         self.grid: Grid
         record.state(f"{name}_scheme", Expected(f64(setting), optional=True))
 
+    def shared(self, name: str) -> Quantizer:
+        """This quantizer at a second place. What either observes moves both."""
+        twin = Quantizer(name, self.setting, self._record, self._rules, self._channels)
+        twin._extremes, twin._due = self._extremes, self._due
+        return twin
+
     def __call__(self, values: Bounded, observe: bool, seen: Bounded | None = None) -> tuple[Bounded, Expected]:
         """Fake-quantize one batch on the grid that the target used for it. The observer has `seen` it, or another."""
         if observe:
             seen = seen or values
             rows = seen.moved(lambda part: part.reshape(self._channels if self.setting.per_channel else 1, -1))
             self._extremes.append(np.stack([rows.value.min(1), rows.value.max(1), rows.rounded(1).error.max(1)]))
-            self._due = self._parameters(self._rules)
+            self._due.update(self._parameters(self._rules))
         reported = (self._record.add(f"{self.name}_{part}", expected) for part, expected in self._due.items())
         self.grid = usable_grid(self.setting, self._due, *reported)
         return on_grid(values, self.grid)

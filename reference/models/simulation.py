@@ -14,6 +14,7 @@ from qconform.reference.conventions.preparing import (
     bias_in_training,
     float_matmul_bias,
     output_needs_quantizer,
+    rearranging_shares_quantizer,
     relu_after_preparing,
     sum_observed_after_relu,
     sum_takes_settings,
@@ -89,7 +90,7 @@ class Simulation:
 
     def _forward(self, x: Bounded) -> None:
         x, grid = self._leave(INPUT, x, None, always=False)
-        values, needs_grid = {INPUT: x}, True
+        values, needs_grid, previous = {INPUT: x}, True, INPUT
         for node in self._model:
             if node.weighted:
                 x = self._weighted(node, *self._enter(node, x, grid, needs_grid))
@@ -98,9 +99,16 @@ class Simulation:
             seen = x if node.skip and node.relu and not self._rules[sum_observed_after_relu]() else None
             if not self._prepared or self._rules[relu_after_preparing](node):
                 x = activated(node, x)
+            if node.rearranges:
+                self._share(f"{previous}.y", f"{node.name}.y")
             x, grid = self._leave(node.name, x, grid if node.rearranges else None, always=True, seen=seen)
-            values[node.name] = x
+            values[node.name], previous = x, node.name
             needs_grid = needs_grid if node.rearranges else self._rules[output_needs_quantizer](node)
+
+    def _share(self, source: str, name: str) -> None:
+        is_new = name not in self._quantizers and self._record.reported(f"{name}_scheme") is not None
+        if is_new and source in self._quantizers and self._rules[rearranging_shares_quantizer]():
+            self._quantizers[name] = self._quantizers[source].shared(name)
 
     def _quantizer(self, name: str, needed: bool, weights: Node | None = None) -> Quantizer | None:
         """The target's quantizer at this place. Where it has none and one is `needed`, the reference has its own."""

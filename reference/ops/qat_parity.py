@@ -21,6 +21,8 @@ def qat_parity(
     weights: Array,
     *,
     layers: Layers,
+    converted: bool = True,
+    channels_last: bool | None = None,
     bits: int = 8,
     observer: Observer | None = None,
     momentum: float | None = None,
@@ -32,7 +34,8 @@ def qat_parity(
     """Run a model as floats, prepared with fake quantization off and on, and converted to integers.
 
     Each of the first three stages starts from `weights`, takes all batches of `x` but the last in training mode, and
-    the last in evaluation mode with its observers stopped. The converted model takes the last batch. Outputs are named
+    the last in evaluation mode with its observers stopped. Unless `converted` is false, the integer model then takes
+    the last batch. `channels_last` says how images lie in memory, and never changes the answer. Outputs are named
     `stage/layer.tensor`, and have one row a batch.
 
     >>> fc = {"name": "fc", "type": "linear", "outputs": 1, "bias": False}
@@ -51,9 +54,11 @@ def qat_parity(
             else recalled(f"{stage} {wishes}", (x, weights, layers, observed), rules, simulate)
         )
         outputs |= simulated
-    converted = Record("int8", observed)
-    Inference(model, trained, converted, rules, in_floats=False).run(x[-1])
-    return closed(outputs | converted.outputs(), observed)
+    if converted:
+        last = Record("int8", observed)
+        Inference(model, trained, last, rules, in_floats=False).run(x[-1])
+        outputs |= last.outputs()
+    return closed(outputs, observed)
 
 
 def _simulated(

@@ -24,6 +24,12 @@ def test_torch_trains_on_one_grid_and_converts_to_another(suite):
     assert result.message.startswith("first departs at on/conv.w_scale")
 
 
+def test_pt2e_is_judged_down_to_its_integer_kernels(suite):
+    result = one(suite, PARITY, "torch/pt2e")
+    assert {"reported-parameters-differ-from-forward", "shared-quantizer-observes-again"} <= set(result.explanation)
+    assert not any(name.startswith("int8/") for name in result.unchecked)
+
+
 def test_megengine_differs_by_conventions_alone(suite):
     result = one(suite, PARITY, "megengine")
     assert result.verdict == "convention"

@@ -14,13 +14,14 @@ from qconform.reference.arguments import InvalidArgument
 from qconform.reference.models.descent import Descent, loss_and_gradient, unquantized
 from qconform.reference.models.description import completed, nodes
 from qconform.reference.models.runs import Plan, own_run
+from qconform.reference.rules import Rules
 from qconform.spec.loader import built_in_cases
 
 CASES = {case.name: case for case in built_in_cases() if case.op.staged}
 
 
-def departing(prepared, outputs):
-    truth = prepared.case.op.expect(prepared.arguments, observed=outputs)
+def departing(prepared, outputs, *conventions):
+    truth = prepared.case.op.expect(prepared.arguments, Rules.named(*conventions), observed=outputs)
     judged = (name for name in truth if name in outputs)
     return [name for name in judged if misses(truth[name], outputs[name], Tolerance(), truth[name].unjudged).any()]
 
@@ -31,7 +32,7 @@ def through_parity(prepared, fault="", at=""):
     def build(stage):
         return PlainModel(layers, weights, stage == "on", fault if stage != "float" else "", at)
 
-    return parity(build("float").model, x, build)
+    return parity(build("float").model, x, build, prepared.arguments["converted"])
 
 
 @pytest.mark.parametrize("model", ["conv-bn-linear", "conv-relu", "conv-bn-groups4-bias", "mlp", "mobilenet"])
@@ -65,6 +66,21 @@ def test_a_fault_is_blamed_on_its_own_tensor_alone(fault, at, blamed):
 def test_the_first_departure_is_where_the_fault_first_shows(fault, first):
     prepared = CASES["qat_parity/default-conv-bn-linear"].with_inputs()
     assert departing(prepared, through_parity(prepared, fault, "conv"))[0] in (first, first.replace(".y", ".y_scale"))
+
+
+def test_a_quantizer_that_serves_two_places_is_told_from_two_quantizers():
+    prepared = CASES["qat_parity/default-conv-bn-linear"].with_inputs()
+    outputs = through_parity(prepared, "shared-quantizer", "conv")
+    assert departing(prepared, outputs)[0] == "on/conv.y_scale"
+    assert departing(prepared, outputs, "shared-quantizer-observes-again") == []
+
+
+def test_an_unconverted_case_owes_no_integer_stage_and_still_finds_earlier_faults():
+    prepared = CASES["qat_parity/unconverted-residual"].with_inputs()
+    outputs = through_parity(prepared, "momentum-swapped", "conv2")
+    due = prepared.case.op.expect(prepared.arguments, observed=outputs)
+    assert {name.partition("/")[0] for name in due} == {"float", "off", "on"}
+    assert departing(prepared, outputs)[0] == "on/conv2.y_scale"
 
 
 def test_a_float_model_does_not_pass_for_a_quantized_one():

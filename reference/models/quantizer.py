@@ -170,7 +170,7 @@ class Quantizer:
     def _shaped(self, part: str, due: Expected) -> Expected:
         """One value, or one a channel. A fixed grid is whatever the target says it was at first."""
         shape = (self._channels,) if self._channels else ()
-        fields = {name: np.resize(getattr(due, name), shape) for name in ("value", "bound", "other", "unjudged")}
+        fields = {name: np.full(shape, getattr(due, name)) for name in ("value", "bound", "other", "unjudged")}
         reported = self._record.reported(f"{self.name}_{part}")
         if self._is_fixed and reported is not None:
             return Expected(np.asarray(reported[0]), optional=True)

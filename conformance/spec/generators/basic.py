@@ -1,5 +1,7 @@
 """Generators that need nothing from the op."""
 
+import math
+
 import numpy as np
 
 from qconform.reference.arguments import require
@@ -37,4 +39,5 @@ def repeat(source: Source, shape: list[int], values: list[float]) -> Array:
     """`values`, repeated until the shape is full."""
     check_shape(shape)
     require(values, "values", "is empty; give one value or more")
-    return np.resize(np.asarray(values, np.float64), shape)
+    size = math.prod(shape)
+    return np.tile(np.asarray(values, np.float64).ravel(), math.ceil(size / np.size(values)))[:size].reshape(shape)

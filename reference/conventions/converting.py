@@ -133,6 +133,19 @@ def _never(node: Node) -> bool:
 
 
 @Step
+def fuses_without_output_grid() -> bool:
+    """Whether an exported convolution whose output has no quantizer gets the same kernel as the others."""
+    return True
+
+
+@fuses_without_output_grid.convention("unquantized-output-summed-in-float")
+def _in_float() -> bool:
+    """A convolution whose output has no quantizer runs in float32 on dequantized operands, so the other causes spare
+    it."""
+    return False
+
+
+@Step
 def bias_overflow(bias: Array, largest: Array) -> Array:
     """A real bias, of which some is past the `largest` that int32 steps can hold."""
     return bias

@@ -14,6 +14,7 @@ from qconform.reference.conventions.converting import (
     converted_prelu,
     converted_range,
     flattened_order,
+    fuses_without_output_grid,
     quantizers_added,
     rounds_before_addition,
     runs_on_integers,
@@ -191,8 +192,9 @@ class Inference:
         factor, bias = folding(node, self._trained.statistics.get(node.name))
         x, (w, w_grid) = x.moved(node.as_images), self._weights(node, factor, entry)
         terms = w.value[0].size if self._in_floats or not (entry and w_grid) else 0
+        may_stay_float = self._in_floats and node.type == "conv" and grid is None
         products = sum_of_products(lambda x, w: convolve(x, w, node.geometry), x, w, terms + _REQUANTIZATION)
-        if entry is None or w_grid is None:
+        if entry is None or w_grid is None or (may_stay_float and not self._rules[fuses_without_output_grid]()):
             return (products + bias).rounded(terms, bias.magnitude).moved(node.from_images), None
 
         step = f64(entry.scale) * f64(w_grid.scale[..., 0])

@@ -106,6 +106,23 @@ def test_export_must_keep_the_outputs(route):
     assert departing(*exported(route, quantized=False)) == ["before/conv.quantized", "before/fc.quantized"]
 
 
+def test_only_a_convolution_without_an_output_quantizer_is_spared_saturation():
+    prepared = CASES["export/to-onnx-optimized-conv-relu"].with_inputs()
+    plain = PlainModel(prepared.arguments["layers"], prepared.arguments["weights"], True, "", "")
+    trace = train_and_evaluate(plain, prepared.arguments["x"])[-1]
+    whole = staged("before", [state_of(plain.model, trace, folded=True)])
+    open_ended = {name: values for name, values in whole.items() if "second.y" not in name}
+    saturated = ("product-pairs-saturate",)
+    spared = (*saturated, "unquantized-output-summed-in-float")
+
+    def y(outputs, conventions):
+        return prepared.case.op.expect(prepared.arguments, Rules.named(*conventions), observed=outputs)["y"].value
+
+    assert np.array_equal(y(whole, spared), y(whole, saturated))
+    assert np.abs(y(open_ended, spared) - y(open_ended, saturated)).max() > 0.1
+    assert np.abs(y(open_ended, spared) - y(open_ended, ())).max() > 0.1  # the first layer still saturates
+
+
 def test_the_bound_of_an_export_leaves_most_outputs_no_step_of_slack():
     prepared, outputs = exported("tflite")
     bound = prepared.case.op.expect(prepared.arguments, observed=outputs)["y"].bound

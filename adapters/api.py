@@ -35,12 +35,17 @@ class Call:
     #: Tells the controller at once, so that a crash or a hang still names the API.
     announce: Callable[[str, bool], None] = lambda api, native: None
     omitted: dict[str, str] = field(default_factory=dict)
+    devices: dict[str, str] = field(default_factory=dict)
     #: Whatever travels back beside the arrays, as JSON.
     facts: dict[str, Any] = field(default_factory=dict)
 
     def using(self, api: str, *, native: bool = True) -> None:
         """Name the API that is about to run. Cases with the same name are taken to share their arithmetic."""
         self.announce(api, native)
+
+    def ran_on(self, device: str, stage: str = "op") -> None:
+        """Report where a stage computed, as the framework tells it: "cpu" or "cuda"."""
+        self.devices[stage] = device
 
     def omit(self, output: str, reason: str) -> None:
         """Declare that the framework has no such output. The result shows it as unchecked."""

@@ -95,8 +95,8 @@ def _answer(adapter: ModuleType, call: Call, request: dict[str, Any], inputs: Ou
         function = around(_function(adapter, request["topic"], request["op"]))
         started = time.perf_counter()
         outputs = {name: np.asarray(y) for name, y in function(call, **inputs, **request["params"]).items()}
-        body = {"status": "ok", "omitted": call.omitted, "facts": call.facts, "seconds": time.perf_counter() - started}
-        return protocol.encode(body, outputs)
+        body = {"status": "ok", "omitted": call.omitted, "devices": call.devices, "facts": call.facts}
+        return protocol.encode({**body, "seconds": time.perf_counter() - started}, outputs)
     except Exception as error:
         return protocol.encode({**_failure(error), "seconds": time.perf_counter() - started}, {})
 

@@ -118,6 +118,9 @@ def _add(total: Result, piece: Result) -> Result:
         seconds=round(total.seconds + piece.seconds, 6),
         elements=total.elements + piece.elements,
         mismatches=total.mismatches + piece.mismatches,
+        total_error=total.total_error + piece.total_error,
+        not_finite=total.not_finite + piece.not_finite,
+        gross=total.gross or piece.gross,
         examples=(total.examples + piece.examples)[:_EXAMPLES],
         unjudged={
             name: list(dict.fromkeys(total.unjudged.get(name, []) + piece.unjudged.get(name, [])))[:_EXAMPLES]

@@ -36,6 +36,8 @@ class Entry(Struct, forbid_unknown_fields=True):
     message: str = ""
     #: It shows on some CPUs only, so a run without it does not make the entry stale.
     some_cpus: bool = False
+    #: It was read in the framework's source, and no run has shown it yet.
+    from_source: bool = False
 
     def __post_init__(self) -> None:
         """Our own words may be in any letter case. A target's name may be a file's, so it stays as it is."""

@@ -24,7 +24,7 @@ _STARTUP_SECONDS = 300.0
 _WATCH_SECONDS = 0.2
 _LOG_BYTES = 16_000
 _OUT_OF_MEMORY = re.compile(r"MemoryError|bad_alloc|ResourceExhausted|out of memory|allocate memory", re.IGNORECASE)
-_TEXTS = ("message", "api", "omitted")
+_TEXTS = ("message", "api", "omitted", "devices")
 #: One thread, unless the user says otherwise: some kernels round differently at the seams between threads.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 
@@ -38,6 +38,7 @@ class Reply:
     seconds: float = 0.0
     stderr: str = ""
     omitted: dict[str, str] = field(default_factory=dict)
+    devices: dict[str, str] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict)
 

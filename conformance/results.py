@@ -18,6 +18,7 @@ PASSED = ("exact", "close")
 DIFFERED = ("convention", "deviates")
 BROKE = ("error", "crash", "timeout")
 SKIPPED = ("unsupported", "not_run")
+NOTHING_TO_JUDGE = "none of the outputs has a defined value to compare with"
 
 #: Strict JSON has no NaN or infinity, so they are the strings "nan", "inf" and "-inf".
 Number = int | float | str
@@ -70,6 +71,8 @@ class Result(Struct, frozen=True, kw_only=True):
     known: bool = False
     api: str = ""
     native: bool = True
+    #: By stage, the device on which the framework says that it computed.
+    devices: dict[str, str] = {}
     seconds: float = 0.0
     max_abs_error: float | None = None
     worst: Worst | None = None
@@ -83,12 +86,19 @@ class Result(Struct, frozen=True, kw_only=True):
     params: dict[str, Any] = {}
     elements: int = 0
     mismatches: int = 0
+    #: The sum of the mismatches' finite errors, and how many have no finite one.
+    total_error: float = 0.0
+    not_finite: int = 0
+    #: How many outputs it gave that a target is free to leave out.
+    optional_outputs: int = 0
     steps: int | None = None
     worst_inputs: dict[str, Number] = {}
     bound: float | None = None
     basis: str = ""
     alternatives: list[list[str]] = []
     contradicted: bool = False
+    #: Its conventions are legitimate, but their effect on this case is too large to be.
+    gross: bool = False
     unjudged: dict[str, list[Number]] = {}
     unchecked: dict[str, str] = {}
     known_reasons: list[str] = []

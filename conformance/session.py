@@ -81,6 +81,7 @@ class Session:
             verdict="exact" if reply.status == "ok" else reply.status,
             api=reply.api,
             native=reply.native,
+            devices=reply.devices,
             seconds=round(reply.seconds, 6),
             environment=target.name,
             spec=None if case.built_in else str(case.path),

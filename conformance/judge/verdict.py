@@ -1,6 +1,8 @@
 """The verdict on outputs that came back, and the figures that go with it."""
 
 import math
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from qconform.judge.explain import Explanation
 from qconform.judge.search import Observation, is_faulty, names
 from qconform.reference.expected import Expected
 from qconform.reference.floats import Array
-from qconform.results import Number, Result, Worst
+from qconform.results import NOTHING_TO_JUDGE, Number, Result, Worst
 
 _EXAMPLES = 8
 
@@ -49,12 +51,16 @@ def measure(result: Result, observation: Observation) -> Result:
     result = replace(
         result,
         elements=sum(marks.size - int(np.count_nonzero(marks)) for marks in skipped.values()),
+        optional_outputs=sum(expected.optional for expected, _ in pairs.values()),
         unjudged={
             name: [number(value) for value in np.unique(pairs[name][1][marks])[:_EXAMPLES]]
             for name, marks in skipped.items()
             if marks.any()
         },
     )
+    omitted = any(item.value.size for name, item in observation.truth.items() if name in result.unchecked)
+    if not result.elements and (result.unjudged or omitted):  # an empty tensor is not meant: its shape is judged
+        return replace(result, verdict="not_run", message=NOTHING_TO_JUDGE)
     if all(np.array_equal(expected.value, actual) for expected, actual in pairs.values()):
         return replace(result, verdict="exact", max_abs_error=0.0)
     wrong = {name: misses(*pair, tolerance, skipped[name]) for name, pair in pairs.items()}
@@ -66,8 +72,18 @@ def measure(result: Result, observation: Observation) -> Result:
     name = max(errors, key=lambda name: errors[name].max(initial=0.0))
     if not errors[name].any():
         return replace(result, verdict="exact", max_abs_error=0.0)
-    verdict = replace(result, verdict="deviates" if mismatches else "close", mismatches=mismatches)
-    return _with_worst(verdict, observation, name, errors[name])
+    result = _with_totals(result, errors.values()) if mismatches else replace(result, verdict="close")
+    return _with_worst(result, observation, name, errors[name])
+
+
+def _with_totals(result: Result, errors: Iterable[Array]) -> Result:
+    wrong = np.concatenate([values[values > 0] for values in errors])
+    finite = np.isfinite(wrong)
+    with np.errstate(over="ignore"):
+        total = min(float(wrong[finite].sum()), sys.float_info.max)
+    return replace(
+        result, verdict="deviates", mismatches=wrong.size, total_error=total, not_finite=int(np.sum(~finite))
+    )
 
 
 def _unjudged(expected: Expected) -> Array:

@@ -11,7 +11,7 @@ An adapter's `inspection` module has three functions:
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
@@ -24,7 +24,9 @@ from qconform.adapters.kernels import as_codes
 #: The role of a node that only moves data or works out a shape. It is not reported as a layer.
 MOVE = "move"
 NOT_COVERED = "the reference does not cover it"
+#: Of a node that is not quantized, and so has nothing to check.
 IN_FLOAT = "it computes in float"
+DEQUANTIZED = "it computes in float on dequantized operands, in a form that the reference does not cover"
 
 
 @dataclass
@@ -59,6 +61,8 @@ class Bias:
 class Outline:
     inputs: list[Port]
     biases: list[Bias] = field(default_factory=list)
+    #: Any part of it is, in any way.
+    quantized: bool = False
 
 
 @dataclass
@@ -128,16 +132,25 @@ class Node:
     #: The runtime dequantizes its operands, computes in float32 and quantizes the result.
     simulated: bool = False
     note: str = ""
+    multiply_adds: int = 0
+    #: It is known from the file alone. Its multiply-adds are then those of one pass, at the least.
+    hidden: bool = False
+    #: What went wrong in qconform while it described the node.
+    error: str = ""
+
+    @property
+    def in_float(self) -> bool:
+        return self.unchecked == IN_FLOAT and not self.checks and not self.error
 
     @contextmanager
     def describing(self) -> Iterator[None]:
-        """A layer that cannot be put in the reference's terms is unchecked, and says why."""
+        """A layer that cannot be put in the reference's terms is unchecked, and says why. A bug of ours is an error."""
         try:
             yield
         except Unsupported as reason:
             self.checks, self.unchecked = [], str(reason)
         except Exception as error:
-            self.checks, self.unchecked = [], f"qconform could not describe it ({type(error).__name__}: {error})"
+            self.checks, self.error = [], f"{type(error).__name__}: {error}"
 
 
 @dataclass
@@ -148,6 +161,12 @@ class Trace:
     nodes: list[Node]
     #: How exposing the tensors changed the run; empty if it did not.
     disturbance: str = ""
+    #: An output of the model has NaN.
+    nan: bool = False
+
+
+def has_nan(tensors: Iterable[Any]) -> bool:
+    return any(np.asarray(values).dtype.kind == "f" and np.isnan(values).any() for values in tensors)
 
 
 def check(op: str, api: str, y: Tensor, **arguments: Any) -> Check:

@@ -6,7 +6,6 @@ import faulthandler
 import importlib
 import importlib.util
 import platform
-import re
 import sys
 import time
 import traceback
@@ -19,6 +18,7 @@ import numpy as np
 
 from qconform.adapters import protocol
 from qconform.adapters.api import Call, Outputs, Unavailable, Unsupported, needs
+from qconform.adapters.loaded import Loaded, code_digest, packages_digest
 from qconform.adapters.tracing import trace_lines
 
 Wrapper = Callable[[Callable[..., Outputs]], Callable[..., Outputs]]
@@ -41,14 +41,16 @@ def serve(
     def announce(api: str, native: bool) -> None:
         protocol.send(replies, protocol.encode({"status": "running", "api": api, "native": native}, {}))
 
+    loaded = Loaded(Path(path))
     try:
         needs(module)
         adapter = _load(Path(path))
         facts = {"python": platform.python_version(), "numpy": np.__version__, **_start(adapter, device)}
+        facts |= {"adapter_digest": code_digest(Path(path)), "packages_digest": packages_digest()}
     except Exception as error:
         protocol.send(replies, protocol.encode(_failure(error), {}))
         return
-    protocol.send(replies, protocol.encode({"status": "ok", "facts": facts}, {}))
+    protocol.send(replies, protocol.encode({"status": "ok", "facts": facts, "loaded": loaded.news()}, {}))
 
     while True:
         try:
@@ -56,7 +58,10 @@ def serve(
         except EOFError:
             return
         call = Call(request["variant"], device, announce)
-        protocol.send(replies, _answer(adapter, call, request, inputs, around))
+        answer = _answer(adapter, call, request, inputs, around)
+        if news := loaded.news():
+            protocol.send(replies, protocol.encode({"status": "running", "loaded": news}, {}))
+        protocol.send(replies, answer)
 
 
 def _load(path: Path) -> ModuleType:
@@ -112,5 +117,7 @@ def _failure(error: Exception) -> dict[str, Any]:
     sys.stderr.buffer.write(protocol.END_OF_LOG)
     sys.stderr.buffer.flush()
     chain = [error, error.__cause__] if error.__cause__ else [error]
-    message = "\ncaused by ".join(f"{type(link).__name__}: {link}".strip()[:1000] for link in chain)
-    return {"status": "error", "message": re.sub(r"\x1b\[[\d;]*m", "", message)}  # without a terminal's colours
+    return {
+        "status": "error",
+        "message": "\ncaused by ".join(f"{type(link).__name__}: {link}".strip() for link in chain)[:100_000],
+    }

@@ -12,6 +12,14 @@ class MissingData(UserError):
     """A data set that is not on this machine. A built-in case that needs it is `not_run`."""
 
 
+def counted(number: int, noun: str) -> str:
+    """
+    >>> counted(1200, "case")
+    '1,200 cases'
+    """
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def nearest(name: object, choices: Iterable[str]) -> str | None:
     """The choice that a name is most likely a misspelling of."""
     return next(iter(difflib.get_close_matches(str(name).lower(), choices, n=1)), None)

@@ -86,7 +86,7 @@ def sweep(session: Session, case: Case, target: Target, advance: Callable[[float
         total = result if total is None else _add(total, result)
         advance(1 / domain.pieces, target.name)
     assert total is not None
-    return replace(total, exhaustive=True)
+    return session.mark(replace(total, exhaustive=True), target)
 
 
 def _is_unexplained(result: Result) -> bool:
@@ -114,6 +114,7 @@ def _add(total: Result, piece: Result) -> Result:
         alternatives=total.alternatives or piece.alternatives,
         contradicted=total.contradicted or piece.contradicted,
         known=bool(findings) and all(part.known for part in findings),
+        excused=bool(findings) and all(part.excused for part in findings),
         known_reasons=list(dict.fromkeys(total.known_reasons + piece.known_reasons)),
         seconds=round(total.seconds + piece.seconds, 6),
         elements=total.elements + piece.elements,

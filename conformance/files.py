@@ -91,6 +91,11 @@ def _field_names(shape: Any) -> Iterator[str]:
         yield from _field_names(member)
 
 
+def listed(value: str | list[str]) -> list[str]:
+    """Where a file may give one name or a list."""
+    return [value] if isinstance(value, str) else value
+
+
 def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -111,16 +116,9 @@ def write_whole(path: Path, data: bytes | bytearray) -> None:
             draft.unlink()
 
 
-def remove_drafts(folder: Path) -> None:
-    """Remove what `write_whole` left when it was killed. Only for a folder that no one else is writing to."""
-    for draft in folder.glob(".*.part"):
-        if re.fullmatch(r"\.(results\.json|report\.html)\.\d+\.part", draft.name):
-            draft.unlink(missing_ok=True)
-
-
-def write_new(path: Path, data: bytes) -> None:
+def write_new(path: Path, data: bytes, advice: str = "remove it, or name another file with --out") -> None:
     """Write a file that the user may go on to edit, and so never replace another."""
     if path.exists() and (not path.is_file() or path.read_bytes() != data):
-        raise UserError(f"{path}: exists already; remove it, or name another file with --out")
+        raise UserError(f"{path}: exists already; {advice}")
     make_folder(path.parent)
     write_whole(path, data)

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from qconform.privacy import is_secret_name, without_secrets
+
 _INSTRUCTION_SETS = re.compile(r"(sse4|ssse3|avx|amx|fma$|f16c|asimd|i8mm|bf16|sve|neon)")
 _VARIABLES = re.compile(
     r"(ATEN_|FBGEMM_|ONEDNN_|DNNL_|MKL_|OMP_|OPENBLAS_|XLA_|FLAGS_|MGE_|MGB_|ORT_|CUBLAS_|CUDA_VISIBLE|NVIDIA_TF32)"
     r"|TF_(ENABLE|DISABLE|NUM|XLA|USE|CUDNN|DETERMINISTIC)_"
 )
-_SECRET = re.compile(r"TOKEN|SECRET|PASSWORD|CREDENTIAL|KEY")
 
 
 def platform_name() -> str:
@@ -36,7 +37,8 @@ def cpu() -> tuple[str, list[str]]:
 
 def relevant_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """The variables that steer kernels. Results get attached to bug reports, so nothing like a secret."""
-    return {k: v for k, v in sorted(environment.items()) if _VARIABLES.match(k) and not _SECRET.search(k)}
+    names = sorted(name for name in environment if _VARIABLES.match(name) and not is_secret_name(name))
+    return {name: without_secrets(environment[name]) for name in names}
 
 
 @functools.cache

@@ -1,32 +1,34 @@
-"""Known deviations: what a target is already known to do, accepted by cause."""
+"""Known deviations: what a target is already known to do, accepted by cause and held in place by a baseline."""
 
 import fnmatch
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from qconform.baseline import Baseline, Section
 from qconform.errors import UserError, nearest, unknown
-from qconform.files import check_format, convert, read_toml
+from qconform.files import check_format, convert, listed, read_toml
+from qconform.privacy import public_text, without_secrets
 from qconform.reference.registry import OPS
 from qconform.reference.rules import CONVENTIONS, Convention
-from qconform.results import BROKE, Result, TargetInfo
+from qconform.results import BROKE, UNEXPLAINED, Result, TargetInfo
 from qconform.spec.loader import BUILT_IN
 from qconform.targets import DEVICES, covers, frameworks
 
-FORMAT = 1
-UNEXPLAINED = "unexplained"
+FORMAT = 2
 
 
 class Entry(Struct, forbid_unknown_fields=True):
     target: str | list[str]
     versions: str
     op: str | list[str]
-    #: Conventions; or one of `unexplained`, `error`, `crash` and `timeout`, which need `cases`.
+    #: Conventions; or one of `unexplained`, `error`, `crash` and `timeout`, which need `cases` or a baseline.
     cause: str | list[str]
     reason: str
     device: str | None = None
@@ -41,13 +43,14 @@ class Entry(Struct, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         """Our own words may be in any letter case. A target's name may be a file's, so it stays as it is."""
-        self.op, self.cause = ([word.strip().lower() for word in _listed(value)] for value in (self.op, self.cause))
+        self.op, self.cause = ([word.strip().lower() for word in listed(value)] for value in (self.op, self.cause))
         self.device = self.device and self.device.strip().lower()
 
 
 class KnownFile(Struct, forbid_unknown_fields=True):
     format: int
     known: list[Entry] = []
+    baseline: list[Section] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,37 +62,51 @@ class Deviation:
     cause: str
     entry: Entry
     path: Path
+    #: That of its own file.
+    baseline: Baseline
+
+    @property
+    def built_in(self) -> bool:
+        return self.path.parent == BUILT_IN / "known"
 
     def concerns(self, target: str, info: TargetInfo) -> bool:
-        if not covers(self.target, target) or self.entry.device not in (None, info.device):
-            return False
-        if self.entry.versions.strip() == "*":
-            return True
-        try:
-            return SpecifierSet(self.entry.versions).contains(Version(info.version), prereleases=True)
-        except InvalidVersion:
-            return False
+        on_it = covers(self.target, target) and self.entry.device in (None, info.device)
+        return on_it and is_in_range(info.version, self.entry.versions)
 
     def accepts(self, result: Result) -> bool:
         """Whether the result stays within the cases, the size and the message that the entry states."""
         entry = self.entry
-        if entry.cases and not any(fnmatch.fnmatchcase(result.case, pattern) for pattern in entry.cases):
+        if entry.cases:
+            if not any(fnmatch.fnmatchcase(result.case, pattern) for pattern in entry.cases):
+                return False
+        elif self.cause not in CONVENTIONS and not any(self.cause in pin.cause for pin in self.baseline.pins(result)):
             return False
-        return entry.message in result.message and (
-            entry.max_abs_error is None or result.error_size <= entry.max_abs_error
-        )
+        quoted = entry.message in result.message or _as_stored(entry.message) in _as_stored(result.message)
+        return quoted and (entry.max_abs_error is None or result.error_size <= entry.max_abs_error)
 
 
-def causes_of(result: Result) -> list[str]:
-    return [result.verdict] if result.verdict in BROKE else result.explanation or [UNEXPLAINED]
+def _as_stored(message: str) -> str:
+    return public_text(without_secrets(message))
+
+
+def is_in_range(version: str, versions: str) -> bool:
+    if versions.strip() == "*":
+        return True
+    try:
+        return SpecifierSet(versions).contains(Version(version), prereleases=True)
+    except InvalidVersion:
+        return False
 
 
 class Known:
     def __init__(self, paths: Sequence[Path] = ()) -> None:
-        """The built-in entries, and those in these files."""
+        """The built-in entries, and the entries and baselines in these files."""
         self._by_cause: dict[tuple[str, str], list[Deviation]] = {}
+        self.baseline = Baseline()
         for path in (*sorted((BUILT_IN / "known").glob("*.toml")), *paths):
-            for deviation in _read(path):
+            entries, baseline = parse(path, read_toml(path))
+            self.baseline.add(baseline)
+            for deviation in deviations(path, entries, baseline):
                 self._by_cause.setdefault((deviation.op, deviation.cause), []).append(deviation)
 
     def suspects(self, framework: str, op: str) -> frozenset[Convention]:
@@ -101,7 +118,7 @@ class Known:
             CONVENTIONS[cause]
             for (name, cause), items in self._by_cause.items()
             if name == op and cause in CONVENTIONS
-            if any(item.path.parent == BUILT_IN / "known" and covers(framework, item.target) for item in items)
+            if any(item.built_in and covers(framework, item.target) for item in items)
         )
 
     def _matches(self, result: Result, info: TargetInfo, cause: str) -> list[Deviation]:
@@ -109,14 +126,29 @@ class Known:
         return [item for item in candidates if item.concerns(result.target, info) and item.accepts(result)]
 
     def mark(self, result: Result, info: TargetInfo) -> Result:
-        """A finding is known if every cause in its explanation is, or in one that fits equally well."""
-        if result.is_finding:
-            for causes in (causes_of(result), *result.alternatives):
-                matches = [self._matches(result, info, cause) for cause in causes]
-                if all(matches):
-                    reasons = dict.fromkeys(found[0].entry.reason for found in matches)
-                    return replace(result, known=True, known_reasons=list(reasons))
-        return result
+        """Say whether a result is accepted. What other files said of it stands, unless a baseline here lists it.
+
+        A finding is known if every cause in its explanation is, or in one that fits equally well, and if it is no
+        worse than the baseline. A user's file without a baseline accepts its causes wherever they show.
+        """
+        anywhere = False
+        for causes in (result.causes, *result.alternatives) if result.is_finding else ():
+            matches = {cause: self._matches(result, info, cause) for cause in causes}
+            if all(matches.values()):
+                own = {cause: [item for item in found if not item.built_in] for cause, found in matches.items()}
+                faults = [cause for cause in causes if cause in CONVENTIONS and CONVENTIONS[cause].fault] or causes
+                anywhere = anywhere or all(any(not item.baseline for item in found) for found in own.values())
+                reasons = list(dict.fromkeys(found[0].entry.reason for found in matches.values()))
+                result = replace(
+                    result,
+                    known=True,
+                    known_reasons=result.known_reasons or reasons,
+                    excused=result.excused or all(own[cause] for cause in faults),
+                )
+        if self.baseline.pins(result):
+            worse = self.baseline.regression(result, only_coverage=anywhere)
+            result = replace(result, worse=worse, pinned=not worse)
+        return replace(result, known=False, known_reasons=[], excused=False) if result.worse else result
 
     def stale(
         self,
@@ -129,7 +161,7 @@ class Known:
             deviation
             for result in results
             if result.is_finding
-            for cause in {*causes_of(result), *(name for names in result.alternatives for name in names)}
+            for cause in {*result.causes, *(name for names in result.alternatives for name in names)}
             for deviation in self._matches(result, targets[result.environment_key], cause)
         }
         ran = {(result.target, result.environment_key) for result in results}
@@ -138,7 +170,7 @@ class Known:
             for items in self._by_cause.values()
             for item in items
             if item not in seen
-            and not item.entry.some_cpus
+            and not (item.entry.some_cpus or item.entry.from_source)
             and (item.target, item.op) in covered
             and any(item.concerns(name, targets[key]) for name, key in ran)
         }
@@ -155,19 +187,27 @@ class Known:
         }
 
 
-def _listed(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value
+def unmarked(result: Result) -> Result:
+    return replace(result, known=False, known_reasons=[], excused=False, pinned=False, worse="")
 
 
-def _read(path: Path) -> Iterator[Deviation]:
-    document = read_toml(path)
+def parse(path: Path, document: Any) -> tuple[list[Entry], Baseline]:
     check_format(path, document, FORMAT)
-    for number, entry in enumerate(convert(path, document, KnownFile).known):
-        if problem := _problem(entry):
+    file = convert(path, document, KnownFile)
+    for number, entry in enumerate(file.known):
+        if problem := _problem(entry, leans_on_baseline=bool(file.baseline) and not entry.cases):
             raise UserError(f"{path}: known[{number}].{problem}")
-        for target in _listed(entry.target):
-            for op in _listed(entry.op):
-                yield from (Deviation(target, op, cause, entry, path) for cause in _listed(entry.cause))
+    try:
+        return file.known, Baseline.of_sections(file.baseline)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def deviations(path: Path, entries: Sequence[Entry], baseline: Baseline) -> Iterator[Deviation]:
+    for entry in entries:
+        for target in listed(entry.target):
+            for op in listed(entry.op):
+                yield from (Deviation(target, op, cause, entry, path, baseline) for cause in listed(entry.cause))
 
 
 def range_problem(versions: str) -> str | None:
@@ -178,10 +218,10 @@ def range_problem(versions: str) -> str | None:
     return None
 
 
-def _problem(entry: Entry) -> str | None:
-    causes = _listed(entry.cause)
+def _problem(entry: Entry, *, leans_on_baseline: bool) -> str | None:
+    causes = listed(entry.cause)
     for field, names, choices in (
-        ("op", _listed(entry.op), OPS),
+        ("op", listed(entry.op), OPS),
         ("cause", causes, [*CONVENTIONS, UNEXPLAINED, *BROKE]),
         ("device", [entry.device] if entry.device is not None else [], DEVICES),
     ):
@@ -192,6 +232,8 @@ def _problem(entry: Entry) -> str | None:
         return f"versions: {problem}"
     if not entry.reason.strip():
         return "reason: is empty; say why this is accepted"
+    if leans_on_baseline:
+        return None
     if not entry.cases and any(cause not in CONVENTIONS for cause in causes):
         return "cases: is missing; without a convention to accept by, an entry must name its cases"
     if UNEXPLAINED in causes and entry.max_abs_error is None:

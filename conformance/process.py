@@ -1,7 +1,6 @@
 """The controller's end of a worker process."""
 
 import contextlib
-import math
 import os
 import re
 import signal
@@ -15,14 +14,19 @@ from pathlib import Path
 from typing import IO, Any, Literal, cast
 
 from qconform.adapters import protocol
+from qconform.adapters.loaded import Stamps
 from qconform.environments.recipe import cache_root
+from qconform.privacy import without_secrets
 from qconform.reference.floats import Array
 from qconform.targets import ADAPTERS, Framework
 from qconform.tether import Tethered
+from qconform.watchdog import Deadline
 
 _STARTUP_SECONDS = 300.0
 _WATCH_SECONDS = 0.2
 _LOG_BYTES = 16_000
+_LONGEST_MESSAGE = 1000
+_CAUSED = "\ncaused by "
 _OUT_OF_MEMORY = re.compile(r"MemoryError|bad_alloc|ResourceExhausted|out of memory|allocate memory", re.IGNORECASE)
 _TEXTS = ("message", "api", "omitted", "devices")
 #: One thread, unless the user says otherwise: some kernels round differently at the seams between threads.
@@ -41,6 +45,10 @@ class Reply:
     devices: dict[str, str] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict)
+    #: The files that the worker has loaded since its last reply.
+    loaded: Stamps = field(default_factory=dict)
+    #: It is `not_run` because a target that was running has stopped.
+    cut_off: bool = False
 
 
 def worker_environment(framework: Framework) -> dict[str, str]:
@@ -48,11 +56,12 @@ def worker_environment(framework: Framework) -> dict[str, str]:
     return {**defaults, **os.environ, "NVIDIA_TF32_OVERRIDE": "0", "PYTHONUNBUFFERED": "1"}
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """What an adapter said, as text that a results file can hold. Undecodable file names leave lone surrogates."""
     if isinstance(value, dict):
-        return {key: _as_text(item) for key, item in value.items()}
-    return str(value).encode(errors="backslashreplace").decode()
+        return {as_text(key): as_text(item) for key, item in value.items()}
+    text = without_secrets(str(value).encode(errors="backslashreplace").decode())
+    return _CAUSED.join(link[:_LONGEST_MESSAGE] for link in text.split(_CAUSED))
 
 
 class _Log:
@@ -69,7 +78,7 @@ class _Log:
             while self._open:
                 chunk = stream.read1(1 << 16)
                 with self._changed:
-                    self._tail = (self._tail + chunk)[-_LOG_BYTES:]
+                    self._tail = (self._tail + chunk)[-2 * _LOG_BYTES :]  # no secret is cut before it is found
                     self._open = bool(chunk)
                     self._changed.notify_all()
 
@@ -81,7 +90,8 @@ class _Log:
         """What was written since `clear`, once the worker has marked the end or closed the stream."""
         with self._changed:
             self._changed.wait_for(lambda: not self._open or protocol.END_OF_LOG in self._tail, timeout=2)
-            return self._tail.replace(protocol.END_OF_LOG, b"").decode(errors="replace").strip()
+            tail = self._tail.replace(protocol.END_OF_LOG, b"").decode(errors="replace")
+        return without_secrets(tail)[-_LOG_BYTES:].strip()
 
 
 class Worker:
@@ -105,12 +115,12 @@ class Worker:
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
         self._log = _Log(cast(BufferedReader, self._process.stderr))
-        self._deadline = math.inf
+        self._deadline: Deadline | None = None
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self) -> None:
         """End a worker that is late. End the children of one that has died, or they would keep its pipes open."""
-        while self._process.poll() is None and time.monotonic() < self._deadline:
+        while self._process.poll() is None and not ((deadline := self._deadline) and deadline.look()):
             time.sleep(_WATCH_SECONDS)
         self.kill()
 
@@ -131,23 +141,23 @@ class Worker:
 
     def _exchange(self, message: list[bytes], timeout: float) -> Reply:
         started = time.monotonic()
-        self._deadline = started + timeout
+        deadline = self._deadline = Deadline(self._process.pid, timeout)
         fields: dict[str, Any] = {"status": "running"}
         try:
             protocol.send(self._requests, message)
             while fields["status"] == "running":
                 body, fields["outputs"] = protocol.receive(self._replies)
-                fields |= {key: _as_text(value) if key in _TEXTS else value for key, value in body.items()}
+                fields |= {key: as_text(value) if key in _TEXTS else value for key, value in body.items()}
         except (EOFError, OSError, protocol.ProtocolError) as error:
             seconds = time.monotonic() - started
-            if seconds >= timeout:
+            if deadline.passed:
                 fields |= {"status": "timeout", "message": f"no answer within {timeout:g} s; see --timeout"}
             else:
                 fields |= {"status": "crash", "message": self._describe_end(error)}
             fields["seconds"] = seconds
             self.close()
         finally:
-            self._deadline = math.inf
+            self._deadline = None
         reply = Reply(**fields)
         if reply.status in ("error", "crash", "timeout"):
             reply.stderr = self._log.text()

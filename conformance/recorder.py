@@ -1,94 +1,108 @@
 """Collecting results as they arrive, so that a run that is cut off keeps what it finished."""
 
 import contextlib
-import importlib.metadata
 import threading
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
-from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
-from qconform import outcome
+from qconform import outcome, resume
+from qconform.adapters.loaded import Stamps
 from qconform.errors import UserError
-from qconform.files import make_folder, remove_drafts
 from qconform.known import Known
 from qconform.merge import keyed_by_setup
-from qconform.results import Result, Results, TargetInfo, read_results, write_results
+from qconform.out_folder import OutFolder
+from qconform.plan import absent, gone, slot_of
+from qconform.publishing import published_info, published_plan
+from qconform.results import CUT_OFF, Plan, Result, Results, TargetInfo
+from qconform.session import Session
 
 #: A checkpoint rewrites the whole file, so the pause after it grows with what it cost.
 _SHORTEST_PAUSE = 1.0
 _PAUSE_PER_SECOND_OF_WORK = 100
 
 
-def hold(folder: Path) -> contextlib.AbstractContextManager[object]:
-    """Make an output folder and keep other runs out of it, until the `with` block ends."""
-    make_folder(folder)
-    lock = FileLock(folder / ".lock", thread_local=False)
-    try:
-        held = lock.acquire(timeout=0)
-    except Timeout:
-        raise UserError(f"{folder}: another run is writing here; wait for it, or choose another --out") from None
-    except OSError as error:
-        raise UserError(f"{folder}: cannot write here: {error.strerror}; choose another --out") from None
-    remove_drafts(folder)
-    return held
-
-
-def earlier_run(folder: Path) -> Results | None:
-    """What `--resume` can start from. Another release may judge otherwise, so its results are not reused."""
-    if not (folder / "results.json").exists():
-        return None
-    results = read_results(folder)
-    return results if results.qconform == importlib.metadata.version("qconform") else None
-
-
 class Recorder:
-    """Holds the output folder against other runs, and rewrites `results.json`, marked incomplete, as it goes."""
+    """Rewrites `results.json`, marked incomplete, as the run goes."""
 
-    def __init__(self, folder: Path, known: Known, earlier: Results | None = None) -> None:
-        """The results of `earlier`, a run that is being resumed, stay in the file until this one is complete."""
-        self._held = contextlib.ExitStack()
-        self._held.enter_context(hold(folder))
-        self._path = folder / "results.json"
-        self._known = known
-        self._earlier = [(result, earlier.info(result)) for result in earlier.results] if earlier else []
+    def __init__(
+        self,
+        folder: OutFolder,
+        known: Known,
+        plans: Sequence[Plan] = (),
+        sessions: Sequence[Session] = (),
+        earlier: resume.EarlierRun | None = None,
+    ) -> None:
+        """pytest sets the `plans` later. What `sessions` load is noted for `--resume`."""
+        folder.open()
+        self.plans = plans
+        self.problems: list[str] = []
+        self._folder, self._known, self._sessions, self._earlier = folder, known, sessions, earlier
         self._recorded: list[tuple[Result, TargetInfo]] = []
         self._ended = threading.Event()
         self._writer = threading.Thread(target=self._write_checkpoints, daemon=True)
         self._writer.start()
 
-    def __len__(self) -> int:
-        return len(self._recorded)
-
     def record(self, result: Result, info: TargetInfo) -> None:
         """Any thread may call this."""
         self._recorded.append((result, info))
 
-    def _assemble(self, recorded: Sequence[tuple[Result, TargetInfo]], complete: bool) -> Results:
-        if self._earlier and not complete:
-            latest = {(result.case, result.target): (result, info) for result, info in (*self._earlier, *recorded)}
-            recorded = list(latest.values())
-        return outcome.assemble(*keyed_by_setup(recorded), complete=complete)
+    def record_gone(self, loaded: Collection[str]) -> None:
+        """Add what the baseline has and this run no longer finds. `loaded` names the cases of its spec files."""
+        infos = {result.target: info for result, info in self._recorded}
+        done = {(result.target, result.case) for result, _ in self._recorded}
+        found = (r for plan in self.plans for r in gone(self._known.baseline, published_plan(plan), loaded))
+        for result in {slot_of(r): r for r in found if (r.target, r.case) not in done}.values():
+            info = infos.get(result.target) or TargetInfo(device=result.device, missing=result.message)
+            self.record(self._known.mark(result, info), info)
+
+    def _assemble(self, recorded: Sequence[tuple[Result, TargetInfo]], *, ended: bool) -> Results:
+        codes: dict[str, set[str]] = defaultdict(set)
+        for result, info in recorded:
+            codes[result.target] |= set() if info.missing else {info.code}
+        problems = [f"{name} ran on several versions or adapters" for name, found in codes.items() if len(found) > 1]
+        plans = [replace(p, targets={t: min(codes[t], default="") for t in sorted(p.targets)}) for p in self.plans]
+        finished = ended and bool(plans) and not any(absent(plan, (r for r, _ in recorded)) for plan in plans)
+        if self._earlier:
+            done, now = {slot_of(r) for r, _ in recorded}, {r.target: info for r, info in recorded}
+            public = {name: published_info(info) for name, info in now.items()}
+            left = self._earlier.leftovers(done, now)
+            recorded = [*recorded, *((r, now[r.target] if info == public.get(r.target) else info) for r, info in left)]
+            plans += self._earlier.plans(plans[0])
+        results = outcome.assemble(*keyed_by_setup(recorded), complete=finished)
+        results.complete &= not any(absent(plan, results.results) for plan in plans)
+        results.plans, results.shards = plans, [plan.shard for plan in plans if plan.shard]
+        results.problems = [*self.problems, *problems, *[CUT_OFF] * (not finished and bool(plans or not self.problems))]
+        if self._earlier:
+            results.models, results.causes = self._earlier.results.models, self._earlier.results.causes | results.causes
+        return results
+
+    def _loaded(self) -> dict[str, Stamps]:
+        loaded: dict[str, Stamps] = defaultdict(dict)
+        for source in (*(session.loaded for session in self._sessions), self._earlier.loaded if self._earlier else {}):
+            for name, files in source.items():
+                loaded[name] |= files
+        return loaded
 
     def _write_checkpoints(self) -> None:
         written, pause = 0, _SHORTEST_PAUSE
         while not self._ended.wait(pause):
             if len(self._recorded) > written:
-                started, recorded = time.thread_time(), list(self._recorded)
+                started, recorded, loaded = time.thread_time(), list(self._recorded), self._loaded()
                 with contextlib.suppress(UserError):  # a full disk is reported once, by the final write
-                    write_results(self._assemble(recorded, complete=False), self._path)
+                    self._folder.checkpoint(self._assemble(recorded, ended=False), loaded)
                     written = len(recorded)
                 pause = max(_SHORTEST_PAUSE, (time.thread_time() - started) * _PAUSE_PER_SECOND_OF_WORK)
 
-    def finish(self, expected: int) -> Results:
-        """Stop the checkpoints and return the run."""
+    def close(self) -> None:
         self._ended.set()
         self._writer.join()
-        results = self._assemble(self._recorded, complete=len(self._recorded) >= expected)
-        results.stale = outcome.stale(results, self._known)
-        return results
 
-    def close(self) -> None:
-        """Let other runs have the folder."""
-        self._held.close()
+    def finish(self) -> tuple[Results, dict[str, Stamps]]:
+        """Stop the checkpoints, and return the run and the files that it loaded."""
+        self.close()
+        results = self._assemble(self._recorded, ended=True)
+        results.stale = outcome.stale(results, self._known)
+        return results, self._loaded()

@@ -1,5 +1,6 @@
 """The results file."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from qconform.errors import UserError
 from qconform.files import check_format, convert, read_json, write_whole
 
-FORMAT = 1
+FORMAT = 2
 
 Verdict = Literal["exact", "close", "convention", "deviates", "unsupported", "error", "crash", "timeout", "not_run"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -18,6 +19,8 @@ PASSED = ("exact", "close")
 DIFFERED = ("convention", "deviates")
 BROKE = ("error", "crash", "timeout")
 SKIPPED = ("unsupported", "not_run")
+UNEXPLAINED = "unexplained"
+CUT_OFF = "the run was cut off; finish it with --resume"
 NOTHING_TO_JUDGE = "none of the outputs has a defined value to compare with"
 
 #: Strict JSON has no NaN or infinity, so they are the strings "nan", "inf" and "-inf".
@@ -102,14 +105,27 @@ class Result(Struct, frozen=True, kw_only=True):
     unjudged: dict[str, list[Number]] = {}
     unchecked: dict[str, str] = {}
     known_reasons: list[str] = []
+    #: The user's own known deviations, and not only the built-in ones, accept its faults.
+    excused: bool = False
+    #: A baseline lists it, and it is no worse.
+    pinned: bool = False
+    #: How it is worse than the baseline.
+    worse: str = ""
+    #: It is `not_run` because a target that was running has stopped.
+    cut_off: bool = False
     exhaustive: bool = False
     examples: list[Example] = []
     metrics: dict[str, Number] = {}
     plots: list[Plot] = []
     message: str = ""
     stderr: str = ""
-    #: These three are for a layer of a model.
+    #: The rest are for a layer of a model.
     kernel: str = ""
+    #: It computes in float between quantized layers, so there is nothing to check.
+    in_float: bool = False
+    #: It is known from the file alone: it is in a body, a branch or a signature whose tensors no run showed.
+    hidden: bool = False
+    multiply_adds: int = 0
     note: str = ""
     flaws: list[Flaw] = []
 
@@ -119,7 +135,18 @@ class Result(Struct, frozen=True, kw_only=True):
 
     @property
     def is_new(self) -> bool:
-        return self.is_finding and not self.known
+        return bool(self.worse) or (self.is_finding and not self.known)
+
+    @property
+    def is_compared(self) -> bool:
+        return self.verdict not in SKIPPED
+
+    @property
+    def causes(self) -> list[str]:
+        """What a known deviation must name to accept it."""
+        if not self.is_finding:
+            return []
+        return [self.verdict] if self.verdict in BROKE else self.explanation or [UNEXPLAINED]
 
     @property
     def is_flawed(self) -> bool:
@@ -151,6 +178,11 @@ class TargetInfo(Struct, frozen=True, kw_only=True):
     threads: int | None = None
     #: The adapter's file, if it was named in place of a target.
     adapter: str = ""
+    #: Of the adapter's source, and of the names and versions of the packages around it.
+    adapter_digest: str = ""
+    packages_digest: str = ""
+    #: Its files have changed since, and `--resume` was not asked to run these cases again.
+    outdated: bool = False
     #: `--python` or `--pin`, as they were given.
     options: list[str] = []
     #: Whatever else the adapter tells of its framework.
@@ -158,6 +190,31 @@ class TargetInfo(Struct, frozen=True, kw_only=True):
     environment_variables: dict[str, str] = {}
     #: Why it could not run, and how to change that.
     missing: str = ""
+
+    @property
+    def code(self) -> str:
+        """What the parts of one run must share. Their machines may differ, and each may build the code anew."""
+        return f"{self.version} {self.adapter_digest}".strip()
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """What one command asked for: each of `cases` on each of `targets`."""
+
+    #: By name, with the `code` that ran.
+    targets: dict[str, str]
+    device: str = "cpu"
+    seed: int = 0
+    #: A baseline's plan asks for what was compared when it was drafted. That of vectors asks for every output.
+    origin: Literal["run", "vectors", "baseline"] = "run"
+    #: Its part of a split run, such as "2/4", and a digest of the cases of all parts.
+    shard: str = ""
+    split: str = ""
+    #: The spec files and folders, and the values of `--target`, `--op` and `--case`.
+    specs: list[str] = []
+    named_targets: list[str] = []
+    named_ops: list[str] = []
+    named_cases: list[str] = []
+    cases: list[str]
 
 
 class Cause(Struct, frozen=True):
@@ -179,14 +236,24 @@ class Inspection(Struct, frozen=True, kw_only=True):
     moves: int = 0
     #: How exposing the tensors changed the run; empty if it did not.
     disturbance: str = ""
-    #: A layer that deviates fails the run, known or not.
+    #: How many nodes compute in float, outside any quantized region.
+    float_nodes: int = 0
+    #: Where NaN first appears, if it reaches an output although the inputs are finite.
+    nan: str = ""
+    #: A layer that deviates fails the run, whoever accepts it.
     strict: bool = False
+    allow_unchecked: bool = False
 
 
 class Results(Struct, kw_only=True):
     format: int = FORMAT
     complete: bool
     qconform: str = ""
+    #: The gate's decision, for other programs. qconform decides anew whenever it reads the file.
+    status: int | None = None
+    reasons: list[str] = []
+    #: What went wrong that neither a plan nor a result shows.
+    problems: list[str] = []
     targets: dict[str, TargetInfo] = {}
     #: Every convention that the results name, so that the file can be read on its own.
     causes: dict[str, Cause] = {}
@@ -195,45 +262,68 @@ class Results(Struct, kw_only=True):
     #: The parts of a split run that this file holds, such as "2/4".
     shards: list[str] = []
     models: list[Inspection] = []
+    plans: list[Plan] = []
     results: list[Result]
-
-    @property
-    def failed(self) -> bool:
-        """Whether the exit status is 1."""
-        strictly = (layer for model in self.models if model.strict for layer in self.layers(model))
-        return any(r.is_new or r.is_flawed for r in self.results) or any(r.verdict == "deviates" for r in strictly)
 
     def layers(self, model: Inspection) -> list[Result]:
         return [r for r in self.results if r.command == model.command and r.environment_key == model.environment]
+
+    def cases(self) -> list[Result]:
+        """The results that are no layers of a model."""
+        commands = [model.command for model in self.models]
+        return [result for result in self.results if result.command not in commands]
 
     def info(self, result: Result) -> TargetInfo:
         return self.targets.get(result.environment_key) or TargetInfo(device=result.device)
 
 
 def write_results(results: Results, path: Path) -> None:
-    """Write one result a line: a large file stays easy to search and to compare."""
-    head = msgspec.json.format(msgspec.json.encode(replace(results, results=[])))
-    text, encoder = bytearray(head.removesuffix(b"]\n}")), msgspec.json.Encoder()
-    for place, result in enumerate(results.results):
-        text += b",\n    " if place else b"\n    "
-        encoder.encode_into(result, text, -1)
-    text += b"\n  ]\n}\n"
+    """Write one plan or result a line: a large file stays easy to search and to compare."""
+    head = msgspec.json.format(msgspec.json.encode(replace(results, format=FORMAT, plans=[], results=[])))
+    text, encoder = bytearray(head[: head.rindex(b',\n  "plans": [')]), msgspec.json.Encoder()
+    for name, rows in ((b"plans", results.plans), (b"results", results.results)):
+        text += b',\n  "%s": [' % name
+        for place, row in enumerate(rows):
+            text += b",\n    " if place else b"\n    "
+            encoder.encode_into(row, text, -1)
+        text += b"\n  ]"
+    text += b"\n}\n"
     write_whole(path, text)
 
 
 def read_results(path: Path) -> Results:
     """Read a results file, or the one in a folder."""
     if path.is_dir():
+        if not (path / "results.json").exists():
+            raise UserError(f"{path}: holds no results.json; name the folder that a run's --out received")
         path /= "results.json"
     document = read_json(path, "run again to write it anew")
     check_format(path, document, FORMAT)
-    return convert(path, document, Results)
+    results = convert(path, document, Results)
+    return _from_format_1(results) if results.format == 1 else results
 
 
-def find_results(path: Path) -> list[Path]:
-    """A results file; or a folder's own; or failing that, all that lie below the folder."""
-    if not path.is_dir() or (path / "results.json").exists():
-        return [path]
-    if found := sorted(path.rglob("results.json")):
-        return found
-    raise UserError(f"{path}: holds no results.json; name the folder that a run's --out received")
+def _from_format_1(old: Results) -> Results:
+    """Format 1 has no plans, so a run is taken to have asked for what it holds."""
+    asked: dict[tuple[str, str, int, str, bool], list[str]] = defaultdict(list)
+    for r in old.results:
+        if not r.kernel:
+            asked[r.target, r.device, r.seed, old.info(r).code, r.command[:1] == ["vectors"]].append(r.case)
+    old.plans = [
+        Plan(
+            targets={target: code},
+            device=device,
+            seed=seed,
+            origin="vectors" if from_vectors else "run",
+            shard=shard,
+            cases=cases,
+        )
+        for (target, device, seed, code, from_vectors), cases in asked.items()
+        for shard in old.shards or [""]
+    ]
+    old.problems = [] if old.complete else [CUT_OFF]
+    old.results = [
+        replace(r, in_float=True) if r.kernel and r.unchecked == {"y": "it computes in float"} else r
+        for r in old.results
+    ]
+    return old

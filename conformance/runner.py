@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing
 
-from qconform.results import Result, Results, TargetInfo
+from qconform.results import Result, TargetInfo
+from qconform.resume import EarlierRun
 from qconform.schedule import Schedule
 from qconform.session import Session
 from qconform.spec.case import Case
@@ -16,15 +17,13 @@ from qconform.targets import Target
 Task = Callable[[Session, Case, Sequence[Target]], Iterator[Result]]
 
 
-def sampling(earlier: Results | None = None) -> Task:
+def sampling(earlier: EarlierRun | None = None) -> Task:
     """Run a case's own inputs, unless `earlier` already has the answer."""
-    finished = {(r.case, r.target): (r, earlier.info(r)) for r in earlier.results} if earlier else {}
 
     def task(session: Session, case: Case, targets: Sequence[Target]) -> Iterator[Result]:
         prepared = session.prepare(case)
         for target in targets:
-            before = finished.get((case.name, target.name))
-            yield (session.reuse(*before, prepared, target) if before else None) or session.run(prepared, target)
+            yield (earlier and earlier.reuse(session, prepared, target)) or session.run(prepared, target)
 
     return task
 

@@ -1,5 +1,6 @@
 """Running one case on one target. The command line and pytest are both fronts over `Session.run`."""
 
+import math
 import platform
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from qconform import defaults, host
+from qconform.adapters.loaded import Stamps
 from qconform.environments.locate import Location
 from qconform.judge.explain import Dialect
 from qconform.judge.plots import plots
@@ -16,7 +18,7 @@ from qconform.judge.search import Choice, Observation
 from qconform.judge.stages import with_departure, with_metrics
 from qconform.judge.verdict import explained, measure
 from qconform.known import Known
-from qconform.process import Reply, Worker, worker_environment
+from qconform.process import Reply, Worker, as_text, worker_environment
 from qconform.reference.floats import Array
 from qconform.results import Result, TargetInfo
 from qconform.spec.case import Case, Prepared
@@ -39,7 +41,10 @@ class Session:
     def __init__(self, settings: Settings, known: Known) -> None:
         self.settings = settings
         self._known = known
+        #: By framework, the files that its workers have loaded. It is replaced, never changed: any thread may read it.
+        self.loaded: dict[str, Stamps] = {}
         self._workers: dict[Framework, Worker] = {}
+        self._quickest: dict[Target, tuple[float, Prepared]] = {}
         self._greetings: dict[Framework, Reply] = {}
         self._infos: dict[Framework, TargetInfo] = {}
         self._probes: dict[Case, Prepared] = {}
@@ -57,13 +62,9 @@ class Session:
     def run(self, prepared: Prepared, target: Target) -> Result:
         return self.assess(prepared, target, self._answer(prepared, target))
 
-    def reuse(self, earlier: Result, info: TargetInfo, prepared: Prepared, target: Target) -> Result | None:
-        """An earlier run's result, if the case and the target are still the same."""
-        if earlier.verdict == "not_run" or earlier.fingerprint != prepared.fingerprint:
-            return None
-        if info != self.info(target.framework):
-            return None
-        return self._known.mark(replace(earlier, known=False, known_reasons=[]), info)
+    def mark(self, result: Result, target: Target) -> Result:
+        """Hold a result against the known deviations and the baseline."""
+        return self._known.mark(result, self.info(target.framework))
 
     def assess(
         self, prepared: Prepared, target: Target, reply: Reply, *, explain: bool = True, whole: bool = True
@@ -91,6 +92,7 @@ class Session:
             unchecked=reply.omitted,
             message=reply.message,
             stderr=reply.stderr,
+            cut_off=reply.cut_off,
         )
         if reply.status == "ok":
             observation = self._observe(prepared, reply.outputs)
@@ -104,7 +106,7 @@ class Session:
                 result = with_metrics(result, observation)
             if whole:
                 result = replace(result, digest=observation.digest, plots=plots(result, observation))
-        return self._known.mark(result, self.info(target.framework))
+        return self.mark(result, target)
 
     def execute(self, prepared: Prepared, target: Target) -> Reply:
         """Get the target's outputs. A reply that is `ok` has each output that the adapter did not omit."""
@@ -118,14 +120,29 @@ class Session:
             return Reply("not_run", prepared.missing)
         if greeting.status != "ok":
             return greeting
-        if not self._is_alive(target.framework) and (again := self._start(target.framework)).status != "ok":
+        if not self._is_alive(target.framework) and (again := self._restart(target.framework)).status != "ok":
             return again
         worker = self._workers[target.framework]
-        timeout = self.settings.timeout * (defaults.SLOW_FACTOR if prepared.case.slow else 1)
-        reply = worker.call(request_for(prepared, target), prepared.inputs, timeout)
+        reply = self._call(prepared, target)
+        if reply.status == "ok":
+            if reply.seconds < self._quickest.get(target, (math.inf,))[0]:
+                self._quickest[target] = reply.seconds, prepared
+        elif reply.status == "not_run" and target in self._quickest:
+            # One case may need more than is here. If one that ran before no longer does, the target is lost.
+            reply.cut_off = self._call(self._quickest[target][1], target).status == "not_run"
         if reply.status == "error" and (self.settings.device == "cuda" or op.staged):
             worker.close()  # a CUDA error sticks to the process, and so can a failed compilation of a model
         return _with_known_outputs(reply, prepared)
+
+    def _call(self, prepared: Prepared, target: Target) -> Reply:
+        timeout = self.settings.timeout * (defaults.SLOW_FACTOR if prepared.case.slow else 1)
+        reply = self._workers[target.framework].call(request_for(prepared, target), prepared.inputs, timeout)
+        self._note_loaded(target.framework, reply)
+        return reply
+
+    def _note_loaded(self, framework: Framework, reply: Reply) -> None:
+        if reply.loaded:
+            self.loaded = self.loaded | {framework.name: reply.loaded | self.loaded.get(framework.name, {})}
 
     def dialect(self, target: Target, op: str, api: str) -> Dialect:
         """How this API computes the op, learned from the built-in probes on first use."""
@@ -191,10 +208,20 @@ class Session:
             return Reply("not_run", location.note)
         worker = self._workers[framework] = Worker(framework, Path(location.python), self.settings.device)
         greeting = worker.greet()
+        self._note_loaded(framework, greeting)
         if greeting.status != "ok":
             worker.close()
             greeting.message = f"{framework.name} did not start in {location.python}: {greeting.message}"
         return greeting
+
+    def _restart(self, framework: Framework) -> Reply:
+        """A fresh worker must find what the first one found."""
+        again = self._start(framework)
+        if again.status == "ok" and _describe(framework, again, self.settings.device).code != self.info(framework).code:
+            self._workers[framework].close()
+            again = Reply("not_run", f"{framework.name} or its adapter was changed during the run")
+        again.cut_off = again.status == "not_run"
+        return again
 
     def interrupt(self) -> None:
         """Kill the workers, from any thread."""
@@ -249,5 +276,7 @@ def _describe(framework: Framework, greeting: Reply, device: str) -> TargetInfo:
         adapter="" if framework.name in frameworks() else str(framework.path),
         missing=greeting.message,
     )
-    named = {key: str(facts.pop(key)) for key in ("version", "python", "numpy", "gpu") if key in facts}
-    return replace(info, **named, details={key: str(value) for key, value in facts.items()})
+    told = as_text(facts)
+    fields = ("version", "python", "numpy", "gpu", "adapter_digest", "packages_digest")
+    named = {key: told.pop(key) for key in fields if key in told}
+    return replace(info, **named, details={key: str(value) for key, value in told.items()})

@@ -70,6 +70,9 @@ def _write_case(prepared: Prepared, home: Path) -> None:
 
 def read_cases(folder: Path) -> list[Case]:
     cases = [_read_case(path) for path in sorted(folder.rglob("case.json"))]
+    for home in (path.parent for path in folder.rglob("inputs") if path.with_name("expected").is_dir()):
+        if not (home / "case.json").exists():
+            raise UserError(f"{home}: has lost its case.json; export the case again, or remove the folder")
     if not cases:
         raise UserError(f"{folder}: has no case.json; name a folder that `qconform vectors export` wrote")
     return cases

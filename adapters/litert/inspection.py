@@ -14,17 +14,26 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.inspection import Bias, Outline, Port, Trace, disturbance, served
+from qconform.adapters.inspection import Bias, Outline, Port, Trace, disturbance, has_nan, served
 from qconform.adapters.litert import THREADS
 from qconform.adapters.litert.inspection_file import ModelFile
-from qconform.adapters.litert.inspection_layers import OPERANDS, float_nodes, quantized_nodes
+from qconform.adapters.litert.inspection_layers import (
+    OPERANDS,
+    float_nodes,
+    hidden_nodes,
+    is_quantized,
+    quantized_nodes,
+)
 from qconform.adapters.litert.interpreter import RESOLVERS
 
 
 @served
 def read(call: Call, path: str) -> Outline:
     file = ModelFile(path)
-    return Outline([_port(file, index) for index in file.inputs], list(_biases(file)))
+    parts = [file, *file.others()]
+    quantized = any(is_quantized(part, operator) for part in parts for operator in part.operators)
+    biases = [bias for part in parts for bias in _biases(part)]
+    return Outline([_port(file, index) for index in file.inputs], biases, quantized)
 
 
 @served
@@ -38,7 +47,9 @@ def trace(call: Call, path: str, feeds: Outputs) -> Trace:
     changed = disturbance(list(untouched.values()), [values[index] for index in untouched])
     if delegated != still_delegated:
         changed = "XNNPACK takes over other operators than in the untouched model"
-    return Trace(list(map(str, given)), quantized_nodes(file, call.variant, delegated), changed)
+    nodes = quantized_nodes(file, call.variant, delegated)
+    nodes += [node for other in file.others() for node in hidden_nodes(other)]
+    return Trace(list(map(str, given)), nodes, changed, has_nan(untouched.values()))
 
 
 @served

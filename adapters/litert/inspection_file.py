@@ -1,9 +1,10 @@
-"""A user's .tflite file, read with the schema. A tensor is its index in the main subgraph."""
+"""A user's .tflite file, read with the schema. A tensor is its index in one subgraph, at first the main one."""
 
 from __future__ import annotations
 
 import copy
 import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,17 +54,34 @@ class ModelFile:
         except (struct.error, TypeError, ValueError):
             raise ValueError("it points past its own end") from None
         self._buffers = [_contents(buffer, data) for buffer in self._model.buffers]
-        self.graph = self._model.subgraphs[0]
+        self._select(0, "")
+
+    def others(self) -> Iterator[ModelFile]:
+        """The same file with each further subgraph: another signature, or the body of a loop or a branch."""
+        keys = {item.subgraphIndex: item.signatureKey for item in self._model.signatureDefs or []}
+        for index, graph in list(enumerate(self._model.subgraphs))[1:]:
+            other = copy.copy(self)
+            other._select(index, (keys.get(index) or graph.name or b"subgraph %d" % index).decode(errors="replace"))
+            other.is_signature = index in keys
+            yield other
+
+    def _select(self, subgraph: int, label: str) -> None:
+        self.graph, self.label, self.is_signature = self._model.subgraphs[subgraph], label, True
         self.inputs, self.outputs = _indices(self.graph.inputs), _indices(self.graph.outputs)
         #: The values of the tensors that a run has given.
         self.values: dict[int, Array] = {}
         #: The stored tensors, and those that are computed from them alone.
-        self.constants = {at for at, item in enumerate(self.graph.tensors) if self._buffers[item.buffer] is not None}
+        self.constants = {
+            at for at, item in enumerate(self.graph.tensors or []) if self._buffers[item.buffer] is not None
+        }
+        #: The constants that are expanded from codes.
+        self.dequantized: set[int] = set()
         #: Those that do more than expand a constant.
         self.operators: list[Operator] = []
         for operator in map(self._operator, self.graph.operators or []):
             if operator.kernel in ("DEQUANTIZE", "DENSIFY") and not self.reads(operator):
                 self.constants.update(operator.outputs)
+                self.dequantized.update(operator.outputs * any(map(self.is_quantized, operator.inputs)))
             else:
                 self.operators.append(operator)
 
@@ -72,7 +90,13 @@ class ModelFile:
         kernel = _KERNELS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
         kernel = code.customCode.decode(errors="replace") if code.customCode else kernel
         name = self.name(outputs[0]) if outputs else kernel
-        return Operator(name, kernel, _indices(stored.inputs), outputs, stored.builtinOptions)
+        return Operator(
+            f"{self.label}/{name}" if self.label else name,
+            kernel,
+            _indices(stored.inputs),
+            outputs,
+            stored.builtinOptions,
+        )
 
     def name(self, index: int) -> str:
         return str((self.graph.tensors[index].name or b"").decode(errors="replace") or f"tensor {index}")
@@ -93,6 +117,17 @@ class ModelFile:
     def is_plain(self, index: int) -> bool:
         """Whether it holds numbers of a type that NumPy has."""
         return self.dtype(index) in _PLAIN
+
+    def is_quantized(self, index: int) -> bool:
+        """Whether it holds codes, or weights that were stored as such."""
+        if index == ABSENT or index in self.dequantized:
+            return index != ABSENT
+        return self.dtype(index) in ("int2", "int4", "int8") or bool(
+            self.grid(index)[0].size and "int" in self.dtype(index)
+        )
+
+    def shape(self, index: int) -> Sequence[int]:
+        return self.values[index].shape if index in self.values else _indices(self.graph.tensors[index].shape)
 
     def reads(self, operator: Operator) -> list[int]:
         return [index for index in operator.inputs if index != ABSENT and index not in self.constants]

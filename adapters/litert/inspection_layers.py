@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from qconform.adapters import inspection
 from qconform.adapters.api import Array, supported_if
-from qconform.adapters.inspection import IN_FLOAT, MOVE, Check, Node, Tensor
+from qconform.adapters.inspection import DEQUANTIZED, IN_FLOAT, MOVE, Check, Node, Tensor
 from qconform.adapters.litert.elementwise import binary_api
 from qconform.adapters.litert.inspection_file import ABSENT, ModelFile, Operator, names_of
 
@@ -51,6 +53,8 @@ _ROLES = {
 
 def _node(file: ModelFile, operator: Operator) -> Node:
     role = MOVE if operator.kernel in _MOVES else _ROLES.get(operator.kernel, operator.kernel.lower())
+    if operator.kernel == "GATHER" and operator.inputs[0] in file.dequantized:
+        role = "gather"
     if role == "quantize" and file.dtype(operator.inputs[0]) != "float32":
         role = "requantize"
     reads, writes = list(map(str, file.reads(operator))), list(map(str, operator.outputs))
@@ -77,12 +81,43 @@ def quantized_nodes(file: ModelFile, variant: str, delegated: set[int]) -> list[
         ):
             node.variant = "reference"  # the optimized kernel needs the axes kept
         with node.describing():
-            tensors = [index for index in (*operator.inputs, *operator.outputs) if index != ABSENT]
-            quantized = any(file.grid(index)[0].size and "int" in file.dtype(index) for index in tensors)
-            supported_if(quantized or not any("float" in file.dtype(index) for index in tensors), IN_FLOAT)
+            node.multiply_adds = _multiply_adds(file, operator)
+            supported_if(is_quantized(file, operator), IN_FLOAT)
+            supported_if(file.dequantized.isdisjoint(operator.inputs), DEQUANTIZED)
             if operator.kernel in _CHECKS:
                 node.checks = _CHECKS[operator.kernel](_Layer(file, operator, node.variant or variant))
     return nodes
+
+
+def hidden_nodes(file: ModelFile) -> list[Node]:
+    """Of a subgraph that is not the main one."""
+    nodes = float_nodes(file)
+    where = f"the signature {file.label}, and only the first is run" if file.is_signature else f"the body {file.label}"
+    for node, operator in zip(nodes, file.operators, strict=True):
+        node.reads, node.writes, node.hidden, node.multiply_adds = [], [], True, _multiply_adds(file, operator)
+        node.unchecked = f"it is in {where}" if is_quantized(file, operator) else IN_FLOAT
+    return nodes
+
+
+def is_quantized(file: ModelFile, operator: Operator) -> bool:
+    return operator.kernel == "FAKE_QUANT" or any(map(file.is_quantized, (*operator.inputs, *operator.outputs)))
+
+
+def _multiply_adds(file: ModelFile, operator: Operator) -> int:
+    kernel = operator.kernel
+    if not re.search("CONV|FULLY_CONNECTED|MATMUL|LSTM|RNN|SVDF", kernel):
+        return 0
+    x, w, y = (file.shape(index) for index in (*operator.inputs[:2], operator.outputs[0]))
+    if "TRANSPOSE" in kernel:
+        return math.prod(file.shape(operator.inputs[2])) * math.prod(w[:-1])
+    if "CONV" in kernel:
+        return math.prod(y) * math.prod(w[1:] if kernel == "CONV_2D" else w[:-1])
+    if kernel == "FULLY_CONNECTED":
+        return math.prod(y) * w[-1]
+    if kernel == "BATCH_MATMUL":
+        return math.prod(y) * x[-2 if getattr(operator.options, "adjX", False) else -1]
+    matrices = (file.shape(index) for index in operator.inputs if index in file.constants)
+    return math.prod(x[:-1]) * sum(math.prod(shape) for shape in matrices if len(shape) == 2)
 
 
 @dataclass

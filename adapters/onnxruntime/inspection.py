@@ -19,10 +19,19 @@ import onnxruntime
 from onnx import helper
 
 from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.inspection import Bias, Outline, Port, Trace, disturbance, served
+from qconform.adapters.inspection import Bias, Node, Outline, Port, Trace, disturbance, has_nan, served
 from qconform.adapters.onnxruntime import PROVIDERS
 from qconform.adapters.onnxruntime.inspection_graph import Wiring, attributes, in_file_order
 from qconform.adapters.onnxruntime.inspection_layers import float_nodes, quantized_nodes
+from qconform.adapters.onnxruntime.inspection_regions import (
+    Regions,
+    bodies,
+    body_nodes,
+    every_node,
+    inside,
+    is_quantized,
+    stored_shapes,
+)
 from qconform.adapters.onnxruntime.session import session_options
 
 _FATAL_ONLY = 4
@@ -33,7 +42,10 @@ def read(call: Call, path: str) -> Outline:
     model, _ = _load(path)
     wiring = Wiring(model.graph, Path(path).parent)
     ports = [_port(given) for given in model.graph.input if given.name not in wiring.constants]
-    return Outline(ports, list(_biases(wiring)))
+    biases = [*_biases(wiring, ((node.name, node) for node in wiring.nodes))]
+    if inner := [(name, node) for outer in model.graph.node for name, node, _ in inside(outer)]:
+        biases += _biases(Wiring(_flattened(model.graph), Path(path).parent), inner)
+    return Outline(ports, biases, is_quantized(model))
 
 
 @served
@@ -42,7 +54,35 @@ def trace(call: Call, path: str, feeds: Outputs) -> Trace:
     untouched, wiring = _run(loaded.untouched, feeds), copy.copy(loaded.wiring)
     wiring.values = wiring.values | feeds | _run(loaded.exposed, feeds)
     changed = disturbance(list(untouched.values()), [wiring.values[name] for name in untouched])
-    return Trace(list(feeds), in_file_order(quantized_nodes(wiring), loaded.original), changed)
+    nodes = in_file_order(quantized_nodes(wiring, loaded.regions), loaded.original.graph)
+    return Trace(list(feeds), _with_bodies(nodes, loaded, wiring), changed, has_nan(untouched.values()))
+
+
+def _with_bodies(nodes: list[Node], loaded: _Instrumented, wiring: Wiring) -> list[Node]:
+    """Put the nodes of each body behind its If, Loop or Scan, as the file has them where it does."""
+    holders = {proto.output[0]: proto for proto in wiring.nodes if any(bodies(proto))}
+    if not holders:
+        return nodes
+    sized = copy.deepcopy(loaded.original)
+    for given in sized.graph.input:
+        for size, actual in zip(given.type.tensor_type.shape.dim, wiring.shape(given.name) or (), strict=False):
+            size.dim_value = actual
+    graph = onnx.shape_inference.infer_shapes(sized).graph
+    written = {proto.output[0]: proto for proto in graph.node if any(bodies(proto))}
+    shapes, regions, found = stored_shapes(graph), Regions().add(graph), []
+    for node in nodes:
+        found.append(node)
+        if (name := node.writes[0]) in holders:
+            proto, own = (written[name], regions) if name in written else (holders[name], loaded.regions)
+            found += body_nodes(proto, own, lambda name: wiring.shape(name) or shapes.get(name))
+    return found
+
+
+def _flattened(graph: onnx.GraphProto) -> onnx.GraphProto:
+    """With the nodes and stored tensors of its bodies as its own. It cannot run, but shows what is connected."""
+    nodes = list(every_node(graph.node))
+    stored = [tensor for node in nodes for _, body in bodies(node) for tensor in body.initializer]
+    return helper.make_graph(nodes, "flat", graph.input, graph.output, [*graph.initializer, *stored])
 
 
 @served
@@ -60,10 +100,11 @@ def trace_float(call: Call, path: str, feeds: Outputs, replaced: Outputs) -> Tra
 
 
 class _Instrumented(NamedTuple):
-    original: onnx.GraphProto
+    original: onnx.ModelProto
     untouched: onnxruntime.InferenceSession
     exposed: onnxruntime.InferenceSession
     wiring: Wiring
+    regions: Regions
 
 
 @functools.lru_cache(maxsize=1)
@@ -80,7 +121,8 @@ def _instrument(path: str, modified: int, variant: str) -> _Instrumented:
         for name in wiring.constants:  # while their file is there
             wiring.value(name)
         _expose(model, wiring.computed)
-        return _Instrumented(original.graph, untouched, _session(model, "unoptimized", saved.parent), wiring)
+        exposed = _session(model, "unoptimized", saved.parent)
+        return _Instrumented(original, untouched, exposed, wiring, Regions().add(model.graph))
 
 
 def _load(path: str) -> tuple[onnx.ModelProto, bool]:
@@ -102,8 +144,8 @@ def _port(given: onnx.ValueInfoProto) -> Port:
     return Port(given.name, dtype, shape if tensor.HasField("shape") else None)
 
 
-def _biases(wiring: Wiring) -> Iterator[Bias]:
-    for node in wiring.nodes:
+def _biases(wiring: Wiring, nodes: Iterable[tuple[str, onnx.NodeProto]]) -> Iterator[Bias]:
+    for layer, node in nodes:
         scale = None
         if node.op_type in ("QLinearConv", "QGemm"):
             bias = wiring.input(node, 8 if node.op_type == "QLinearConv" else 6)
@@ -118,7 +160,7 @@ def _biases(wiring: Wiring) -> Iterator[Bias]:
         else:
             continue
         if bias is not None and bias.dtype == np.int32 and x_scale is not None and w_scale is not None:
-            yield Bias(node.name, bias, scale, x_scale, w_scale)
+            yield Bias(layer, bias, scale, x_scale, w_scale)
 
 
 def _expose(model: onnx.ModelProto, names: Iterable[str]) -> None:

@@ -69,6 +69,15 @@ class Wiring:
             self.values[name] = numpy_helper.to_array(self._stored[name], str(self._folder))
         return self.values.get(name)
 
+    def shape(self, name: str) -> tuple[int, ...] | None:
+        """Also of dequantized weights, and of tensors whose type NumPy lacks."""
+        if name in self.values:
+            return self.values[name].shape
+        if name in self._stored:
+            return tuple(self._stored[name].dims)
+        source = self.producer(name, "DequantizeLinear") or self.producer(name, "QuantizeLinear")
+        return self.shape(source.input[0]) if source else None
+
     def input(self, node: onnx.NodeProto, index: int) -> Any:
         """None for an optional input that is left out."""
         return self.value(node.input[index]) if index < len(node.input) else None

@@ -8,15 +8,12 @@ import numpy as np
 import onnx
 
 from qconform.adapters.api import Array, supported_if
-from qconform.adapters.inspection import IN_FLOAT, MOVE, Check, Node, Tensor, conversion
+from qconform.adapters.inspection import DEQUANTIZED, IN_FLOAT, MOVE, Check, Node, Tensor, conversion
 from qconform.adapters.onnxruntime import inspection_dynamic as dynamic
 from qconform.adapters.onnxruntime.inspection_graph import Wiring, attributes
 from qconform.adapters.onnxruntime.inspection_kernels import CHECKS, Operands
+from qconform.adapters.onnxruntime.inspection_regions import MOVES, Regions, is_quantized_op, multiply_adds
 
-_MOVES = {
-    *("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Slice", "Split", "Gather"),
-    *("Expand", "Tile", "Pad", "Shape", "DepthToSpace", "SpaceToDepth", "ReorderInput", "ReorderOutput"),
-}
 _ROLES = {
     **dict.fromkeys(["Gemm", "MatMul", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"], "linear"),
     "DynamicQuantizeLSTM": "lstm",
@@ -38,7 +35,7 @@ def _plain(op: str) -> str:
 
 def _node(wiring: Wiring, proto: onnx.NodeProto) -> Node:
     op, y = _plain(proto.op_type), wiring.values.get(proto.output[0])
-    moves = op in _MOVES or (y is not None and y.dtype == np.int64 and not op.startswith("Arg"))
+    moves = op in MOVES or (y is not None and y.dtype == np.int64 and not op.startswith("Arg"))
     role = MOVE if moves else _ROLES.get(op, op.lower())
     output = None if y is None or moves or proto.domain == _IN_BLOCKS else Tensor(y)
     return Node(proto.name, proto.op_type, role, wiring.reads(proto), list(proto.output), output)
@@ -48,16 +45,16 @@ def float_nodes(wiring: Wiring) -> list[Node]:
     return [_node(wiring, proto) for proto in wiring.nodes]
 
 
-def quantized_nodes(wiring: Wiring) -> list[Node]:
-    reader = _Reader(wiring)
+def quantized_nodes(wiring: Wiring, regions: Regions) -> list[Node]:
+    reader = _Reader(wiring, regions)
     return [reader.node(proto) for proto in wiring.nodes]
 
 
 class _Reader:
     """Takes the nodes in order, since a tensor's grid and layout follow from the nodes before it."""
 
-    def __init__(self, wiring: Wiring) -> None:
-        self.wiring = wiring
+    def __init__(self, wiring: Wiring, regions: Regions) -> None:
+        self.wiring, self._quantized = wiring, regions.quantized
         self._grids: dict[str, Tensor] = {}
         self._channels_last: set[str] = set()
         #: By output, each float op that stands between quantizers, and the nodes that follow it up to the second.
@@ -71,7 +68,10 @@ class _Reader:
         feeds_layers = name not in self.wiring.outputs and all(item.output[0] in self._tails for item in readers)
         if name in self._absorbed or (node.role == "dequantize" and feeds_layers):
             return replace(node, role=MOVE, output=None)
+        if proto.op_type == "Gather" and name in self._quantized:  # it looks up dequantized weights
+            node.role = "gather"
         with node.describing():
+            node.multiply_adds = multiply_adds(proto, self.wiring.shape)
             node.checks = self._checks(proto, node)
         if node.output and not node.simulated and node.output.values.dtype.kind != "f":
             node.output = self._grids[name].holding(node.output.values) if name in self._grids else None
@@ -126,7 +126,10 @@ class _Reader:
                 node.variant = "unoptimized"  # the optimized variant's probes fuse as uint8
             return CHECKS[op](operands) if op in CHECKS else []
         x, y = wiring.input(proto, 0), wiring.value(proto.output[0])
-        supported_if(y is None or y.dtype.kind != "f" or "Quant" in kernel or "NBits" in kernel, IN_FLOAT)
+        on_codes = y is not None and y.dtype.name in ("int8", "uint8") and kernel != "Cast"
+        supported_if(on_codes or proto.output[0] in self._quantized or node.role == MOVE, IN_FLOAT)
+        is_float = y is not None and y.dtype.kind == "f"
+        supported_if(not is_float or is_quantized_op(kernel), DEQUANTIZED)
         if proto.input and proto.input[0] in self._grids and (node.role == MOVE or op in ("MaxPool", "Resize", "Clip")):
             self._grids |= dict.fromkeys(proto.output, self._grids[proto.input[0]])
         if y is None or op not in ("MaxPool", "Clip", "Relu", "Concat"):

@@ -16,10 +16,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qconform.adapters.api import Array, Call, Outputs, Unavailable, supported_if
-from qconform.adapters.inspection import MOVE, Node, Outline, Port, Trace, disturbance, served
+from qconform.adapters.inspection import MOVE, Node, Outline, Port, Trace, disturbance, has_nan, served
 from qconform.adapters.torch import select
-from qconform.adapters.torch.inspection_layers import Step, as_tensor, describe, role
-from qconform.adapters.torch.inspection_names import name_nodes
+from qconform.adapters.torch.inspection_layers import Step, as_tensor, describe, holds_codes, role
+from qconform.adapters.torch.inspection_names import callers, name_nodes
+from qconform.adapters.torch.inspection_unreached import unreached
 
 _TRANSPOSED = ("quantized::conv_transpose1d", "quantized::conv_transpose2d")
 
@@ -40,7 +41,12 @@ def read(call: Call, path: str) -> Outline:
             raise TypeError(f"its forward takes {argument.name} as {kind}, and only tensors can be given")
         dtype = kind.dtype() and str(kind.dtype()).removeprefix("torch.")
         ports.append(Port(argument.name, dtype, kind.sizes(), example=dtype is not None))
-    return Outline(ports)
+    kernels = callers(model.inlined_graph)
+    return Outline(ports, quantized=any("quantiz" in kernel for kernel in kernels) or _stores_codes(model))
+
+
+def _stores_codes(model: torch.jit.ScriptModule) -> bool:
+    return any(map(holds_codes, (*model.parameters(), *model.buffers())))
 
 
 @served
@@ -58,7 +64,8 @@ def trace(call: Call, path: str, feeds: Outputs) -> Trace:
     watcher = _Watcher(_tensors(feeds), {}, described)
     with watcher:
         watched = _run(model, watcher.inputs)
-    return watcher.trace(model, disturbance(_arrays(untouched), _arrays(watched)))
+    found = watcher.trace(model, disturbance(_arrays(untouched), _arrays(watched)))
+    return replace(found, nodes=[*found.nodes, *unreached(model, watcher.packed)], nan=has_nan(_arrays(untouched)))
 
 
 @served
@@ -119,18 +126,29 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         #: By `id`. Holding the tensor keeps that from being used again.
         self._names = {id(tensor): (name, tensor) for name, tensor in zip(self._input_names, inputs, strict=True)}
         self._nodes: list[Node] = []
+        #: By `id`, the constants that were computed from stored codes.
+        self._dequantized: dict[int, torch.Tensor] = {}
+        #: The hashes of the packed weights that were used.
+        self.packed: set[int] = set()
         self._calls: dict[str, list[Node | None]] = defaultdict(list)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, func._schema
-        reads = [self._names[id(leaf)][0] for leaf in tree_leaves((args, kwargs)) if id(leaf) in self._names]
+        leaves = tree_leaves((args, kwargs))
+        reads = [self._names[id(leaf)][0] for leaf in leaves if id(leaf) in self._names]
+        self.packed.update(hash(leaf) for leaf in leaves if isinstance(leaf, torch.ScriptObject))
+        stored = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and id(leaf) not in self._names]
+        from_codes = any(id(leaf) in self._dequantized or holds_codes(leaf) for leaf in stored)
         arguments = {item.name: item.default_value for item in schema.arguments}
         arguments |= dict(zip(arguments, args, strict=False)) | kwargs
         if schema.is_mutable or arguments.get("inplace"):  # some quantized ops do not declare that they write
             arguments = tree_map_only(torch.Tensor, torch.Tensor.clone, arguments)
         result = func(*args, **kwargs)
         outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
-        node = self._node(schema.name, reads, Step(schema.name, arguments, outputs)) if reads and outputs else None
+        if not reads and (from_codes or "quantiz" in schema.name):
+            self._dequantized |= {id(output): output for output in outputs}
+        step = Step(schema.name, arguments, outputs, from_codes)
+        node = self._node(schema.name, reads, step) if reads and outputs else None
         self._calls[schema.name].append(node)
         return result
 

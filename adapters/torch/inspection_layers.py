@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from qconform.adapters import inspection
 from qconform.adapters.api import Array, Call, supported_if
-from qconform.adapters.inspection import IN_FLOAT, MOVE, Check, Node, Tensor
+from qconform.adapters.inspection import DEQUANTIZED, IN_FLOAT, MOVE, Check, Node, Tensor
 from qconform.adapters.torch import elementwise, kernels, pooling, rescale
 
 _MOVES = {
@@ -41,6 +42,8 @@ class Step:
     kernel: str
     arguments: dict[str, Any]
     outputs: list[torch.Tensor]
+    #: A constant among its arguments holds codes, or was computed from them.
+    quantized_weights: bool = False
 
     def __getitem__(self, position: int) -> Any:
         return list(self.arguments.values())[position]
@@ -73,11 +76,35 @@ def as_tensor(tensor: torch.Tensor) -> Tensor:
     return Tensor(tensor.int_repr().numpy(), scales.numpy(), zero_points.numpy())
 
 
+def holds_codes(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_quantized or tensor.dtype == torch.int8)
+
+
 def describe(call: Call, node: Node, step: Step) -> None:
     tensors = [leaf for leaf in tree_leaves([step.arguments, step.outputs]) if isinstance(leaf, torch.Tensor)]
-    supported_if(any(x.is_quantized for x in tensors) or "quantized" in step.kernel, IN_FLOAT)
+    is_kernel = any(x.is_quantized for x in tensors) or "quantized" in step.kernel
+    in_other_ways = (
+        step.quantized_weights or any(map(holds_codes, tensors)) or re.search("quantize|pack_mm", step.kernel)
+    )
+    supported_if(is_kernel or in_other_ways, IN_FLOAT)
+    node.multiply_adds = _multiply_adds(step)
+    supported_if(is_kernel and "decomposed" not in step.kernel, DEQUANTIZED)
     if _plain(step.kernel) in _CHECKS:
         node.checks = _CHECKS[_plain(step.kernel)](call, step)
+
+
+def _multiply_adds(step: Step) -> int:
+    name, y = _plain(step.kernel), step.outputs[0]
+    if re.match(r"conv(\dd|_transpose|olution)", name):
+        w = step[1] if isinstance(step[1], torch.Tensor) else step[1].unpack()[0]
+        return int((step[0] if "transpose" in name else y).numel() * w[0].numel())
+    if re.search("linear$|linear_dynamic|mm$|matmul", name) and "bilinear" not in name:
+        return int(y.numel() * step[int(name == "addmm")].shape[-1])
+    if re.fullmatch("quantized_(lstm|gru)", name):
+        gates, (cells, _, hidden), width = 4 if "lstm" in name else 3, step.outputs[1].shape, y.shape[-1]
+        inputs = [step[0].shape[-1] if cell * hidden < width else width for cell in range(cells)]
+        return int(y.numel() // width * sum(gates * hidden * (size + hidden) for size in inputs))
+    return 0
 
 
 def _bias(bias: torch.Tensor | None) -> Array | None:

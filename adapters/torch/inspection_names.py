@@ -7,6 +7,7 @@ of a kernel as the graph holds, the two pair up in order. Other calls are number
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,12 +20,10 @@ from qconform.adapters.inspection import Node
 
 def name_nodes(model: torch.jit.ScriptModule, calls: Mapping[str, Sequence[Node | None]]) -> None:
     """`calls` has those of each kernel, in order, with None for a call that is no node."""
-    graphs = [_callers(model.inlined_graph)]
-    with contextlib.suppress(RuntimeError):  # freezing drops the branches that attributes rule out, but may refuse
-        graphs.append(_callers(torch._C._freeze_module(model._c)._get_method("forward").graph))
-    parents = {path.rpartition(".")[0] for callers in graphs for paths in callers.values() for path in paths}
+    graphs = [callers(graph) for graph in (model.inlined_graph, frozen_graph(model)) if graph]
+    parents = {path.rpartition(".")[0] for graph in graphs for paths in graph.values() for path in paths}
     for kernel, nodes in calls.items():
-        paths = next((callers[kernel] for callers in graphs if len(callers[kernel]) == len(nodes)), [""] * len(nodes))
+        paths = next((graph[kernel] for graph in graphs if len(graph[kernel]) == len(nodes)), [""] * len(nodes))
         for index, (node, path) in enumerate(zip(nodes, paths, strict=True)):
             if node and not path:
                 node.name += f"_{index}" * bool(index)
@@ -33,13 +32,21 @@ def name_nodes(model: torch.jit.ScriptModule, calls: Mapping[str, Sequence[Node 
                 node.name = f"{path}.{node.name}" if is_parent else path
 
 
-def _callers(graph: Any) -> dict[str, list[str]]:
+@functools.lru_cache(maxsize=1)
+def frozen_graph(model: torch.jit.ScriptModule) -> Any:
+    """Freezing drops the branches that attributes rule out. None if it refuses."""
+    with contextlib.suppress(RuntimeError):
+        return torch._C._freeze_module(model._c)._get_method("forward").graph
+    return None
+
+
+def callers(graph: Any) -> dict[str, list[str]]:
     """By kernel, the dotted path of the module of each call."""
-    callers = defaultdict(list)
+    found = defaultdict(list)
     for item in _walk(graph):
         names = re.findall(r"([^.()]+)\([^()]*\)", item.getModuleHierarchy())
-        callers[item.kind()].append(".".join(name for name in names if not name.startswith(("SELF", "UNKNOWN"))))
-    return callers
+        found[item.kind()].append(".".join(name for name in names if not name.startswith(("SELF", "UNKNOWN"))))
+    return found
 
 
 def _walk(block: Any) -> Iterator[Any]:

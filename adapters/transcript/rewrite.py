@@ -19,7 +19,7 @@ _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 def install(adapter: Path, recording: object) -> None:
     """Rewrite, from now on, the adapter and the modules that adapters share."""
     shared = Path(__file__).parents[1]
-    harness = {shared / name for name in ("worker.py", "protocol.py", "tracing.py")}
+    harness = {shared / name for name in ("worker.py", "protocol.py", "tracing.py", "loaded.py")}
     plain = SourceFileLoader.get_code
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:

@@ -1,10 +1,13 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
+import io
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from qconform import defaults
 from qconform.cli import diff, environments, inspect, listing, port, report, repro, run, vectors
 from qconform.errors import UserError
 
@@ -22,6 +25,7 @@ app.command()(diff.diff)
 app.command()(port.port)
 app.command()(repro.repro)
 app.command()(report.draft_known)
+app.command()(report.accept)
 app.add_typer(vectors.app, name="vectors")
 app.add_typer(listing.app, name="list")
 app.command()(environments.clean)
@@ -44,11 +48,39 @@ def _options(
     pass
 
 
+def _note_bad_usage(words: list[str]) -> None:
+    """The command never began, and its `--out` must not go on showing the run before."""
+    import argparse
+    import contextlib
+
+    from qconform.out_folder import RESULTS, OutFolder, is_ours
+
+    command = " ".join(words[: 1 + (words[:1] == ["vectors"])])
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--out", nargs="?", type=Path, default=defaults.OUT / ("merged" * (command == "report")))
+    given, others = parser.parse_known_args(words)
+    if command in ("run", "inspect", "report", "vectors check") and given.out and is_ours(given.out / RESULTS):
+        is_an_input = any(
+            Path(word).resolve() in (given.out.resolve(), (given.out / RESULTS).resolve()) for word in others
+        )
+        with contextlib.suppress(UserError), contextlib.nullcontext() if is_an_input else OutFolder(given.out):
+            raise UserError(f"`qconform {command}` was given arguments that it does not take")
+
+
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="qconform")
+    except SystemExit as ended:
+        if ended.code == 2:
+            _note_bad_usage(sys.argv[1:])
+        raise
     except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
+        from qconform.privacy import printable
+
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except Exception as error:  # Python would exit 1, which here means that a framework deviates
         import errno

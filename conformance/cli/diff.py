@@ -15,15 +15,14 @@ def diff(
     Exits 1 on a regression: a worse verdict, a new fault, a larger unexplained error, or a case that no longer
     runs. Known deviations play no part.
     """
-    from qconform.diff import REGRESSIONS, compare
-    from qconform.errors import UserError
+    from qconform import gate
+    from qconform.cli.display import leave, say
+    from qconform.diff import compare
     from qconform.report.changes import describe_changes
     from qconform.results import read_results
 
     before, after = read_results(old), read_results(new)
     difference = compare(before, after)
-    print("\n".join(describe_changes(difference, before, after)))
-    if any(change.kind in REGRESSIONS for change in difference.changes):
-        raise typer.Exit(1)
-    if not after.complete:
-        raise UserError(f"{new}: the run is incomplete, so it may hide a regression; finish it with --resume")
+    say("\n".join(describe_changes(difference, before, after)))
+    doubts = [f"{old}: the run is incomplete; finish it with --resume"] * (not before.complete)
+    leave(gate.decide(after, difference.regressions, [*doubts, *difference.doubts]))

@@ -1,24 +1,35 @@
 """What commands print while they work and when they end."""
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.segment import Segment
 
-from qconform import outcome
+from qconform import gate
+from qconform.adapters.loaded import Stamps
 from qconform.errors import UserError
+from qconform.out_folder import REPORT, OutFolder
+from qconform.privacy import printable
 from qconform.report.terminal import print_summary
 from qconform.results import Results
 
 
+class _Screen(Console):
+    """Text from a model or a results file may hold codes that a terminal would obey."""
+
+    def render(self, *arguments: Any, **options: Any) -> Iterable[Segment]:
+        for segment in super().render(*arguments, **options):
+            yield segment if segment.control else segment._replace(text=printable(segment.text))
+
+
 def console(*, stderr: bool = False) -> Console:
     """Prints text as it is. A log has no width, so it gets a generous one."""
-    screen = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    screen = _Screen(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not screen.is_terminal:
         screen.width = max(screen.width, 120)
     return screen
@@ -55,13 +66,18 @@ def progress_bar(total: int) -> Iterator[Callable[[float, str], None]]:
         yield lambda steps, description: progress.update(task, advance=steps, description=description)
 
 
-def conclude(results: Results, out: Path, problem: str) -> NoReturn:
-    """Write the files, print the summary, and exit with the run's status."""
+def conclude(results: Results, folder: OutFolder, loaded: Mapping[str, Stamps] | None = None) -> NoReturn:
+    """Write the files, print the summary, and exit with the gate's status."""
     try:
-        outcome.save(results, out)
+        folder.save(results, loaded)
     finally:  # with a full disk, the summary is all that is left of the last results
         print_summary(results, console())
-    say(f"Report: {out / 'report.html'}")
-    if problem:
-        raise UserError(problem)
-    raise typer.Exit(int(results.failed))
+    leave(gate.decide(results), f"Report: {folder.path / REPORT}")
+
+
+def leave(decision: gate.Decision, last_line: str = "") -> NoReturn:
+    shown = decision.reasons if decision.status == 1 else []
+    say("\n".join(filter(None, [decision.headline, *(f"  {reason}" for reason in shown), last_line])))
+    if decision.status == 2:
+        raise UserError("\n       ".join(decision.reasons))
+    raise typer.Exit(decision.status)

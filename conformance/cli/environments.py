@@ -15,6 +15,7 @@ def clean(
 
     folders = cached_folders(frameworks or [])
     for folder in folders:
+        kept = f", a link; {folder.readlink()} is still there" if folder.is_symlink() else ""
         remove(folder)
-        print(f"Removed {folder}")
+        print(f"Removed {folder}{kept}")
     print("uv keeps the downloads; `uv cache clean` removes those." if folders else "Nothing is cached.")

@@ -30,7 +30,11 @@ def inspect(
         ),
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Exit 1 on any layer that deviates, even through a known fault.")
+        bool, typer.Option("--strict", help="Exit 1 on any layer that deviates, even if --known accepts it.")
+    ] = False,
+    allow_unchecked: Annotated[
+        bool,
+        typer.Option("--allow-unchecked", help="Let a model pass although some quantized layers were not checked."),
     ] = False,
     install: options.Install = False,
     python: options.Python = None,
@@ -44,12 +48,13 @@ def inspect(
 ) -> None:
     """Run your model, and say which layer is wrong and why.
 
-    Exits 0 if nothing is outside the known deviations, 1 if something is new or the file is seriously flawed, and 2 on
-    bad input, or if nothing could be checked.
+    Exits 0 if every quantized layer was checked and is right, 1 if a layer or the file is wrong, and 2 on bad input or
+    if a quantized layer could not be checked.
     """
+    import contextlib
+
     from msgspec.structs import replace
 
-    from qconform import outcome
     from qconform.cli.display import conclude, progress_bar, say
     from qconform.environments.locate import locate
     from qconform.errors import UserError
@@ -58,33 +63,28 @@ def inspect(
     from qconform.inspection.model import format_of, targets_for
     from qconform.inspection.runtime import ModelSession, Runtime
     from qconform.known import Known
-    from qconform.recorder import hold
+    from qconform.out_folder import OutFolder
     from qconform.session import Settings
 
-    kind = format_of(model)
-    if float_model and format_of(float_model) != kind:
-        raise UserError(f"--float: {float_model} is not {kind.name}, as {model} is; export both in one format")
-    targets, accepted = targets_for(model, kind, target or []), Known(known or [])
-    locations = locate([targets[0].framework], "cpu", pin or [], python, install, say)
-    session = ModelSession(Settings(locations, seed=seed, timeout=timeout), accepted)
     given = {"--inputs": inputs, "--float": [float_model], "--python": [python], "--pin": pin, "--seed": [seed]}
     words = [word for flag, values in given.items() for value in values or [] if value for word in (flag, str(value))]
-    inspections, layers = [], []
-    try:
-        outline = Runtime(session, targets[0], model, kind).read()
-        samples = read_samples(inputs, outline.inputs) if inputs else random_samples(model, outline.inputs, seed)
-        with progress_bar(len(targets) * len(samples.runs)) as advance:
-            for chosen in targets:
-                twin = Runtime(session, chosen, float_model, kind) if float_model else None
-                command = ["inspect", str(model), *words, "--target", chosen.name]
-                inspection, own = examine(
-                    Runtime(session, chosen, model, kind), outline, samples, twin, command, advance
-                )
-                inspections.append(replace(inspection, strict=strict))
-                layers += own
-        infos = {chosen.name: session.info(chosen.framework) for chosen in targets}
-    finally:
-        session.close()
-    results = assemble(inspections, layers, infos)
-    with hold(out):
-        conclude(results, out, outcome.shortfall(results))
+    with OutFolder(out) as folder:
+        kind = format_of(model)
+        if float_model and format_of(float_model) != kind:
+            raise UserError(f"--float: {float_model} is not {kind.name}, as {model} is; export both in one format")
+        targets, accepted = targets_for(model, kind, target or []), Known(known or [])
+        locations = locate([targets[0].framework], "cpu", pin or [], python, install, say)
+        inspections, layers = [], []
+        with contextlib.closing(ModelSession(Settings(locations, seed=seed, timeout=timeout), accepted)) as session:
+            outline = Runtime(session, targets[0], model, kind).read()
+            samples = read_samples(inputs, outline.inputs) if inputs else random_samples(model, outline.inputs, seed)
+            with progress_bar(len(targets) * len(samples.runs)) as advance:
+                for chosen in targets:
+                    runtime = Runtime(session, chosen, model, kind)
+                    twin = Runtime(session, chosen, float_model, kind) if float_model else None
+                    command = ["inspect", str(model), *words, "--target", chosen.name]
+                    inspection, own = examine(runtime, outline, samples, twin, command, advance)
+                    inspections.append(replace(inspection, strict=strict, allow_unchecked=allow_unchecked))
+                    layers += own
+            infos = {chosen.name: session.info(chosen.framework) for chosen in targets}
+        conclude(assemble(inspections, layers, infos), folder)

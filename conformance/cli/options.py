@@ -37,7 +37,7 @@ Pins = Annotated[
 ]
 KnownFiles = Annotated[
     list[Path] | None,
-    Option("--known", metavar="FILE", help="Also accept these known deviations. Repeatable."),
+    Option("--known", metavar="FILE", help="Your known deviations and baseline. Repeatable."),
 ]
 Seed = Annotated[int, Option("--seed", help="Varies every generated input.")]
 Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", min=0.001, max=1e6, help="The limit for one case.")]

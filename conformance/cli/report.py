@@ -1,4 +1,4 @@
-"""`qconform report` and `qconform draft-known`: what is made from results files alone."""
+"""`qconform report`, `draft-known` and `accept`: what is made from results files alone."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +7,12 @@ import typer
 
 from qconform import defaults
 from qconform.cli import options
+
+OneRun = Annotated[Path, typer.Argument(metavar="RESULTS", help="A results file, or its folder.")]
+Versions = Annotated[
+    str | None,
+    typer.Option("--versions", metavar="RANGE", help="The versions to accept, such as '*'. Default: those that ran."),
+]
 
 
 def report(
@@ -18,38 +24,66 @@ def report(
     known: options.KnownFiles = None,
 ) -> None:
     """Merge results, and write them as HTML, Markdown, JUnit XML and CSV. Exits as `run` does."""
+    import contextlib
+
     from qconform.cli.display import conclude
     from qconform.known import Known
     from qconform.merge import merge
-    from qconform.outcome import shortfall
-    from qconform.recorder import hold
-    from qconform.report.exports import write_exports
-    from qconform.results import find_results, read_results
+    from qconform.out_folder import RESULTS, OutFolder, find_results
+    from qconform.results import read_results
 
-    # What an earlier merge left below a named folder is no input: its results would outlive their runs.
-    own = (out / "results.json").resolve()
-    files = [file for path in results for file in find_results(path) if file == path or file.resolve() != own]
-    merged = merge([read_results(file) for file in files or results], Known(known or []))
-    with hold(out):
-        write_exports(merged, out)
-        conclude(merged, out, shortfall(merged))
+    files = find_results(results, out)
+    with contextlib.ExitStack() as stack:
+        folder = OutFolder(out, exports=True)
+        if is_apart := (out / RESULTS).resolve() not in map(Path.resolve, files):
+            stack.enter_context(folder)
+        merged = merge([read_results(file) for file in files], Known(known or []))
+        conclude(merged, folder if is_apart else stack.enter_context(folder))
 
 
 def draft_known(
-    results: Annotated[Path, typer.Argument(metavar="RESULTS", help="A results file, or its folder.")],
+    results: OneRun,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new file. Default: standard output.")] = None,
-    versions: Annotated[
-        str | None, typer.Option(metavar="RANGE", help="The versions to accept, such as '*'. Default: those that ran.")
-    ] = None,
+    versions: Versions = None,
 ) -> None:
-    """Draft a known-deviations file that accepts what is new in a run."""
+    """Draft a file of known deviations that accepts a run, and nothing worse."""
+    import io
+    import sys
+
     from qconform.draft import draft
+    from qconform.errors import counted
     from qconform.files import write_new
     from qconform.results import read_results
 
-    text = draft(read_results(results), versions)
+    drafted = draft(read_results(results), versions)
     if out is None:
-        print(text, end="")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # as TOML is
+        print(drafted.text, end="")
     else:
-        write_new(out, text.encode())
-        print(f"Wrote {text.count('[[known]]')} entries to {out}. Review them, then pass the file with --known.")
+        write_new(out, drafted.text.encode(), "update it with `qconform accept`, or name another file with --out")
+        entries, pins = counted(len(drafted.entries), "known deviation"), counted(len(drafted.changes), "result")
+        print(f"Wrote {entries} and a baseline of {pins} to {out}. Review them, then pass the file with --known.")
+
+
+def accept(
+    results: OneRun,
+    known: Annotated[Path, typer.Option("--known", metavar="FILE", help="The file to update, or to create.")],
+    versions: Versions = None,
+) -> None:
+    """Make a run the new baseline, and print what that accepts. Your entries and their reasons stay."""
+    from qconform.cli.display import say
+    from qconform.draft import draft
+    from qconform.files import make_folder, write_whole
+    from qconform.report.acceptance import describe_draft
+    from qconform.results import read_results
+
+    drafted = draft(read_results(results), versions, known if known.exists() else None)
+    for line in describe_draft(drafted):
+        say(line)
+    if not drafted.entries and not drafted.changes:
+        say(f"Nothing to accept: {known} has these results already.")
+        return
+    make_folder(known.parent)
+    write_whole(known.resolve(), drafted.text.encode())
+    say(f"Updated {known}." + " Review its new entries." * bool(drafted.entries))

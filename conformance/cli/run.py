@@ -41,46 +41,63 @@ def run(
 ) -> None:
     """Run specs on frameworks and explain every difference.
 
-    Exits 0 if nothing is outside the known deviations, 1 if something is new, and 2 on bad input, if nothing
-    ran, or if a target or device that was named is missing.
+    Exits 0 if all that was asked for was compared and nothing is worse than what is accepted, 1 if something is
+    worse, and 2 if that could not be shown, as on bad input or when something that was named did not run.
     """
     defaults.limit_blas_threads()
 
     from qconform import exhaustive as sweeping
-    from qconform import outcome, runner
+    from qconform import plan, runner
     from qconform.cli.display import conclude, interruptible, progress_bar, say
     from qconform.environments.locate import locate
     from qconform.known import Known
-    from qconform.recorder import Recorder, earlier_run
-    from qconform.results import Result, TargetInfo
+    from qconform.out_folder import OutFolder
+    from qconform.recorder import Recorder
+    from qconform.results import Plan, Result, TargetInfo
+    from qconform.resume import EarlierRun
     from qconform.session import Session, Settings
     from qconform.spec import loader
     from qconform.targets import select_targets
 
-    targets = select_targets(target or [])
-    if exhaustive and not specs and not case:
-        specs = [loader.BUILT_IN / "exhaustive"]
-    cases = loader.select(loader.load(specs or []), op or [], case or [], full)
-    cases = loader.shard(sweeping.sweeps(cases) if exhaustive else cases, shard)
-    accepted = Known(known or [])
-    earlier = earlier_run(out) if resume else None
-    frameworks = list(dict.fromkeys(chosen.framework for chosen in targets))
-    locations = locate(frameworks, device.value, pin or [], python, install, say)
-    settings = Settings(locations, device.value, seed, timeout)
-    sessions = [Session(settings, accepted) for _ in range(jobs or min(os.cpu_count() or 1, 4))]
+    with OutFolder(out) as folder:
+        targets = select_targets(target or [])
+        if exhaustive and not specs and not case:
+            specs = [loader.BUILT_IN / "exhaustive"]
+        loaded = loader.load(specs or [])
+        selected = loader.select(loaded, op or [], case or [], full)
+        selected = sweeping.sweeps(selected) if exhaustive else selected
+        cases, names = loader.shard(selected, shard), {item.name for item in loaded}
+        asked = Plan(
+            targets={chosen.name: "" for chosen in targets},
+            device=device.value,
+            seed=seed,
+            shard=shard or "",
+            split=plan.split_digest(item.name for item in selected) if shard else "",
+            specs=sorted(map(str, specs or [])),
+            named_targets=sorted(target or []),
+            named_ops=sorted(op or []),
+            named_cases=sorted(case or []),
+            cases=sorted(item.name for item in cases),
+        )
+        accepted = Known(known or [])
+        previous = folder.previous() if resume else None
+        earlier = EarlierRun(previous, out, names, accepted) if previous else None
+        frameworks = list(dict.fromkeys(chosen.framework for chosen in targets))
+        locations = locate(frameworks, device.value, pin or [], python, install, say)
+        settings = Settings(locations, device.value, seed, timeout)
+        sessions = [Session(settings, accepted) for _ in range(jobs or min(os.cpu_count() or 1, 4))]
 
-    recorder = Recorder(out, accepted, earlier)
-    total = len(cases) * len(targets)
-    with interruptible(), progress_bar(total) as advance:
+        with contextlib.closing(Recorder(folder, accepted, [asked], sessions, earlier)) as recorder:
+            recorder.problems += [location.note for location in locations.values() if location.failed]
+            with interruptible(), progress_bar(len(cases) * len(targets)) as advance:
 
-        def record(result: Result, info: TargetInfo) -> None:
-            recorder.record(result, info)
-            advance(0 if exhaustive else 1, f"{info.framework} {result.op}")
+                def record(result: Result, info: TargetInfo) -> None:
+                    recorder.record(result, info)
+                    advance(0 if exhaustive else 1, f"{info.framework} {result.op}")
 
-        task = sweeping.task(advance) if exhaustive else runner.sampling(earlier)
-        runner.run_cases(cases, targets, sessions, task, record)
-
-    results = recorder.finish(total)
-    results.shards = [shard] if shard else []
-    with contextlib.closing(recorder):
-        conclude(results, out, outcome.shortfall(results, target or [], locations))
+                task = sweeping.task(advance) if exhaustive else runner.sampling(earlier)
+                runner.run_cases(cases, targets, sessions, task, record)
+            if not exhaustive:
+                recorder.record_gone(names)
+            results, files = recorder.finish()
+        conclude(results, folder, files)

@@ -39,24 +39,41 @@ def check(
     known: options.KnownFiles = None,
     out: options.Out = defaults.OUT,
 ) -> None:
-    """Judge and explain the outputs that an implementation has added. Exits as `run` does."""
+    """Judge and explain the outputs that an implementation has added. Exits as `run` does.
+
+    Every case must be answered, unless a baseline in --known accepts that it is not.
+    """
+    import contextlib
+
     from msgspec.structs import replace
 
-    from qconform import outcome, vectors
+    from qconform import vectors
     from qconform.cli.display import conclude, progress_bar
     from qconform.known import Known
-    from qconform.recorder import hold
+    from qconform.out_folder import OutFolder
+    from qconform.recorder import Recorder
+    from qconform.results import Plan
     from qconform.spec.loader import require_distinct
 
-    cases = vectors.read_cases(folder)
-    require_distinct(cases)
-    session = vectors.VectorSession(cases, name, version, Known(known or []))
-    results = []
-    with progress_bar(len(cases)) as advance:
-        for case in cases:
-            result = session.run(case.prepare(), session.target)
-            results.append(replace(result, command=["vectors", "check", str(case.path.parent)]))
-            advance(1, case.op.name)
-    whole = outcome.assemble(results, {name: session.info(session.target.framework)}, complete=True)
-    with hold(out):
-        conclude(whole, out, outcome.shortfall(whole))
+    with OutFolder(out) as destination:
+        cases, accepted = vectors.read_cases(folder), Known(known or [])
+        require_distinct(cases)
+        session = vectors.VectorSession(cases, name, version, accepted)
+        asked = Plan(
+            targets={session.target.name: ""},
+            origin="vectors",
+            specs=["vectors"],
+            cases=sorted(case.name for case in cases),
+        )
+        with (
+            contextlib.closing(Recorder(destination, accepted, [asked])) as recorder,
+            progress_bar(len(cases)) as advance,
+        ):
+            for case in cases:
+                result = session.run(case.prepare(), session.target)
+                command = ["vectors", "check", str(case.path.parent)]
+                recorder.record(replace(result, command=command), session.info(session.target.framework))
+                advance(1, case.op.name)
+            recorder.record_gone(set(asked.cases))
+            results, _ = recorder.finish()
+        conclude(results, destination)

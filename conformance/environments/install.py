@@ -18,6 +18,7 @@ from qconform.environments.pip_settings import uv_environment, uv_options
 from qconform.environments.recipe import READY, Recipe, cache_root, lock_for, package_name
 from qconform.errors import UserError
 from qconform.files import make_folder, read_toml
+from qconform.privacy import without_url_paths
 from qconform.tether import run_tethered
 
 
@@ -59,7 +60,8 @@ def _uv(*arguments: str | Path, stdin: str = "") -> str:
     # From the cache folder, so that the settings of whatever project the user is in do not apply.
     done = run_tethered(command, stdin, env=uv_environment(), cwd=cache_root())
     if done.returncode:
-        raise InstallError(" ".join(done.stderr.split())[-600:] or f"uv ended with status {done.returncode}")
+        words = " ".join(without_url_paths(done.stderr).split())
+        raise InstallError(words[-600:] or f"uv ended with status {done.returncode}")
     return done.stdout
 
 

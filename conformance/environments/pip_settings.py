@@ -34,8 +34,10 @@ def pip_settings() -> dict[str, str]:
     for path in _files():
         try:
             parser.read(path, encoding="utf-8-sig")
-        except (configparser.Error, UnicodeDecodeError) as error:
-            raise UserError(f"{path}: pip's settings are unreadable ({error!r:.200}); correct the file") from None
+        except (configparser.Error, UnicodeDecodeError) as error:  # its text would quote a line, with any token in it
+            raise UserError(
+                f"{path}: pip's settings are unreadable ({type(error).__name__}); correct the file"
+            ) from None
     pairs = [pair for section in ("global", "install") if section in parser for pair in parser[section].items()]
     pairs += [(key[4:].lower(), value) for key, value in os.environ.items() if key.startswith("PIP_")]
     return {key.replace("_", "-"): value for key, value in pairs if value}

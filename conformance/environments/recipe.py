@@ -21,9 +21,12 @@ from qconform.targets import Build, Framework, frameworks
 READY = "qconform-ready.txt"
 
 
+def cache_home() -> Path:
+    return Path(os.environ.get("QCONFORM_CACHE") or platformdirs.user_cache_dir("qconform")).absolute()
+
+
 def cache_root() -> Path:
-    home = os.environ.get("QCONFORM_CACHE") or platformdirs.user_cache_dir("qconform")
-    return Path(home).absolute() / "environments"
+    return cache_home() / "environments"
 
 
 def package_name(requirement: str) -> str:
@@ -115,10 +118,18 @@ def cached_folders(names: Sequence[str] = ()) -> list[Path]:
         if name not in frameworks():
             raise UserError(unknown("framework", name, frameworks()))
     pattern = re.compile(rf"({'|'.join(map(re.escape, names)) or '.+'})-\d.*-(cpu|cuda)-[0-9a-f]{{8}}")
-    return sorted(path for path in cache_root().glob("*") if path.is_dir() and pattern.fullmatch(path.name))
+    named = (path for path in cache_root().glob("*") if pattern.fullmatch(path.name))
+    return sorted(path for path in named if path.is_dir() or path.is_symlink())
 
 
 def remove(folder: Path) -> None:
-    with lock_for(folder):
-        (folder / READY).unlink(missing_ok=True)
-        shutil.rmtree(folder)
+    """Of a link, only the link: what it points to is the user's."""
+    try:
+        with lock_for(folder):
+            if folder.is_symlink():
+                folder.unlink()
+            else:
+                (folder / READY).unlink(missing_ok=True)
+                shutil.rmtree(folder)
+    except OSError as error:
+        raise UserError(f"{folder}: cannot remove it: {error.strerror}; remove it yourself") from None

@@ -3,17 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from qconform import outcome
-from qconform.adapters.inspection import IN_FLOAT, MOVE, Bias, Node, Outline, Trace
+from qconform.adapters.inspection import MOVE, Bias, Node, Outline, Trace, has_nan
 from qconform.errors import UserError
 from qconform.inspection import flaws
 from qconform.inspection.inputs import Feeds, Samples, expectation
 from qconform.inspection.replay import CAUSES, combined, replay
 from qconform.inspection.runtime import RunFailed, Runtime
 from qconform.inspection.sqnr import FloatModel
-from qconform.results import Flaw, Inspection, Result, Results, TargetInfo
+from qconform.results import PASSED, Flaw, Inspection, Result, Results, TargetInfo
 
 
 def examine(
@@ -28,27 +29,27 @@ def examine(
     float_model = FloatModel(twin, outline.inputs) if twin else None
     biases = {bias.layer: bias for bias in outline.biases}
     layers: dict[str, Result] = {}
-    disturbance, moves = "", 0
+    disturbance, nan, moves, floats = "", "", 0, 0
     for feeds in samples.runs:
         trace = _trace(runtime, outline, feeds)
         names = _case_names(runtime.path.stem, trace.nodes)
         if float_model:
             float_model.compare(feeds, trace, names)
-        disturbance, moves = disturbance or trace.disturbance, sum(node.role == MOVE for node in trace.nodes)
-        islands = flaws.float_islands(trace.nodes, [node.unchecked == IN_FLOAT for node in trace.nodes])
+        disturbance, nan = disturbance or trace.disturbance, nan or _first_nan(trace, feeds)
+        islands = flaws.float_islands(trace.nodes)
+        apart = [node.role != MOVE and node.in_float and at not in islands for at, node in enumerate(trace.nodes)]
+        moves, floats = sum(node.role == MOVE for node in trace.nodes), sum(apart)
         for index, (name, node) in enumerate(zip(names, trace.nodes, strict=True)):
             progress(1 / len(names), node.name)
-            if node.role == MOVE:
+            if node.role == MOVE or apart[index]:
                 continue
             result = replay(runtime.session, runtime.target, name, node, biases.get(node.name))
-            if first := layers.get(name):
-                layers[name] = replace(
-                    combined([first, result]), kernel=first.kernel, flaws=first.flaws, note=first.note
-                )
-            else:
-                layers[name] = _annotated(result, node, biases.get(node.name), islands.get(index))
+            result = _annotated(result, node, biases.get(node.name), islands.get(index))
+            layers[name] = _of_samples(layers[name], result) if name in layers else result
     results = [
-        replace(result, command=command, metrics=float_model.metrics(name) if float_model else {})
+        runtime.session.mark(
+            replace(result, command=command, metrics=float_model.metrics(name) if float_model else {}), runtime.target
+        )
         for name, result in layers.items()
     ]
     inspection = Inspection(
@@ -58,6 +59,8 @@ def examine(
         inputs=samples.origin,
         float_model=str(twin.path) if twin else "",
         moves=moves,
+        float_nodes=floats,
+        nan=nan,
         disturbance=disturbance,
     )
     return inspection, results
@@ -67,13 +70,26 @@ def assemble(models: list[Inspection], layers: Sequence[Result], targets: Mappin
     """The results file, with the layers in graph order."""
     results = outcome.assemble([], targets, complete=True)
     results.models, results.results = models, outcome.settle(layers)
-    conventions = [
-        replace(r, explanation=[name for name in r.explanation if name not in CAUSES]) for r in results.results
-    ]
-    results.causes = outcome.causes(conventions) | {
+    results.causes = outcome.causes(results.results) | {
         name: CAUSES[name] for r in layers for name in r.explanation if name in CAUSES
     }
     return results
+
+
+def _of_samples(first: Result, later: Result) -> Result:
+    """A layer that runs and cannot be checked on one sample is not cleared by another."""
+    pair = first, later
+    worst = combined(pair)
+    if worst.verdict in PASSED or worst.verdict == "convention":
+        worst = next((part for part in pair if not part.is_compared and not part.hidden), worst)
+    found = list({flaw.name: flaw for part in (later, first) for flaw in part.flaws}.values())
+    return replace(worst, flaws=found, multiply_adds=first.multiply_adds + later.multiply_adds)
+
+
+def _first_nan(trace: Trace, feeds: Feeds) -> str:
+    if not trace.nan or not all(np.isfinite(values).all() for values in feeds.values()):
+        return ""
+    return next((node.name for node in trace.nodes if node.output and has_nan([node.output.values])), "an output")
 
 
 def _trace(runtime: Runtime, outline: Outline, feeds: Feeds) -> Trace:
@@ -107,4 +123,5 @@ def _annotated(result: Result, node: Node, bias: Bias | None, island: Flaw | Non
     else:
         found += [flaw for check in node.checks for flaw in flaws.of_weights(check)]
     note = "it has no integer kernel here, and ran in float32 between its quantizers" if node.simulated else node.note
-    return replace(result, kernel=node.kernel, flaws=found, note=note)
+    sizes = {"in_float": node.in_float, "hidden": node.hidden, "multiply_adds": node.multiply_adds}
+    return replace(result, kernel=node.kernel, flaws=found, note=note, **sizes)

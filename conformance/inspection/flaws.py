@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.inspection import MOVE, Bias, Check, Node
+from qconform.adapters.inspection import DEQUANTIZED, MOVE, Bias, Check, Node
 from qconform.reference.floats import Array, f64
 from qconform.results import Flaw
 
@@ -97,7 +97,7 @@ def _channels(marks: Array) -> str:
     )
 
 
-def float_islands(nodes: Sequence[Node], in_float: Sequence[bool]) -> dict[int, Flaw]:
+def float_islands(nodes: Sequence[Node]) -> dict[int, Flaw]:
     """By index, the float layers that lie both after a quantized tensor and before one."""
 
     def spread(order: Sequence[int], forward: bool) -> set[int]:
@@ -108,7 +108,7 @@ def float_islands(nodes: Sequence[Node], in_float: Sequence[bool]) -> dict[int, 
             near, far = (node.reads, node.writes) if forward else (node.writes, node.reads)
             if not tensors.isdisjoint(near):
                 reached.add(index)
-            if index in reached or (node.role != MOVE and not in_float[index] and not _is_dynamic(node)):
+            if index in reached or (node.role != MOVE and not node.in_float and not _is_dynamic(node)):
                 tensors.update(far)
         return reached
 
@@ -117,7 +117,7 @@ def float_islands(nodes: Sequence[Node], in_float: Sequence[bool]) -> dict[int, 
     return {
         index: Flaw("float-island", f"{nodes[index].kernel} computes in float between quantized layers", advice)
         for index in spread(order, True) & spread(order[::-1], False)
-        if in_float[index] and nodes[index].role != MOVE
+        if nodes[index].role != MOVE and (nodes[index].in_float or nodes[index].unchecked == DEQUANTIZED)
     }
 
 

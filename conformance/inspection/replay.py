@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from qconform.adapters.inspection import Bias, Check, Node
 from qconform.inspection.flaws import scale_ratio
 from qconform.inspection.simulated import with_float_noise
-from qconform.process import Reply
+from qconform.process import Reply, as_text
 from qconform.reference.arguments import InvalidArgument
 from qconform.reference.floats import Array, f32
 from qconform.reference.registry import OPS
@@ -38,6 +38,8 @@ CAUSES = {
 def replay(session: Session, target: Target, name: str, node: Node, bias: Bias | None) -> Result:
     """`name` is the result's `case`. `bias` is the layer's bias as the file has it."""
     unchecked = Result(case=name, op=node.kernel, target=target.name, device="cpu", verdict="not_run", api=node.kernel)
+    if node.error:
+        return replace(unchecked, verdict="error", message=as_text(node.error))
     kernels = Target(target.framework, node.variant or target.variant)
     try:
         results = [_judge(session, kernels, name, check, node.simulated, bias) for check in node.checks]
@@ -62,14 +64,21 @@ def _judge(session: Session, target: Target, name: str, check: Check, simulated:
     if simulated:
         return session.assess(with_float_noise(written), target, reply, explain=False)
     if _is_misread(handed.truth["y"].value, check.outputs["y"]):
-        return replace(session.assess(handed, target, reply, explain=False), explanation=[LAYOUT_MISREAD], known=False)
+        return replace(
+            session.assess(handed, target, reply, explain=False),
+            explanation=[LAYOUT_MISREAD],
+            known=False,
+            excused=False,
+        )
     result = session.assess(handed, target, reply)
     if written is handed or np.array_equal(written.truth["y"].value, handed.truth["y"].value):
         return result
     against_the_file = session.assess(written, target, reply, explain=False)
     if against_the_file.verdict == "exact" or (result.verdict == "deviates" and not result.explanation):
         return against_the_file
-    return replace(against_the_file, explanation=sorted([*result.explanation, BIAS_SCALE_IGNORED]), known=False)
+    return replace(
+        against_the_file, explanation=sorted([*result.explanation, BIAS_SCALE_IGNORED]), known=False, excused=False
+    )
 
 
 def _is_misread(expected: Array, actual: Array) -> bool:
@@ -104,5 +113,8 @@ def combined(results: Sequence[Result]) -> Result:
         mismatches=sum(result.mismatches for result in judged),
         explanation=sorted({name for result in differing for name in result.explanation}) if explained else [],
         known=bool(differing) and all(result.known for result in differing),
+        total_error=sum(result.total_error for result in judged),
+        not_finite=sum(result.not_finite for result in judged),
+        excused=bool(differing) and all(result.excused for result in differing if result.verdict == worst.verdict),
         known_reasons=list(dict.fromkeys(reason for result in differing for reason in result.known_reasons)),
     )

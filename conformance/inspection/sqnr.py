@@ -36,7 +36,10 @@ class FloatModel:
 
     def __init__(self, runtime: Runtime, ports: Sequence[Port]) -> None:
         """`ports` are those of the quantized model."""
-        self._runtime, self._ports, self._own_ports = runtime, ports, runtime.read().inputs
+        outline = runtime.read()
+        if outline.quantized:
+            raise UserError(f"--float: {runtime.path} is quantized itself; give the model before quantization")
+        self._runtime, self._ports, self._own_ports = runtime, ports, outline.inputs
         self._powers: dict[str, dict[str, Array]] = defaultdict(lambda: defaultdict(lambda: np.zeros(2)))
         if len(self._own_ports) != len(ports):
             raise UserError(
@@ -50,8 +53,6 @@ class FloatModel:
             for port, x in zip(self._ports, feeds.values(), strict=True)
         }
         free = self._runtime.trace_float(self._fed(real), {})
-        if any(node.role == "quantize" for node in free.nodes):
-            raise UserError(f"--float: {self._runtime.path} is quantized itself; give the model before quantization")
         sources = dict(zip(trace.inputs, real, strict=True))
         rounded = dict(real)
         for name, node in zip(names, trace.nodes, strict=True):

@@ -81,6 +81,8 @@ class Comparison(Struct, frozen=True):
 
         In shadow mode both SQNRs count, but only `sqnr_alone` where earlier layers have spoiled the input.
         """
+        if not self.rows:
+            raise ValueError("nothing was compared, so no layer is cleared; see `unmatched`")
         return sorted((row for row in self.rows if score(row) < below), key=score)
 
     def __str__(self) -> str:

@@ -167,7 +167,13 @@ def measure(
     unmatched = [
         entry for entry in measurement.unmatched.values() if entry.reason != NOT_CALLED or entry.layer not in compared
     ]
-    if not rows and not unmatched:
+    if not rows:
+        if unmatched:
+            listed = "; ".join(f"{entry.layer}: {entry.reason}" for entry in unmatched[:3])
+            advice = (
+                "pass a float model and the model that was quantized from it, or save it and use `qconform inspect`"
+            )
+            raise ValueError(f"no layer of the two models could be compared ({listed}); {advice}")
         if mode != "weights":
             raise ValueError("batches: they hold no values; pass batches with at least one sample")
         where = "the quantized model" if picks is None else "layers: what was picked"

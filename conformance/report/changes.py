@@ -29,8 +29,8 @@ def describe_changes(difference: Difference, old: Results, new: Results) -> Iter
     counts = Counter(change.kind for change in difference.changes)
     summary = ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS if counts[kind]) or "no change"
     yield f"\n{difference.compared:,} results compared: {summary}."
-    if difference.only_old or difference.only_new:
-        yield f"Not compared: {difference.only_old:,} only in the old run, {difference.only_new:,} only in the new."
+    if difference.only_new:
+        yield f"Not compared: {difference.only_new:,} only in the new run."
 
 
 def _move(old: Result, new: Result) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 
+from qconform import gate
 from qconform.files import write_whole
 from qconform.report import findings, layers, wording
 from qconform.results import BROKE, SKIPPED, Result, Results
@@ -62,8 +63,10 @@ def markdown(results: Results) -> str:
         for target, names in row.items():
             speakers.setdefault(", ".join(names) or "none", []).append(target)
         dialects += [[op, ", ".join(names), dialect] for dialect, names in speakers.items()]
+    decision = gate.decide(results)
     parts = [
         "# qconform results",
+        "\n".join([f"**{decision.headline}**", *(f"- {_plain(reason)}" for reason in decision.reasons)]),
         f"{wording.closing_line(results)} Written by `qconform report`.",
         *(part for model in layers.models(results) for part in _model(model)),
         "## Findings",
@@ -89,17 +92,21 @@ def junit(results: Results) -> bytes:
         if tag:
             ElementTree.SubElement(case, tag, message=message).text = text
 
+    models = {(model.environment, *model.command): model for model in results.models}
     for result in results.results:
         where = result.environment_key, result.case, result.seconds
-        if result.is_new or result.is_flawed:
+        if gate.fails(result, models.get((result.environment_key, *result.command))) or result.is_new:
             text = f"{wording.describe(result, results)}\n{result.stderr}".strip()
             add(*where, "error" if result.verdict in BROKE else "failure", result.verdict, text)
         elif result.known:
             add(*where, "skipped", f"known {result.verdict}: {', '.join(result.explanation) or result.message}")
         else:
             add(*where, "skipped" if result.verdict in SKIPPED else None, f"{result.verdict}: {result.message}")
-    if not results.complete:
-        add("qconform", "the run is complete", 0, "error", "the run was cut off, or a shard is missing")
+    decision = gate.decide(results)
+    if decision.status == 2 or (
+        decision.status and root.find("*/*/failure") is None and root.find("*/*/error") is None
+    ):
+        add("qconform", "the gate", 0, "error" if decision.status == 2 else "failure", "; ".join(decision.reasons))
     for element in (root, *suites.values()):
         for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped",) * 2):
             element.set(attribute, str(sum(1 for _ in element.iter(tag))))
@@ -117,10 +124,21 @@ def table(results: Results) -> str:
     writer = csv.writer(out)
     same = ["case", "op", "target", "device", "verdict", "known", "native", "api", "mismatches", "elements"]
     same += ["max_abs_error", "seconds", "message"]
-    writer.writerow([*same, "explanation", "expected", "actual", "version", "cpu", "run_complete"])
+    writer.writerow(
+        [*same, "explanation", "expected", "actual", "version", "cpu", "run_complete", "worse", "run_status"]
+    )
+    status = gate.decide(results).status
     for result in results.results:
         info, worst = results.info(result), result.worst
         row = [*(getattr(result, name) for name in same), " ".join(result.explanation)]
-        row += [worst and worst.expected, worst and worst.actual, info.version, info.cpu, results.complete]
+        row += [
+            worst and worst.expected,
+            worst and worst.actual,
+            info.version,
+            info.cpu,
+            results.complete,
+            result.worse,
+            status,
+        ]
         writer.writerow(map(_inert, row))
     return out.getvalue()

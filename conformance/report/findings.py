@@ -7,8 +7,8 @@ from typing import Literal
 
 from qconform.results import BROKE, SKIPPED, VERDICTS, Result, Results, Verdict
 
-Kind = Literal["fault", "unexplained", "failure", "convention"]
-_ORDER: tuple[Kind, ...] = ("fault", "unexplained", "failure", "convention")
+Kind = Literal["lost", "fault", "unexplained", "failure", "convention"]
+_ORDER: tuple[Kind, ...] = ("lost", "fault", "unexplained", "failure", "convention")
 _FAILURES = {"error": "It raised an exception.", "crash": "The process died.", "timeout": "It did not answer."}
 
 
@@ -59,9 +59,11 @@ def findings(results: Results) -> list[Finding]:
 
 def causes_of(result: Result, results: Results) -> Iterable[tuple[Kind, str, str, str]]:
     """The kind, name, description and advice of each finding that a result counts under."""
-    if not result.is_finding:
-        return
     where = f"in {result.op} on {result.target.partition('/')[0]}"
+    if not result.is_finding:
+        if result.worse:
+            yield "lost", f"lost coverage {where}", "The baseline compared more than this run does.", ""
+        return
     if result.verdict in BROKE:
         what = result.message.partition(":")[0][:40] if result.verdict == "error" else result.verdict
         yield "failure", f"{what} {where}", " ".join(result.known_reasons) or _FAILURES[result.verdict], ""
@@ -72,8 +74,8 @@ def causes_of(result: Result, results: Results) -> Iterable[tuple[Kind, str, str
         cause = results.causes.get(name)
         fault = cause.fault if cause else result.verdict == "deviates"
         yield (
-            "fault" if fault else "convention",
-            name,
+            "fault" if fault or result.gross else "convention",
+            f"{name} (gross)" if result.gross and not fault else name,
             cause.description if cause else "",
             cause.advice if cause else "",
         )

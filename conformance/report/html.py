@@ -12,6 +12,7 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
+from qconform import gate
 from qconform.files import write_whole
 from qconform.report import findings, layers, wording
 from qconform.results import VERDICTS, Result, Results
@@ -35,6 +36,7 @@ def _columns(results: Results) -> dict[str, Callable[[Result], Any]]:
         "verdict": lambda result: result.verdict,
         "status": lambda result: "new" if result.is_new else "known" if result.known else "",
         "causes": lambda result: [name for _, name, _, _ in findings.causes_of(result, results)],
+        "explanation": lambda result: result.explanation,
         "native": lambda result: result.native,
         "partial": lambda result: bool(result.unchecked),
         "extent": wording.extent,
@@ -78,6 +80,7 @@ def write_html(results: Results, path: Path) -> None:
     matrix = findings.matrix(results)
     page = templates.get_template("report.html").render(
         run=results,
+        decision=gate.decide(results),
         data=_data(results),
         findings=findings.findings(results),
         matrix=matrix,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from qconform.errors import counted
 from qconform.report import wording
 from qconform.results import Flaw, Inspection, Number, Plot, Result, Results
 
@@ -39,12 +40,14 @@ def shortened(name: str) -> str:
 
 
 def verdict(result: Result) -> str:
-    return "unchecked" if result.verdict == "not_run" else result.verdict
+    return "float" if result.in_float else "unchecked" if result.verdict == "not_run" else result.verdict
 
 
 def remark(result: Result) -> str:
     """The cause, or why there is no verdict, and the flaws that do more than warn of other CPUs."""
-    cause = " + ".join(result.explanation) or "unexplained" * result.is_finding
+    cause = " + ".join(result.explanation) or (
+        result.message if result.verdict == "error" else "unexplained" * result.is_finding
+    )
     parts = [
         cause,
         *result.unchecked.values(),
@@ -66,10 +69,6 @@ def _capped(value: Number) -> Number:
     return _HIGHEST_DRAWN if float(value) > _HIGHEST_DRAWN else value
 
 
-def _count(number: int, noun: str = "layer") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _names(layers: list[Result]) -> str:
     more = f" and {len(layers) - _NAMED} more" if len(layers) > _NAMED else ""
     return ", ".join(map(layer_name, layers[:_NAMED])) + more
@@ -88,7 +87,11 @@ class Model:
 
     @property
     def checked(self) -> list[Result]:
-        return [layer for layer in self.layers if layer.verdict != "not_run"]
+        return [layer for layer in self.layers if layer.verdict not in ("not_run", "error")]
+
+    @property
+    def quantized(self) -> list[Result]:
+        return [layer for layer in self.layers if not layer.in_float]
 
     @property
     def headers(self) -> list[str]:
@@ -114,12 +117,20 @@ class Model:
         if changed := self.inspection.disturbance:
             consequence = "The verdicts are about kernels that the untouched model may not run."
             yield Point("bad", f"Exposing the tensors changed the run: {changed}.", (consequence,))
+        if self.inspection.nan:
+            advice = (
+                "Look for a division by 0, or a root or logarithm of a negative value, that quantization lets through."
+            )
+            yield Point(
+                "bad", f"Finite inputs give NaN in an output. It first appears at {self.inspection.nan}.", (advice,)
+            )
         deviating = [layer for layer in self.layers if layer.verdict == "deviates"]
         if deviating:
             yield self._first(deviating)
         yield from self._flaws(serious=True)
         if self.checked and not deviating:
-            yield Point("good", "No checked layer deviates.")
+            is_clear = len(self.checked) == len(self.quantized) and not self.inspection.nan
+            yield Point("good" if is_clear else "plain", "No checked layer deviates.")
         yield from self._rounding()
         yield from self._signal()
         yield from self._flaws(serious=False)
@@ -127,7 +138,9 @@ class Model:
 
     def _first(self, deviating: list[Result]) -> Point:
         first, others = deviating[0], deviating[1:]
-        causes = [(name, self.run.causes[name]) for name in first.explanation if self.run.causes[name].fault]
+        causes = [
+            (name, self.run.causes[name]) for name in first.explanation if self.run.causes[name].fault or first.gross
+        ]
         details = [wording.difference(first)]
         for name, cause in causes:
             details += [f"cause: {name}. {cause.description}", f"what to do: {cause.advice}" * bool(cause.advice)]
@@ -135,11 +148,12 @@ class Model:
             details.append("cause: unexplained. No set of known conventions reproduces its output.")
             details.append("what to do: try another --target, and report the layer to the runtime's maintainers.")
         if first.known:
-            details.append(f"known of this runtime, and wrong all the same: {' '.join(first.known_reasons)}")
+            whose = "accepted by your --known" if first.excused else "known of this runtime"
+            details.append(f"{whose}, and wrong all the same: {' '.join(first.known_reasons)}")
         details += wording.caveats(first)
         if others:
             details.append(
-                f"{_count(len(others), 'later layer')} deviate{'s' * (len(others) == 1)} too: {_names(others)}"
+                f"{counted(len(others), 'later layer')} deviate{'s' * (len(others) == 1)} too: {_names(others)}"
             )
         where = ", ".join(filter(None, [first.kernel, wording.extent(first)]))
         return Point("bad", f"First layer that deviates: {layer_name(first)} ({where})", tuple(filter(None, details)))
@@ -148,10 +162,10 @@ class Model:
         layers = [layer for layer in self.layers if layer.verdict == "convention"]
         if layers:
             moved, steps = sum(layer.mismatches for layer in layers), max(layer.steps or 0 for layer in layers)
-            size = f", by up to {_count(steps, 'step')}" if steps else ""
+            size = f", by up to {counted(steps, 'step')}" if steps else ""
             new = [layer for layer in layers if not layer.known]
             details = (f"not among the runtime's known deviations: {_names(new)}",) if new else ()
-            text = f"Legitimate conventions move {_count(moved, 'output')} of {_count(len(layers))}{size}."
+            text = f"Legitimate conventions move {counted(moved, 'output')} of {counted(len(layers), 'layer')}{size}."
             yield Point("warn" if new else "plain", text, details)
 
     def _flaws(self, *, serious: bool) -> Iterator[Point]:
@@ -173,7 +187,9 @@ class Model:
             for metric in ("sqnr_alone", "sqnr_accumulated")
         )
         unmatched = [
-            layer for layer in self.layers if not layer.metrics and layer.op not in ("dequantize", "requantize")
+            layer
+            for layer in self.layers
+            if not (layer.metrics or layer.hidden or layer.op in ("dequantize", "requantize"))
         ]
         details = [f"no twin in {self.inspection.float_model}: {_names(unmatched)}"] if unmatched else []
         if not alone or not accumulated:
@@ -185,17 +201,24 @@ class Model:
         yield Point("plain", headline, tuple(details))
 
     def _coverage(self) -> Point:
-        checked, total = len(self.checked), len(self.layers)
-        kernels = Counter(layer.kernel for layer in self.layers if layer.verdict == "not_run")
+        checked, total = len(self.checked), len(self.quantized)
+        kernels = Counter(layer.kernel for layer in self.quantized if layer.verdict in ("not_run", "error"))
         details = [f"unchecked: {', '.join(f'{count} {name}' for name, count in kernels.items())}"] if kernels else []
         for note, count in Counter(layer.note for layer in self.layers if layer.note).items():
-            details.append(f"{_count(count)}: {note}")
+            details.append(f"{counted(count, 'layer')}: {note}")
         if moves := self.inspection.moves:
-            details.append(f"not counted, since they only move data or are part of a layer: {_count(moves, 'node')}")
+            details.append(f"not counted, since they only move data or are part of a layer: {counted(moves, 'node')}")
+        if floats := self.inspection.float_nodes + len(self.layers) - total:
+            details.append(f"not counted, since they are not quantized: {counted(floats, 'node')}")
         if not self.inspection.disturbance:
             details.append("with its tensors exposed, the model gives the same outputs as untouched")
-        share = f"Checked {checked:,} of {_count(total)} ({100 * checked // max(total, 1)}%)"
-        return Point("plain", f"{share}, on {self.inspection.inputs}.", tuple(details))
+        share = f"Checked {checked:,} of {counted(total, 'layer')} ({100 * checked // max(total, 1)}%)"
+        done, work = (sum(layer.multiply_adds for layer in layers) for layers in (self.checked, self.quantized))
+        if work:
+            hidden = any(layer.hidden and not layer.is_compared for layer in self.quantized)
+            percent = min(100 * done // work, 100 - hidden)
+            share += f" and {'at most ' * (hidden and done > 0)}{percent}% of the quantized multiply-adds"
+        return Point("plain" if checked == total else "warn", f"{share}, on {self.inspection.inputs}.", tuple(details))
 
     @property
     def plots(self) -> list[Plot]:

@@ -13,7 +13,7 @@ from qconform.report import layers, wording
 from qconform.report.findings import Finding, findings, matrix, tally
 from qconform.results import BROKE, PASSED, Result, Results
 
-_STYLES = {"fault": "red", "unexplained": "red", "failure": "magenta", "convention": "yellow"}
+_STYLES = {"lost": "red", "fault": "red", "unexplained": "red", "failure": "magenta", "convention": "yellow"}
 _MARKS = (
     (PASSED, "ok", "green"),
     (("convention",), "c", "yellow"),
@@ -29,8 +29,7 @@ _LEGEND = "ok: exact or close   c: convention   D: deviates   E: error, crash or
 def print_summary(results: Results, console: Console) -> None:
     for model in layers.models(results):
         _print_model(model, console)
-    commands = [model.command for model in results.models]
-    cases = [result for result in results.results if result.command not in commands]
+    cases = results.cases()
     if cases or not results.models:
         _print_cases(replace(results, results=cases), console)
     console.print(Text(wording.closing_line(results), style="bold"), soft_wrap=True)
@@ -79,7 +78,7 @@ def _print_cases(results: Results, console: Console) -> None:
     for result in results.results:
         if result.exhaustive and result.elements:
             console.print(Text(wording.sweep(result)), soft_wrap=True)
-    for reason in dict.fromkeys(result.message for result in results.results if result.verdict == "not_run"):
+    for reason in dict.fromkeys(r.message for r in results.results if r.verdict == "not_run" and not r.worse):
         console.print(Text(f"Not run: {reason}"))
     for entry in results.stale:
         console.print(Text(f"Known deviation that did not occur: {entry}"))
@@ -142,7 +141,14 @@ def _print_finding(finding: Finding, results: Results, console: Console) -> None
         f"on {', '.join(finding.targets)}",
         f"{example.case} on {example.environment_key}: {wording.difference(example)}",
     ]
-    if example.alternatives or example.contradicted or not example.native or (example.worst and example.message):
+    if (
+        example.alternatives
+        or example.contradicted
+        or example.worse
+        or example.gross
+        or not example.native
+        or (example.worst and example.message)
+    ):
         lines += wording.caveats(example)
     console.print(Text(_wrapped(lines, "  ", console)), soft_wrap=True)
     if finding.new:

@@ -42,12 +42,10 @@ def closing_line(results: Results) -> str:
 
 
 def _closing_line_of_models(results: Results, new: int) -> str:
-    """Exit status 0 must not read as all being well."""
-    line = f"{counts(results.results).replace('not_run', 'unchecked') or 'No layers'}. {new:,} new"
+    quantized = (result for result in results.results if not result.in_float)
+    line = f"{counts(quantized).replace('not_run', 'unchecked') or 'No quantized layers'}. {new:,} new"
     if flawed := sum(result.is_flawed for result in results.results):
         line += f", {flawed:,} wrong in the file"
-    if not results.failed and any(result.verdict == "deviates" for result in results.results):
-        return f"{line}. The faults are known ones, so they fail the run only with --strict."
     return f"{line}."
 
 
@@ -73,7 +71,7 @@ def difference(result: Result) -> str:
     """The worst element, or else the first line of the message."""
     worst = result.worst
     if worst is None:
-        return result.message.partition("\n")[0]
+        return result.message.partition("\n")[0] or result.worse
     given = ", ".join(f"{name} = {value}" for name, value in result.worst_inputs.items())
     text = f"{worst.output}{worst.index or ''}: expected {worst.expected}, got {worst.actual}"
     return f"{text} ({given})" if given else text
@@ -91,6 +89,11 @@ def sweep(result: Result) -> str:
 def caveats(result: Result) -> list[str]:
     """What a reader must know before relying on the verdict."""
     notes = [result.message] if result.worst and result.message else []
+    notes += [f"worse than the baseline: {result.worse}"] * bool(result.worse)
+    if result.gross:
+        notes.append("a fault here: this convention is legitimate where its effect is small, and here it is not")
+    if elsewhere := [f"{stage} on {device}" for stage, device in result.devices.items() if device != result.device]:
+        notes.append(f"not all on {result.device}: {', '.join(elsewhere)}")
     notes += [f"ambiguous: {' + '.join(names)} fits as well" for names in result.alternatives]
     if result.contradicted:
         notes.append("uncertain: this reproduces the case, but the same API computes otherwise on other cases")
@@ -110,7 +113,7 @@ def flaws(result: Result) -> list[str]:
 def command(result: Result, info: TargetInfo) -> str:
     """The command that shows this result again: as a script of its own, if it is a finding."""
     if result.command:
-        return shlex.join(["qconform", *result.command])
+        return _for_a_shell(["qconform", *result.command])
     spec = [result.spec] if result.spec else []
     if result.exhaustive:
         words = ["qconform", "run", *spec, "--exhaustive", "--case", result.case.removesuffix("-exhaustive")]
@@ -123,7 +126,12 @@ def command(result: Result, info: TargetInfo) -> str:
         words += ["--device", result.device]
     if result.seed:
         words += ["--seed", str(result.seed)]
-    return shlex.join(words)
+    return _for_a_shell(words)
+
+
+def _for_a_shell(words: list[str]) -> str:
+    """A path from `~` is how a stored result names the user's home, so that much stays unquoted."""
+    return " ".join("~/" + shlex.quote(word[2:]) if word.startswith("~/") else shlex.quote(word) for word in words)
 
 
 def describe(result: Result, results: Results) -> str:

@@ -13,8 +13,9 @@ from qconform.files import check_format, convert, read_toml
 from qconform.judge.compare import Tolerance
 from qconform.reference.registry import OPS, Op
 from qconform.spec.case import Case
+from qconform.spec.discovery import find_specs
 from qconform.spec.inputs import typed_keywords
-from qconform.spec.matrix import expand, substitute
+from qconform.spec.matrix import as_letters, expand, substitute
 from qconform.spec.schema import FORMAT, CaseEntry, SettingsFile, SpecFile, Table
 
 BUILT_IN = Path(qconform.specs.__file__).parent
@@ -54,9 +55,9 @@ def load(paths: Sequence[Path]) -> list[Case]:
         return list(built_in_cases())
     files: dict[Path, Path] = {}
     for path in paths:
-        found = sorted(path.glob("*.toml")) if path.is_dir() else [path]
+        found = find_specs(path) if path.is_dir() else [path]
         if not found:
-            raise UserError(f"{path}: has no .toml files; name a spec file or the folder that holds it")
+            raise UserError(f"{path}: has no .toml files with a [[case]]; name a spec file or the folder that holds it")
         files.update({file.resolve(): file for file in found})
     cases = [case for file in files.values() for case in load_file(file)]
     require_distinct(cases)
@@ -72,12 +73,12 @@ def select(cases: Sequence[Case], ops: Sequence[str], patterns: Sequence[str], f
         if name not in OPS:
             raise UserError(f"--op: {unknown('op', name, OPS)}")
     for pattern in patterns:
-        if not any(_matches(case, pattern) for case in cases):
+        if not any(matches(case.name, pattern) for case in cases):
             raise UserError(f"--case: {unknown('case', pattern, (case.name for case in cases))}")
     chosen = [
         case
         for case in cases
-        if (not ops or case.op.name in ops) and (not patterns or any(_matches(case, p) for p in patterns))
+        if (not ops or case.op.name in ops) and (not patterns or any(matches(case.name, p) for p in patterns))
         if full or not case.slow or case.name in patterns
     ]
     if not chosen:
@@ -105,8 +106,10 @@ def shard(cases: Sequence[Case], part: str | None) -> list[Case]:
     return list(cases[int(match[1]) - 1 :: int(match[2])])
 
 
-def _matches(case: Case, pattern: str) -> bool:
-    return pattern == case.name or fnmatch.fnmatchcase(case.name, pattern) or fnmatch.fnmatchcase(case.id, pattern)
+def matches(name: str, pattern: str) -> bool:
+    """Whether `--case` with this pattern chooses the case of this name."""
+    name, pattern = (unicodedata.normalize("NFC", text) for text in (name, pattern))
+    return pattern == name or any(fnmatch.fnmatchcase(text, pattern) for text in (name, name.partition("/")[2]))
 
 
 def require_distinct(cases: Sequence[Case]) -> None:
@@ -155,7 +158,7 @@ def _cases(path: Path, spec: SpecFile, entry: CaseEntry, built_in: bool) -> Iter
         raise UserError("reason: is missing; say why this case needs its own atol or rtol")
     declared = {name: op.signature.parameters[name] for name in op.params}
     for suffix, variables in expand(entry.matrix, spec.settings):
-        if not _ID.fullmatch(entry.id + suffix):
+        if not _ID.fullmatch(as_letters(entry.id + suffix)):
             raise UserError(f"id: {entry.id + suffix!r} cannot name a folder; use letters, digits and . _ + -")
         used: set[str] = set()
         params, inputs, expect = substitute([entry.params, entry.inputs, entry.expect], variables, used)

@@ -4,6 +4,7 @@ import fnmatch
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,7 +56,16 @@ def _label(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return name if value else f"not_{name}"
     text = value if isinstance(value, str) else f"{name}{value}"
-    return re.sub(r"[^\w.+-]", "", text.replace(", ", "x"))
+    return "".join(sign for sign in text.replace(", ", "x") if re.match(r"[\w.+-]", as_letters(sign)))
+
+
+def as_letters(text: str) -> str:
+    """With a letter for each vowel sign, tone mark and joiner: Hindi, Thai and Persian words need them.
+
+    >>> as_letters("ก่อน").isalpha()
+    True
+    """
+    return "".join("a" if unicodedata.category(c)[0] == "M" or c in "\u200c\u200d" else c for c in text)
 
 
 def substitute(value: Any, variables: Table, used: set[str]) -> Any:

@@ -12,6 +12,14 @@ from support import qconform_here
 FAKES = Path(__file__).parent / "fakes"
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _own_cache(tmp_path_factory):
+    """Runs leave a note there for `--resume`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QCONFORM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def faithful():
     return FAKES / "faithful.py"

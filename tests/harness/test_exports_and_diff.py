@@ -89,7 +89,7 @@ def test_markdown_keeps_text_in_its_cell_and_marks_an_incomplete_run():
 
 
 def test_a_draft_leaves_out_what_no_entry_can_name(tmp_path):
-    (tmp_path / "known.toml").write_text(text := draft(file(FAULTY)))
+    (tmp_path / "known.toml").write_text(text := draft(file(FAULTY)).text)
     Known([tmp_path / "known.toml"])
     assert 'No entry can accept "a/b"' in text
 

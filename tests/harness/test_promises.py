@@ -78,7 +78,7 @@ def test_each_file_reads_as_windows_saves_it_and_is_refused_if_newer_or_cut_off(
 
     clean, saved = read(text), read("\ufeff" + text.replace("\n", "\r\n"))
     assert (saved.stdout, saved.stderr) == (clean.stdout, "")
-    for changed, advice in ((text.replace(" 1", " 2", 1), "upgrade qconform"), (text.rstrip()[:-1], "; ")):
+    for changed, advice in ((text.replace(" 1", " 99", 1), "upgrade qconform"), (text.rstrip()[:-1], "; ")):
         done = read(changed)
         assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
         assert (path.name in done.stderr, advice in done.stderr) == (True, True)

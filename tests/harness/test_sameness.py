@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from qconform.known import Known
 from qconform.merge import keyed_by_setup, merge
-from qconform.results import Result, Results, TargetInfo, read_results
+from qconform.results import Plan, Result, Results, TargetInfo, read_results
 from qconform.spec import loader
 from support import qconform_here
 
@@ -22,15 +22,17 @@ CASES = ["--case=*near-ties-int8*", "--case=*vector-int8*", "--op=quantize"]
 
 
 def timeless(folder):
+    """Also without how the cases were chosen, which differs between the command line and pytest."""
     file = read_results(folder)
-    return replace(file, results=[replace(result, seconds=0) for result in file.results])
+    plans = [replace(plan, named_ops=[], named_cases=[]) for plan in file.plans]
+    return replace(file, plans=plans, results=[replace(result, seconds=0) for result in file.results])
 
 
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
     """The results of one job in one process."""
     out = tmp_path_factory.mktemp("alone")
-    assert qconform_here("run", *TARGETS, *CASES, "--seed=7", "-n1", "--out", out).returncode == 1
+    assert qconform_here("run", *TARGETS, *CASES, "--seed=7", "-n1", "--out", out, cwd=out).returncode == 1
     assert {"exact", "convention"} <= {result.verdict for result in read_results(out).results}
     return timeless(out)
 
@@ -59,7 +61,7 @@ def test_shards_merge_into_the_results_of_one_process(alone, run, tmp_path):
 def test_a_shard_of_one_target_does_not_stand_in_for_anothers():
     def shard(target, part):
         result = Result(case=part, op="quantize", target=target, device="cpu", verdict="exact")
-        return Results(complete=True, shards=[part], results=[result])
+        return Results(complete=True, plans=[Plan(targets={target: ""}, shard=part, cases=[part])], results=[result])
 
     three = [shard("a", "1/2"), shard("a", "2/2"), shard("b", "1/2")]
     assert (merge(three).complete, merge([*three, shard("b", "2/2")]).complete) == (False, True)
@@ -70,7 +72,8 @@ def test_joined_shards_list_the_stale_entries_that_none_could_alone(tmp_path):
     (tmp_path / "known.toml").write_text(f"format = 1\n[[known]]\n{entry}")
     cases = loader.select(loader.built_in_cases(), ["tqt"], [])
     passed = [Result(case=case.name, op="tqt", target="t", device="cpu", verdict="exact") for case in cases]
-    shards = [Results(complete=True, shards=[f"{part + 1}/2"], results=passed[part::2]) for part in (0, 1)]
+    plans = [Plan(targets={"t": ""}, shard=f"{part + 1}/2", cases=[c.name for c in cases[part::2]]) for part in (0, 1)]
+    shards = [Results(complete=True, shards=[p.shard], plans=[p], results=passed[at::2]) for at, p in enumerate(plans)]
     known = Known([tmp_path / "known.toml"])
     assert merge(shards[:1], known).stale == []
     assert merge(shards, known).stale == ["known.toml: ties-away-from-zero in tqt on t"]

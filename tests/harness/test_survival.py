@@ -1,13 +1,12 @@
 """A run that is stopped, runs out of disk or meets another keeps what it finished."""
 
+import json
 import os
 import resource
 import signal
 
 import pytest
 
-from qconform.known import Known
-from qconform.recorder import Recorder, earlier_run
 from qconform.results import read_results
 from support import is_running, qconform_here, wait_for
 
@@ -18,11 +17,13 @@ FINE, HANGS = (1.0, 0, [3.0]), (103, 0, [3.0])
 def hanging(launch, faithful, tmp_path):
     """Start a run, and wait until it hangs with its first results on disk. Also gives its workers' ids."""
 
-    def call(path, **options):
+    def call(path, *more, **options):
         pids = tmp_path / "pids"
-        controller = launch("run", path, "--target", faithful, "--out", "out", "-n1", FAKE_PIDS=str(pids), **options)
+        controller = launch(
+            "run", path, "--target", faithful, "--out", "out", "-n1", *more, FAKE_PIDS=str(pids), **options
+        )
         wait_for(lambda: pids.exists() and pids.read_text().endswith("\n"))
-        wait_for((tmp_path / "out/results.json").exists)
+        wait_for(lambda: '"verdict"' in (tmp_path / "out/results.json").read_text())
         return controller, pids.read_text().split()
 
     return call
@@ -48,13 +49,13 @@ def test_a_stopped_run_keeps_its_results_leaves_no_process_and_resumes(hanging, 
     assert done.cases["a"]["seconds"] == partial.results[0].seconds
 
 
-def test_a_resumed_run_that_is_stopped_too_loses_nothing(run, spec, faithful, tmp_path):
-    run(spec(a=FINE, b=FINE), "--target", faithful)
-    earlier = earlier_run(tmp_path / "out")
-    recorder = Recorder(tmp_path / "out", Known(), earlier)
-    recorder.record(earlier.results[0], earlier.info(earlier.results[0]))
-    stopped = recorder.finish(expected=3)
-    assert (stopped.complete, stopped.results) == (False, earlier.results)
+def test_a_resumed_run_that_is_stopped_too_loses_nothing(hanging, run, spec, faithful, tmp_path):
+    earlier = run(spec(a=FINE, c=FINE), "--target", faithful)
+    controller, _ = hanging(spec(a=FINE, b=HANGS, c=FINE), "--resume")
+    controller.terminate()
+    assert controller.wait() == 2
+    stopped = json.loads((tmp_path / "out/results.json").read_text())
+    assert (stopped["complete"], stopped["results"]) == (False, earlier.file["results"])
 
 
 def test_a_folder_that_a_run_holds_is_refused_and_another_is_not(hanging, run, spec, faithful, tmp_path):
@@ -67,12 +68,12 @@ def test_a_folder_that_a_run_holds_is_refused_and_another_is_not(hanging, run, s
     assert [result.case for result in read_results(tmp_path / "out").results] == ["mine/a"]
 
 
-def test_a_full_disk_keeps_the_last_checkpoint_and_the_earlier_report(hanging, run, spec, faithful, tmp_path):
+def test_a_full_disk_keeps_the_last_checkpoint_and_no_earlier_report(hanging, run, spec, faithful, tmp_path):
     """A limit on file size stands in for the disk: writes fail part of the way, as they do there."""
     path = spec(a=FINE, b=HANGS, **{f"c{number}": FINE for number in range(40)})
     report = tmp_path / "out/report.html"
     report.parent.mkdir()
-    report.write_text("the earlier report")
+    report.write_text("<title>qconform report</title> Passed")
     limit = resource.RLIMIT_FSIZE, (8000, 8000)
     controller, pids = hanging(path, before=lambda: resource.setrlimit(*limit), PYTHONDONTWRITEBYTECODE="1")
     os.kill(int(pids[0]), signal.SIGKILL)  # lets the run go on
@@ -82,11 +83,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_earlier_report(hanging, r
     assert "41 exact, 1 crash" in out
 
     partial = read_results(tmp_path / "out")
-    assert (partial.complete, partial.results[0].case, report.read_text()) == (False, "mine/a", "the earlier report")
+    assert (partial.complete, partial.results[0].case, report.exists()) == (False, "mine/a", False)
     assert not list(report.parent.glob("*.part"))
     done = run(path, "--target", faithful, "--resume", FAKE_MENDED="1")
-    assert (done.file["complete"], len(done.cases), done.cases["a"]["seconds"]) == (
-        True,
-        42,
-        partial.results[0].seconds,
-    )
+    assert (done.returncode, done.file["complete"], len(done.cases)) == (0, True, 42)

@@ -22,7 +22,7 @@ def test_a_right_implementation_is_exact_on_every_plain_case(run, faithful):
 def test_the_results_file_keeps_its_contract(run, spec, rounds_away, tmp_path):
     done = run(spec(tie=TIE, plain=(1.0, 0, [3.0])), "--target", rounds_away)
     assert done.returncode == 1
-    assert (done.file["format"], done.file["complete"]) == (1, True)
+    assert (done.file["format"], done.file["complete"]) == (2, True)
     assert done.file["targets"]["rounds_away"]["version"] == "1.0"
     wanted = {
         "case": "mine/tie",

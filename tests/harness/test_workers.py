@@ -83,3 +83,16 @@ def test_an_adapter_that_cannot_be_imported_fails_the_run(run, spec, tmp_path, l
     done = run(spec(a=FINE), "--target", "broken.py")
     assert (done.returncode, done.cases["a"]["verdict"]) == (1, "error" if "raise" in line else "crash")
     assert "libfoo.so is missing" in done.cases["a"]["stderr"]
+
+
+@pytest.mark.parametrize(("body", "verdict"), [("stall()", "exact"), ("while True: pass", "timeout")])
+def test_a_starved_worker_gets_its_time_and_a_spinning_one_does_not(run, spec, tmp_path, body, verdict):
+    """Being stopped for several times the limit stands in for a machine that has no CPU to spare."""
+    (tmp_path / "slow.py").write_text(
+        "import os, signal, subprocess\n"
+        "def stall():\n"
+        "    subprocess.Popen(['sh', '-c', f'sleep 4; kill -CONT {os.getpid()}'])\n"
+        "    os.kill(os.getpid(), signal.SIGSTOP)\n"
+        f"def quantize(call, x, **params):\n    {body}\n    return {{'y': x}}\n"
+    )
+    assert run(spec(a=FINE), "--target", "slow.py", "--timeout", 1).cases["a"]["verdict"] == verdict

@@ -54,7 +54,7 @@ function drawDetails(row) {
   const value = name => field(name, row);
   const pairs = object => Object.entries(object).map(([key, item]) => `${key} = ${JSON.stringify(item)}`).join(", ");
   const link = "#" + new URLSearchParams({ case: value("case"), on: value("target") });
-  const named = value("causes").filter(name => Object.hasOwn(causes, name));
+  const named = value("explanation").filter(name => Object.hasOwn(causes, name));
   const facts = [
     ["Result", value("difference") && make("pre", {}, value("difference"))],
     ["Extent", value("extent")],

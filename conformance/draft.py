@@ -29,6 +29,7 @@ _HEAD = f"""\
 # `qconform accept` rewrites those, so keep your comments above them.
 format = {FORMAT}
 """
+_WIDTH = 120
 _WITHOUT_A_CAUSE = {
     UNEXPLAINED: "No known arithmetic gives these differences.",
     "error": "It raises an exception.",
@@ -173,7 +174,11 @@ def _toml(value: Any, key: str = "") -> str:
     if isinstance(value, list) and len(value) == 1 and key not in ("specs", "unchecked"):
         value = value[0]
     if isinstance(value, list) and key == "cases":
-        return "[\n" + "".join(f"    {_toml(line)},\n" for line in value) + "  ]"
+        lines = [""]
+        for word in map(_toml, value):
+            lines += [""] * (bool(lines[-1]) and len(lines[-1]) + len(word) > _WIDTH)
+            lines[-1] += f" {word},"
+        return f"[{lines[0][1:-1]}]" if len(lines) == 1 else "[\n" + "".join(f"   {line}\n" for line in lines) + "  ]"
     if isinstance(value, float):
         return "inf" if value == math.inf else re.sub(r"\.0$", "", repr(value))
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -3,10 +3,9 @@
 Every command, pytest, and each report takes its status from `decide`, and from nowhere else.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-
-from msgspec.structs import replace
 
 from qconform import plan as planning
 from qconform.errors import counted
@@ -54,11 +53,8 @@ def mishaps(results: Results) -> list[str]:
         if model.disturbance:
             found.append(f"{model.model}: the inspection does not hold for the untouched model on {model.environment}")
     found += stopped(results)
-    for plan in results.plans if CUT_OFF not in found else ():
-        # pytest may have several plans for one command, and they share the names.
-        alike = (p for p in results.plans if replace(p, targets={}, cases=[]) == replace(plan, targets={}, cases=[]))
-        own = [result for item in alike for result in planning.own_results(item, results)]
-        found += [gap for gap in planning.never_ran(plan, own) if not gap.endswith(tuple(results.problems))]
+    if CUT_OFF not in found:
+        found += [gap for gap in planning.named_in_vain(results) if not gap.endswith(tuple(results.problems))]
     if not found and not results.models and not any(result.is_compared for result in results.results):
         reasons = list(dict.fromkeys(result.message for result in results.results))
         found.append("nothing ran: " + (reasons[0] if len(reasons) == 1 else "no target that is here has these cases"))
@@ -75,9 +71,8 @@ def stopped(results: Results) -> Iterator[str]:
 
 
 def _absent(results: Results, *origins: str) -> Iterator[str]:
-    for plan in results.plans:
-        if plan.origin in origins and (lacking := planning.absent(plan, results.results)):
-            yield planning.describe_absent(plan, lacking)
+    plans = (plan for plan in results.plans if plan.origin in origins)
+    return (planning.describe_absent(*gap) for gap in planning.absent(plans, results.results))
 
 
 def fails(result: Result, model: Inspection | None = None) -> bool:
@@ -99,8 +94,12 @@ def _failures(results: Results) -> Iterator[str]:
     if worse := [result for result in new if result.worse]:
         first = f"{worse[0].case} on {worse[0].environment_key}: {worse[0].worse}"
         yield f"{counted(len(worse), 'result')} worse than the baseline, such as {first}"
-    if len(new) > len(worse):
-        yield f"{counted(len(new) - len(worse), 'result')} outside the known deviations"
+    by_release = Counter(f"{r.target.partition('/')[0]} {r.same_as}" * bool(r.same_as) for r in new if not r.worse)
+    for release, count in sorted(by_release.items()):
+        if release:
+            yield f"{counted(count, 'result')} the same as in {release}, but not accepted for this version"
+        else:
+            yield f"{counted(count, 'result')} outside the known deviations"
 
 
 def _gaps(results: Results) -> Iterator[str]:

@@ -148,7 +148,19 @@ class Known:
         if self.baseline.pins(result):
             worse = self.baseline.regression(result, only_coverage=anywhere)
             result = replace(result, worse=worse, pinned=not worse)
-        return replace(result, known=False, known_reasons=[], excused=False) if result.worse else result
+        if result.worse:
+            return replace(result, known=False, known_reasons=[], excused=False, same_as="")
+        return replace(result, same_as=self._same_as(result, info)) if result.is_new or result.same_as else result
+
+    def _same_as(self, result: Result, info: TargetInfo) -> str:
+        """The tested release, such as "2.13", if the result would be known there."""
+        framework = frameworks().get(info.framework)
+        if framework is None or not framework.manifest.version or not result.is_new:
+            return ""
+        tested = replace(info, version=framework.manifest.version)
+        candidates = (result.causes, *result.alternatives)
+        known = any(all(self._matches(result, tested, cause) for cause in causes) for causes in candidates)
+        return ".".join(tested.version.split(".")[:2]) * known
 
     def stale(
         self,

@@ -35,7 +35,7 @@ def merge(runs: Sequence[Results], known: Known | None = None) -> Results:
     merged.plans = plan.joined([*asked, *(plan.of_baseline(known.baseline, results) if known else ())])
     merged.shards = sorted({shard for shards in plan.missing_shards(merged.plans).values() for shard in shards})
     whole = all(run.complete or not run.problems for run in runs) and not merged.shards
-    merged.complete = whole and not any(plan.absent(item, results) for item in merged.plans)
+    merged.complete = whole and not any(plan.absent(merged.plans, results))
     if known:
         merged.results = [known.mark(result, merged.info(result)) for result in merged.results]
         if merged.complete and all(run.shards for run in runs):

@@ -30,9 +30,15 @@ def slot_of(result: Result) -> Slot:
     return Slot(result.target, result.device, result.case)
 
 
-def absent(plan: Plan, results: Iterable[Result]) -> list[Slot]:
-    there = set(map(slot_of, results))
-    return [slot for slot in slots(plan) if slot not in there]
+def absent(plans: Iterable[Plan], results: Iterable[Result]) -> Iterator[tuple[Plan, list[Slot]]]:
+    """Each plan that lacks results, with what it lacks."""
+    there: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for result in results:
+        there[result.target, result.device].add(result.case)
+    for plan in plans:
+        cases = {target: sorted(set(plan.cases) - there[target, plan.device]) for target in plan.targets}
+        if lacking := [Slot(target, plan.device, case) for target, names in cases.items() for case in names]:
+            yield plan, lacking
 
 
 def own_results(plan: Plan, results: Results) -> list[Result]:
@@ -40,7 +46,17 @@ def own_results(plan: Plan, results: Results) -> list[Result]:
     return [r for r in results.results if r.target in plan.targets and r.device == plan.device and r.case in cases]
 
 
-def never_ran(plan: Plan, own: Sequence[Result]) -> Iterator[str]:
+def named_in_vain(results: Results) -> Iterator[str]:
+    """Under pytest one command may have several plans, which then share what was named."""
+    commands: dict[bytes, list[Plan]] = defaultdict(list)
+    for plan in results.plans:
+        if plan.named_targets or plan.named_ops or plan.named_cases:
+            commands[msgspec.json.encode(replace(plan, targets={}, cases=[]))].append(plan)
+    for plans in commands.values():
+        yield from _never_ran(plans[0], [result for plan in plans for result in own_results(plan, results)])
+
+
+def _never_ran(plan: Plan, own: Sequence[Result]) -> Iterator[str]:
     """Each target, op and case that the user named must be compared somewhere. A shard may have been dealt none."""
     compared = [r for r in own if r.is_compared]
     for flag, names, chooses in (

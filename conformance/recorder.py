@@ -64,7 +64,7 @@ class Recorder:
             codes[result.target] |= set() if info.missing else {info.code}
         problems = [f"{name} ran on several versions or adapters" for name, found in codes.items() if len(found) > 1]
         plans = [replace(p, targets={t: min(codes[t], default="") for t in sorted(p.targets)}) for p in self.plans]
-        finished = ended and bool(plans) and not any(absent(plan, (r for r, _ in recorded)) for plan in plans)
+        finished = ended and bool(plans) and not any(absent(plans, (result for result, _ in recorded)))
         if self._earlier:
             done, now = {slot_of(r) for r, _ in recorded}, {r.target: info for r, info in recorded}
             public = {name: published_info(info) for name, info in now.items()}
@@ -72,7 +72,7 @@ class Recorder:
             recorded = [*recorded, *((r, now[r.target] if info == public.get(r.target) else info) for r, info in left)]
             plans += self._earlier.plans(plans[0])
         results = outcome.assemble(*keyed_by_setup(recorded), complete=finished)
-        results.complete &= not any(absent(plan, results.results) for plan in plans)
+        results.complete &= not any(absent(plans, results.results))
         results.plans, results.shards = plans, [plan.shard for plan in plans if plan.shard]
         results.problems = [*self.problems, *problems, *[CUT_OFF] * (not finished and bool(plans or not self.problems))]
         if self._earlier:

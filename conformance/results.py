@@ -107,6 +107,8 @@ class Result(Struct, frozen=True, kw_only=True):
     known_reasons: list[str] = []
     #: The user's own known deviations, and not only the built-in ones, accept its faults.
     excused: bool = False
+    #: It is new only for its version: the built-in known deviations have it for this, the tested release.
+    same_as: str = ""
     #: A baseline lists it, and it is no worse.
     pinned: bool = False
     #: How it is worse than the baseline.

@@ -27,6 +27,7 @@ from qconform.adapters.onnxruntime.inspection_regions import (
     Regions,
     bodies,
     body_nodes,
+    dropped_quantizers,
     every_node,
     inside,
     is_quantized,
@@ -54,7 +55,8 @@ def trace(call: Call, path: str, feeds: Outputs) -> Trace:
     untouched, wiring = _run(loaded.untouched, feeds), copy.copy(loaded.wiring)
     wiring.values = wiring.values | feeds | _run(loaded.exposed, feeds)
     changed = disturbance(list(untouched.values()), [wiring.values[name] for name in untouched])
-    nodes = in_file_order(quantized_nodes(wiring, loaded.regions), loaded.original.graph)
+    dropped = dropped_quantizers(Wiring(loaded.original.graph, Path(path).parent), wiring)
+    nodes = in_file_order([*quantized_nodes(wiring, loaded.regions), *dropped], loaded.original.graph)
     return Trace(list(feeds), _with_bodies(nodes, loaded, wiring), changed, has_nan(untouched.values()))
 
 
@@ -72,7 +74,7 @@ def _with_bodies(nodes: list[Node], loaded: _Instrumented, wiring: Wiring) -> li
     shapes, regions, found = stored_shapes(graph), Regions().add(graph), []
     for node in nodes:
         found.append(node)
-        if (name := node.writes[0]) in holders:
+        if node.writes and (name := node.writes[0]) in holders:
             proto, own = (written[name], regions) if name in written else (holders[name], loaded.regions)
             found += body_nodes(proto, own, lambda name: wiring.shape(name) or shapes.get(name))
     return found

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 
 from qconform.adapters import inspection
-from qconform.adapters.api import supported_if
+from qconform.adapters.api import Array, supported_if
 from qconform.adapters.inspection import Check, Node, Tensor
 from qconform.adapters.onnxruntime.inspection_graph import Wiring, attributes
 
@@ -17,11 +19,14 @@ def _rescaling(wiring: Wiring, product: onnx.NodeProto) -> list[onnx.NodeProto]:
     """What turns the sums of a MatMulInteger into real values: a cast, the product of the scales, and their product."""
     quantizer, cast = wiring.producer(product.input[0], "DynamicQuantizeLinear"), wiring.successor(product, "Cast")
     last = cast and wiring.successor(cast, "Mul")
-    scales = last and wiring.producer(last.input[1], "Mul")
-    fits = (
-        quantizer and scales and scales.input[0] == quantizer.output[1] and product.input[2:3] == quantizer.output[2:]
-    )
+    scales = last and next(filter(None, (wiring.producer(name, "Mul") for name in last.input)), None)
+    fits = quantizer and scales and quantizer.output[1] in scales.input and product.input[2:3] == quantizer.output[2:]
     return [cast, scales, last] if fits else []
+
+
+def _weight_scale(wiring: Wiring, quantizer: onnx.NodeProto, scales: Sequence[str]) -> Array | None:
+    """A product's two scales may come in either order."""
+    return wiring.value(scales[0] if scales[1] == quantizer.output[1] else scales[1])
 
 
 def parts(wiring: Wiring) -> set[str]:
@@ -42,10 +47,11 @@ def checks(wiring: Wiring, proto: onnx.NodeProto, node: Node) -> list[Check]:
     if proto.op_type == "DynamicQuantizeMatMul":
         quantizer, (scale, zero_point, bias) = proto, (wiring.input(proto, index) for index in (2, 3, 4))
     elif proto.op_type == "MatMulIntegerToFloat":
-        scale, zero_point, bias = (wiring.input(proto, index) for index in (3, 5, 6))
+        scale = quantizer and _weight_scale(wiring, quantizer, proto.input[2:4])
+        zero_point, bias = wiring.input(proto, 5), wiring.input(proto, 6)
     elif rescaling := _rescaling(wiring, proto):
         api, last = "DynamicQuantizeLinear and MatMulInteger", rescaling[-1]
-        scale, zero_point, bias = wiring.input(rescaling[1], 1), wiring.input(proto, 3), None
+        scale, zero_point, bias = _weight_scale(wiring, quantizer, rescaling[1].input), wiring.input(proto, 3), None
     else:
         return []
     supported_if(quantizer is not None, "it takes codes and yields floats")

@@ -151,6 +151,9 @@ class _Reader:
         settings = attributes(proto)
         codes = self._output(proto, 1) if op == "quantize" else self._operand(proto)
         supported_if(not settings.get("block_size"), "it has a scale a block")
+        supported_if(
+            settings.get("precision", 0) in (0, onnx.TensorProto.FLOAT), "it divides in another type than float32"
+        )
         width = "" if codes.values.itemsize == 1 else ", 16-bit"
         api = f"{proto.op_type}, per {'tensor' if np.size(codes.scale) == 1 else 'channel'}{width}"
         x, y = self.wiring.input(proto, 0), self.wiring.values[proto.output[0]]

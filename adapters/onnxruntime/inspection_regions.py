@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import onnx
 
 from qconform.adapters.inspection import IN_FLOAT, MOVE, Node
-from qconform.adapters.onnxruntime.inspection_graph import attributes
+from qconform.adapters.onnxruntime.inspection_graph import Wiring, attributes
 
 MOVES = {
     *("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Slice", "Split", "Gather"),
@@ -148,3 +148,33 @@ def body_nodes(outer: onnx.NodeProto, regions: Regions, shape: Shapes) -> Iterat
                 multiply_adds=multiply_adds(proto, shape),
                 hidden=True,
             )
+
+
+def dropped_quantizers(written: Wiring, run: Wiring) -> Iterator[Node]:
+    """The file's quantizers whose scale no quantized op has after optimization.
+
+    The layers that do run may then each be right, and the model still compute what the file does not say.
+    """
+    operands = (
+        run.value(name)
+        for node in run.nodes
+        if is_quantized_op(node.op_type)
+        for name in node.input
+        if name in run.constants
+    )
+    scales = {values.tobytes() for values in operands if values is not None and values.dtype.kind == "f"}
+    needed = _needed(written)
+    for node in written.nodes:
+        scale = written.input(node, 1) if node.op_type == "QuantizeLinear" and node.output[0] in needed else None
+        if scale is not None and scale.tobytes() not in scales:
+            reason = "the optimizer took its grid away, so the model may compute what the file does not say"
+            yield Node(node.name, node.op_type, "dropped", [], [], unchecked=reason, hidden=True)
+
+
+def _needed(wiring: Wiring) -> set[str]:
+    """The tensors that an output depends on."""
+    needed = set(wiring.outputs)
+    for node in reversed(wiring.nodes):
+        if not needed.isdisjoint(node.output):
+            needed.update(name for inner in every_node([node]) for name in inner.input)
+    return needed

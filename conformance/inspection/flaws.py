@@ -22,7 +22,9 @@ def scale_ratio(bias: Bias) -> Array | None:
         return None
     with np.errstate(all="ignore"):
         ratio = np.broadcast_to(scales[0] / (scales[1] * scales[2]), bias.values.size)
-    return ratio if np.any(np.abs(ratio - 1) > _SCALE_SLACK) else None
+    stored = np.ravel(bias.scale if bias.scale is not None else [])  # a float16 scale is rounded far more
+    slack = np.maximum(_SCALE_SLACK, f64(np.spacing(stored)) / scales[0]) if stored.itemsize < 4 else _SCALE_SLACK
+    return ratio if np.any(np.abs(ratio - 1) > slack) else None
 
 
 def of_bias(bias: Bias) -> Iterator[Flaw]:

@@ -19,6 +19,8 @@ class Format:
 ONNX = Format("ONNX", "onnxruntime", ("optimized", "unoptimized"))
 TFLITE = Format("TFLite", "litert", ("xnnpack", "builtin", "reference"))
 TORCHSCRIPT = Format("TorchScript", "torch", ("x86", "fbgemm", "onednn", "qnnpack"))
+#: A copy with more outputs must fit a flatbuffer's 2^31 bytes.
+_LARGEST_TFLITE = 2**31 - 2**24
 _SUFFIXES = {".onnx": ONNX, ".tflite": TFLITE}
 
 
@@ -30,6 +32,9 @@ def format_of(path: Path) -> Format:
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; check the path") from None
     if head[4:] == b"TFL3":
+        if path.stat().st_size > _LARGEST_TFLITE:
+            problem = "is a TFLite file of over 2 GB, which keeps its weights outside the flatbuffer"
+            raise UserError(f"{path}: {problem}; qconform cannot expose its tensors, so convert a part of the model")
         return TFLITE
     if head.startswith(b"PK\3\4"):
         return TORCHSCRIPT

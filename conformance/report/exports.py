@@ -42,7 +42,7 @@ def markdown(results: Results) -> str:
     found = (
         [
             finding.name,
-            finding.kind + (f", {finding.new} new" if finding.new else ""),
+            finding.kind + f", {finding.status}" * (finding.status != "known"),
             f"{finding.description} {finding.advice}",
             ", ".join(finding.targets),
             f"{finding.example.case}: {wording.difference(finding.example)[:160]}",

@@ -24,7 +24,13 @@ class Finding:
 
     @property
     def new(self) -> int:
-        return sum(result.is_new for result in self.results)
+        """Without those that the tested release has too."""
+        return sum(result.is_new and not result.same_as for result in self.results)
+
+    @property
+    def status(self) -> str:
+        releases = sorted({result.same_as for result in self.results if result.same_as})
+        return f"{self.new:,} new" if self.new else f"the same as in {', '.join(releases)}" if releases else "known"
 
     @property
     def targets(self) -> list[str]:
@@ -39,7 +45,15 @@ class Finding:
         """The smallest case that shows this cause with the fewest others; a new one, if there is any."""
         return min(
             self.results,
-            key=lambda r: (r.known, not r.native, r.contradicted, len(r.explanation), bool(r.alternatives), r.elements),
+            key=lambda r: (
+                r.known,
+                bool(r.same_as),
+                not r.native,
+                r.contradicted,
+                len(r.explanation),
+                bool(r.alternatives),
+                r.elements,
+            ),
         )
 
 

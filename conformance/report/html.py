@@ -34,7 +34,9 @@ def _columns(results: Results) -> dict[str, Callable[[Result], Any]]:
         "op": lambda result: result.op,
         "target": lambda result: result.environment_key,
         "verdict": lambda result: result.verdict,
-        "status": lambda result: "new" if result.is_new else "known" if result.known else "",
+        "status": lambda result: (
+            f"same as {result.same_as}" if result.same_as else "new" if result.is_new else "known" * result.known
+        ),
         "causes": lambda result: [name for _, name, _, _ in findings.causes_of(result, results)],
         "explanation": lambda result: result.explanation,
         "native": lambda result: result.native,

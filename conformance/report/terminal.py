@@ -66,10 +66,10 @@ def _print_cases(results: Results, console: Console) -> None:
         console.print(_LEGEND, style="dim")
     found = findings(results)
     brief = [finding for finding in found if not finding.new] if len(found) > _MOST_IN_FULL else []
-    if brief:
-        console.print("\nKnown causes; the report has each in full:")
-    for finding in brief:
-        _print_briefly(finding, console)
+    for status in dict.fromkeys(finding.status for finding in brief):
+        console.print(f"\n{'Known causes' if status == 'known' else status.capitalize()}; the report has each in full:")
+        for finding in (finding for finding in brief if finding.status == status):
+            _print_briefly(finding, console)
     for finding in found:
         if finding.new or not brief:
             console.print()
@@ -131,7 +131,7 @@ def _print_briefly(finding: Finding, console: Console) -> None:
 
 def _print_finding(finding: Finding, results: Results, console: Console) -> None:
     count = len(finding.results)
-    status = f"{finding.new} NEW" if finding.new else "known"
+    status = finding.status.upper() if finding.new else finding.status
     kind = f"{finding.kind}, " if finding.kind in ("fault", "convention") else ""
     title = Text(finding.name, f"bold {_STYLES[finding.kind]}")
     console.print(Text.assemble(title, f" ({kind}{count:,} result{'s' * (count > 1)}, {status})"))

@@ -1,6 +1,7 @@
 """One result in words, the same in the terminal, in pytest and in the report."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable
 
 from qconform.reference.registry import OPS
@@ -38,7 +39,9 @@ def closing_line(results: Results) -> str:
     state = "" if results.complete else "INCOMPLETE. "
     if results.models:
         return _closing_line_of_models(results, new)
-    return f"{state}{counts(results.results) or 'No results'}. {new:,} new, {known:,} known."
+    same = Counter(result.same_as for result in results.results if result.same_as)
+    parts = [f"{new - same.total():,} new", *(f"{count:,} the same as in {release}" for release, count in same.items())]
+    return f"{state}{counts(results.results) or 'No results'}. {', '.join(parts)}, {known:,} known."
 
 
 def _closing_line_of_models(results: Results, new: int) -> str:
@@ -90,6 +93,7 @@ def caveats(result: Result) -> list[str]:
     """What a reader must know before relying on the verdict."""
     notes = [result.message] if result.worst and result.message else []
     notes += [f"worse than the baseline: {result.worse}"] * bool(result.worse)
+    notes += [f"the same as in {result.same_as}, the tested release"] * bool(result.same_as)
     if result.gross:
         notes.append("a fault here: this convention is legitimate where its effect is small, and here it is not")
     if elsewhere := [f"{stage} on {device}" for stage, device in result.devices.items() if device != result.device]:

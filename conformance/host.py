@@ -1,13 +1,13 @@
 """What this machine is, as far as it decides which kernels a framework picks."""
 
-import contextlib
 import ctypes
 import functools
 import platform
 import re
 import sys
 from collections.abc import Mapping
-from pathlib import Path
+
+from archspec.cpu.detect import brand_string, detected_info
 
 from qconform.privacy import is_secret_name, without_secrets
 
@@ -25,14 +25,8 @@ def platform_name() -> str:
 @functools.cache
 def cpu() -> tuple[str, list[str]]:
     """The CPU's model and its vector instruction sets."""
-    fields: dict[str, str] = {}
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines():
-            key, _, value = line.partition(":")
-            fields[key.strip()] = value.strip()
-    flags = (fields.get("flags") or fields.get("Features", "")).split()
-    model = fields.get("model name") or platform.processor() or platform.machine()
-    return model, sorted(filter(_INSTRUCTION_SETS.match, flags))
+    features = detected_info().features  # all that the CPU has, where `host()` gives those of the nearest known model
+    return brand_string() or platform.machine(), sorted(filter(_INSTRUCTION_SETS.match, features))
 
 
 def relevant_variables(environment: Mapping[str, str]) -> dict[str, str]:

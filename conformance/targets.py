@@ -47,7 +47,7 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     version: str = ""
     #: By device. With none, the adapter runs in qconform's own environment.
     builds: dict[str, Build] = {}
-    #: The platforms and Python versions that have a build. Empty: all.
+    #: The platforms and Python versions that have a build. Empty: all that qconform runs on.
     platforms: list[str] = []
     python: list[str] = []
     environment: dict[str, str] = {}

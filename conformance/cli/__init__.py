@@ -28,6 +28,7 @@ app.command()(report.draft_known)
 app.command()(report.accept)
 app.add_typer(vectors.app, name="vectors")
 app.add_typer(listing.app, name="list")
+app.command()(environments.bundle)
 app.command()(environments.clean)
 
 

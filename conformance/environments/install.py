@@ -25,6 +25,8 @@ from qconform.tether import run_tethered
 class InstallError(Exception):
     """uv could not resolve or install an environment."""
 
+    has_no_solution = False
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -55,30 +57,54 @@ def _is_remote(package: dict[str, Any]) -> bool:
     return str(_file(package).get("url", "")).startswith("http")
 
 
-def _uv(*arguments: str | Path, stdin: str = "") -> str:
+def run_uv(*arguments: str | Path, stdin: str = "") -> str:
     command = [find_uv_bin(), "--quiet", "--color=never", *arguments]
     # From the cache folder, so that the settings of whatever project the user is in do not apply.
     done = run_tethered(command, stdin, env=uv_environment(), cwd=cache_root())
     if done.returncode:
         words = " ".join(without_url_paths(done.stderr).split())
-        raise InstallError(words[-600:] or f"uv ended with status {done.returncode}")
+        error = InstallError(words[-600:] or f"uv ended with status {done.returncode}")
+        error.has_no_solution = "No solution found" in words
+        raise error
     return done.stdout
 
 
-def find_python(versions: list[str]) -> str:
-    """An interpreter of one of these versions; failing that a version, for uv to find or download."""
-    if not versions or "{}.{}".format(*sys.version_info) in versions:
-        return sys.executable
+def find_pythons(versions: Sequence[str]) -> Iterator[str]:
+    """An interpreter for each of these versions: this one first, then those that are installed, newest first.
+
+    The rest are given as versions, which uv downloads.
+    """
+    own = "{}.{}".format(*sys.version_info)
+    yield from [sys.executable] * (own in versions)
+    absent = []
     # uv stops at a pyenv shim that is not selected, so look among pyenv's installations first.
     root = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    for version in versions:
-        for python in sorted(root.glob(f"versions/{version}.*/bin/python"), reverse=True):
-            return str(python)
-    return versions[0]
+    for version in (version for version in reversed(versions) if version != own):
+        try:
+            from_pyenv = max(root.glob(f"versions/{version}.*/bin/python"), default=None)
+            yield str(from_pyenv or run_uv("python", "find", "--system", "--no-project", version).strip())
+        except InstallError:
+            absent.append(version)
+    yield from absent
 
 
 def plan(recipe: Recipe) -> Plan:
-    python, options = find_python(recipe.framework.manifest.python), uv_options()
+    """On the first interpreter for which every package has a build."""
+    refusals = []
+    for python in find_pythons(recipe.pythons):
+        try:
+            return _plan_on(recipe, python)
+        except InstallError as error:
+            if not error.has_no_solution:
+                raise
+            refusals.append(error)
+    raise InstallError(
+        f"no Python of {', '.join(recipe.pythons)} has all its packages. {''.join(map(str, refusals[:1]))}"
+    )
+
+
+def _plan_on(recipe: Recipe, python: str) -> Plan:
+    options = uv_options()
     if recipe.build.index:
         options += ["--index", recipe.build.index]
     found = _resolve(recipe, python, options)
@@ -95,7 +121,7 @@ def plan(recipe: Recipe) -> Plan:
 def _resolve(recipe: Recipe, python: str, options: list[str]) -> Plan:
     with tempfile.TemporaryDirectory() as folder:
         lock = Path(folder, "pylock.toml")
-        _uv(
+        run_uv(
             "pip",
             "compile",
             "-",
@@ -131,6 +157,6 @@ def build(planned: Plan) -> None:
     """Safe to interrupt. The recipe must be `reserved`."""
     recipe = planned.recipe
     shutil.rmtree(recipe.folder, ignore_errors=True)
-    _uv("venv", "--no-project", "--python", planned.python, recipe.folder)
-    _uv("pip", "install", "--python", recipe.python, *planned.options, *recipe.packages)
+    run_uv("venv", "--no-project", "--python", planned.python, recipe.folder)
+    run_uv("pip", "install", "--python", recipe.python, *planned.options, *recipe.packages)
     (recipe.folder / READY).write_text("\n".join(recipe.packages) + "\n")

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
@@ -80,6 +81,8 @@ def locate(
     locations = {name: location for name, (location, _) in found.items()}
     recipes = [recipe for _, recipe in found.values() if recipe]
     if install and recipes:
+        if importlib.util.find_spec("uv") is None:
+            raise UserError("--install: a bundle installs nothing; leave it out, or name an environment with --python")
         from qconform.environments.install import reserved
 
         try:
@@ -97,14 +100,22 @@ def locate(
 
 def _own_interpreter(python: str) -> str:
     """Accepts a command, a path, or the folder of a virtual environment. Links stay: they select the environment."""
-    path = shutil.which(python) or shutil.which("python", path=str(Path(python, "bin")))
+    folders = (str(Path(python, part)) for part in ("bin", "Scripts", ""))  # conda on Windows has it at the top
+    path = shutil.which(python) or shutil.which("python", path=os.pathsep.join(folders))
     if path is None:
         raise UserError(f"--python: {python} is not a program; give the path of a Python interpreter")
     try:
-        works = subprocess.run([path, "-c", "print(6 * 7)"], capture_output=True, timeout=60, check=False).stdout
+        works = subprocess.run(
+            [path, "-c", "import sys; print(42 + (sys.version_info >= (3, 10)))"],
+            capture_output=True,
+            timeout=60,
+            check=False,
+        ).stdout
     except (OSError, subprocess.TimeoutExpired):
         works = b""
-    if not works.strip().endswith(b"42"):
+    if works.strip().endswith(b"42"):
+        raise UserError(f"--python: {python} is older than Python 3.10, which qconform's workers need; use a newer one")
+    if not works.strip().endswith(b"43"):
         raise UserError(f"--python: {python} does not run Python code; give the path of a working interpreter")
     return str(Path(path).absolute())
 

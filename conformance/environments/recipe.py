@@ -19,6 +19,8 @@ from qconform.targets import Build, Framework, frameworks
 
 #: Written last, so an environment without it was interrupted.
 READY = "qconform-ready.txt"
+#: The versions of Python on which qconform and its workers are tested.
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 
 
 def cache_home() -> Path:
@@ -54,6 +56,13 @@ class Recipe:
         """All that `--install` puts in the environment."""
         beside = (item for companion in self.companions for item in companion.requirements)
         return tuple(dict.fromkeys([*self.requirements, *self.build.extras, *beside]))
+
+    @property
+    def pythons(self) -> list[str]:
+        """The versions of Python to try. Only of the tested releases is it known which have a wheel."""
+        lists = [part.framework.manifest.python for part in (self, *self.companions) if not part.pinned]
+        declared = dict.fromkeys([*(version for versions in lists for version in versions), *PYTHONS])
+        return [version for version in declared if all(version in versions for versions in lists if versions)]
 
     @property
     def folder(self) -> Path:

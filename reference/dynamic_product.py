@@ -38,10 +38,12 @@ class Weights:
 
 @dataclass(frozen=True)
 class Product:
-    """`value` and `error` are [steps, rows, out], in float64."""
+    """The arrays are [steps, rows, out], in float64."""
 
     value: Array
     error: Array
+    #: How far the value moves if every code of its row does by one.
+    step: Array
     #: For each (step, row) with several right values, all of them, one a row. The first is the one in `value`.
     choices: dict[tuple[int, int], Array] = field(default_factory=dict)
 
@@ -75,7 +77,8 @@ def dynamic_product(x: Array, weights: Weights, reduce_range: bool | None, rules
         sums = [_sums(steps, f64(point), given.highest, weights, rules) for point in zero_points]
         choices[at] = np.concatenate(sums) * unit[at]
         size[at] = np.abs(choices[at]).max(axis=0)
-    return Product(value, gamma(_ROUNDINGS) * (size + slack) + slack + SMALLEST_NORMAL, choices)
+    error = gamma(_ROUNDINGS) * (size + slack) + slack + SMALLEST_NORMAL
+    return Product(value, error, unit * np.abs(weights.centred).sum(axis=1), choices)
 
 
 def misfit(candidates: Array, error: Array, observed: Array) -> Array:

@@ -23,6 +23,9 @@ class Convention:
     form: Callable[..., Any]
     description: str
     fault: bool
+    #: It is another definition of the op. Any other legitimate convention is a rounding or a guard, and a fault on a
+    #: case whose outputs it moves further than rounding can.
+    redefines: bool
     advice: str
     #: Conventions that are never tried with this one, because the pair only restates another pair.
     excludes: tuple[str, ...]
@@ -44,6 +47,7 @@ class Step(Generic[Form]):
         name: str,
         *,
         fault: bool = False,
+        redefines: bool = False,
         advice: str = "",
         description: str = "",
         excludes: tuple[str, ...] = (),
@@ -54,7 +58,7 @@ class Step(Generic[Form]):
             if name in CONVENTIONS:
                 raise ValueError(f"two conventions are named {name}")
             text = " ".join((description or inspect.getdoc(form) or "").split())
-            CONVENTIONS[name] = Convention(name, self, form, text, fault, advice, excludes)
+            CONVENTIONS[name] = Convention(name, self, form, text, fault, redefines, advice, excludes)
             self.conventions.append(CONVENTIONS[name])
             return form
 

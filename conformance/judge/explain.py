@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qconform.judge.compare import misses
+from qconform.judge.gross import is_gross
 from qconform.judge.search import (
     NONE,
     Choice,
@@ -46,6 +47,8 @@ class Explanation:
     alternatives: list[Choice]
     #: It reproduces this case, but the same API computes otherwise on the probes.
     contradicted: bool
+    #: Its conventions are legitimate, but do more to this case than rounding can. So do the alternatives'.
+    gross: bool
 
 
 def _rank(choice: Choice) -> tuple[bool, int, list[str]]:
@@ -86,7 +89,8 @@ class Dialect:
         if not found:
             return None
         best, *others = sorted(found, key=_rank)
-        return Explanation(best, [part for part in others if _rank(part)[:2] == _rank(best)[:2]], not consistent)
+        equals = [part for part in others if _rank(part)[:2] == _rank(best)[:2]]
+        return Explanation(best, equals, not consistent, all(is_gross(observation, part) for part in (best, *equals)))
 
     def _confirm(self, convention: Convention, choice: Choice) -> bool:
         """Whether the convention completes the probes that it changes, and does not just bring them nearer."""

@@ -10,7 +10,7 @@ from typing import Any
 from qconform.judge.compare import count_misses
 from qconform.reference.expected import Outputs
 from qconform.reference.floats import Array
-from qconform.reference.rules import Convention, RecordingRules, Step
+from qconform.reference.rules import Convention, RecordingRules, Rules, Step
 from qconform.spec.case import Prepared, digest
 
 Choice = frozenset[Convention]
@@ -55,6 +55,10 @@ class Observation:
             self._truth = self.prepared.case.op.expect(self.prepared.arguments, observed=self._observed)
         return self._truth
 
+    def under(self, rules: Rules) -> Outputs:
+        """What these rules predict."""
+        return self.prepared.case.op.expect(self.prepared.arguments, rules, self._observed)
+
     def trial(self, choice: Choice) -> tuple[int, Steps]:
         """How many elements these conventions fail to reproduce, and which steps the op consulted."""
         if choice not in self._trials:
@@ -70,7 +74,7 @@ class Observation:
 
     def _run(self, choice: Choice) -> tuple[int, Steps]:
         case, rules = self.prepared.case, RecordingRules(choice)
-        candidate = case.op.expect(self.prepared.arguments, rules, self._observed)
+        candidate = self.under(rules)
         missed, steps = count_misses(candidate, self.truth, self.actual, case.tolerance), frozenset(rules.consulted)
         self._runs.setdefault(steps, {})[_at(steps, choice)] = missed
         return missed, steps

@@ -19,15 +19,16 @@ _EXAMPLES = 8
 
 
 def explained(result: Result, explanation: Explanation | None) -> Result:
-    """A difference stays `deviates` unless legitimate conventions alone reproduce it."""
+    """A difference stays `deviates` unless legitimate conventions alone reproduce it, and it is not gross."""
     if explanation is None:
         return result
     return replace(
         result,
-        verdict="deviates" if is_faulty(explanation.conventions) else "convention",
+        verdict="deviates" if is_faulty(explanation.conventions) or explanation.gross else "convention",
         explanation=names(explanation.conventions),
         alternatives=[names(choice) for choice in explanation.alternatives],
         contradicted=explanation.contradicted,
+        gross=explanation.gross,
     )
 
 

@@ -49,7 +49,9 @@ def float_bias_in_use(bias: Array, scale: Array, rules: Rules) -> Array:
     return bias
 
 
-@float_bias_in_use.convention("integer-bias", excludes=("bias-divided-by-scale", "bias-times-reciprocal-scale"))
+@float_bias_in_use.convention(
+    "integer-bias", redefines=True, excludes=("bias-divided-by-scale", "bias-times-reciprocal-scale")
+)
 def _rounded(bias: Array, scale: Array, rules: Rules) -> Array:
     """A float bias is rounded to whole steps of the sum, x_scale * w_scale, which moves the result by up to half of
     one."""

@@ -17,7 +17,7 @@ def is_counted(batch: Array) -> bool:
     return True
 
 
-@is_counted.convention("batch-of-zeros-not-counted")
+@is_counted.convention("batch-of-zeros-not-counted", redefines=True)
 def _unless_all_zero(batch: Array) -> bool:
     """A batch that is all zeros is left out of the histogram, though zeros in other batches count."""
     return bool(batch.any())
@@ -45,7 +45,7 @@ def _whole_parts(old: Span, width: float, parts: int) -> float:
     return math.ceil(width / part) * part if part > 0 and math.isfinite(width / part) else width
 
 
-@grown_span.convention("histogram-padded-on-both-sides")
+@grown_span.convention("histogram-padded-on-both-sides", redefines=True)
 def _padded_evenly(old: Span, needed: Span) -> Span:
     """A histogram grows by whole 128ths of its old span, and the excess is split between its two ends."""
     width = float(f32(needed[1] - needed[0]))
@@ -54,7 +54,7 @@ def _padded_evenly(old: Span, needed: Span) -> Span:
     return float(f32(needed[0] - excess / 2)), float(f32(needed[1] + excess / 2))
 
 
-@grown_span.convention("histogram-padded-upward")
+@grown_span.convention("histogram-padded-upward", redefines=True)
 def _padded_upward(old: Span, needed: Span) -> Span:
     """A histogram grows by whole 64ths of its old span, so it ends beyond the largest value."""
     return needed[0], needed[0] + _whole_parts(old, needed[1] - needed[0], 64)

@@ -55,7 +55,7 @@ def _two_sided_only(span: Range, scheme: Scheme) -> Array:
     return np.asarray(scheme.symmetric & (span.low < 0) & (span.high > 0))
 
 
-@is_symmetric.convention("symmetric-range-treated-as-affine")
+@is_symmetric.convention("symmetric-range-treated-as-affine", redefines=True)
 def _never(span: Range, scheme: Scheme) -> Array:
     """Symmetry shapes the tracked range only; the scale and zero point follow from it as for any range."""
     return np.zeros(span.low.shape, bool)
@@ -66,20 +66,20 @@ def symmetric_scale(span: Range, scheme: Scheme) -> Array:
     return f64(np.maximum(-span.low, span.high) / (scheme.qmax - scheme.middle))
 
 
-@symmetric_scale.convention("symmetric-scale-over-half-the-steps")
+@symmetric_scale.convention("symmetric-scale-over-half-the-steps", redefines=True)
 def _half_the_steps(span: Range, scheme: Scheme) -> Array:
     """The largest magnitude is divided by half the steps (127.5 for int8), not by the largest code (127)."""
     return f64(np.maximum(-span.low, span.high) / (scheme.steps / 2))
 
 
-@symmetric_scale.convention("symmetric-scale-fits-each-side")
+@symmetric_scale.convention("symmetric-scale-fits-each-side", redefines=True)
 def _each_side(span: Range, scheme: Scheme) -> Array:
     """The scale is the larger of -min / 128 and max / 127 (for int8), so the extra negative code is used."""
     below, above = scheme.middle - scheme.qmin, scheme.qmax - scheme.middle
     return f64(np.maximum(-span.low / below, span.high / above))
 
 
-@symmetric_scale.convention("symmetric-scale-assumes-extra-code")
+@symmetric_scale.convention("symmetric-scale-assumes-extra-code", redefines=True)
 def _extra_code(span: Range, scheme: Scheme) -> Array:
     """The range is stretched to -128 : 127 (for int8) and spread over the steps, also on a narrow grid that
     has no code -128."""
@@ -103,7 +103,7 @@ def symmetric_zero_point(scheme: Scheme) -> int:
     return scheme.middle
 
 
-@symmetric_zero_point.convention("unsigned-middle-rounds-down")
+@symmetric_zero_point.convention("unsigned-middle-rounds-down", redefines=True)
 def _lower_middle(scheme: Scheme) -> int:
     """The zero point of a symmetric unsigned grid is the lower middle code: 127, not 128."""
     return (scheme.qmin + scheme.qmax) // 2 if scheme.qmin >= 0 else scheme.middle

@@ -43,7 +43,7 @@ def divergence_candidates(bins: int, levels: int) -> tuple[int, int]:
     return levels, bins
 
 
-@divergence_candidates.convention("divergence-search-in-upper-half")
+@divergence_candidates.convention("divergence-search-in-upper-half", redefines=True)
 def _upper_half(bins: int, levels: int) -> tuple[int, int]:
     """Only thresholds in the upper half of the histogram are tried, so one outlier can hold the range open."""
     return max((bins - 1) // 2, levels), bins
@@ -69,7 +69,7 @@ def level_layout(largest_code: int) -> tuple[int, bool]:
     return largest_code + 1, True
 
 
-@level_layout.convention("leftover-bins-join-last-level")
+@level_layout.convention("leftover-bins-join-last-level", redefines=True)
 def _whole_bins(largest_code: int) -> tuple[int, bool]:
     """Bins merge into 127 levels (for int8), not 128, of equal whole numbers of bins; the last takes the rest."""
     return largest_code, False

@@ -22,14 +22,16 @@ def converted_range(grid: Grid) -> Grid:
     return grid
 
 
-@converted_range.convention("reduced-range-not-enforced", advice="Calibrate on data that covers the real range.")
+@converted_range.convention(
+    "reduced-range-not-enforced", redefines=True, advice="Calibrate on data that covers the real range."
+)
 def _eighth_bit(grid: Grid) -> Grid:
     """Training clips activations to 7 bits, but the converted model clips them to 8, so values past the calibrated
     range come through."""
     return _as_stored(grid) if grid.qmax - grid.qmin == 127 else grid
 
 
-@converted_range.convention("lowest-code-added")
+@converted_range.convention("lowest-code-added", redefines=True)
 def _lowest_code(grid: Grid) -> Grid:
     """Training clips activations at -127, and the converted model at -128."""
     return _as_stored(grid) if grid.qmax - grid.qmin == 254 else grid
@@ -73,7 +75,7 @@ def quantizers_added() -> bool:
     return False
 
 
-@quantizers_added.convention("conversion-adds-quantizers")
+@quantizers_added.convention("conversion-adds-quantizers", redefines=True)
 def _added() -> bool:
     """The converted model quantizes tensors that training left in float, so it rounds and clips where training did
     not."""
@@ -138,7 +140,7 @@ def fuses_without_output_grid() -> bool:
     return True
 
 
-@fuses_without_output_grid.convention("unquantized-output-summed-in-float")
+@fuses_without_output_grid.convention("unquantized-output-summed-in-float", redefines=True)
 def _in_float() -> bool:
     """A convolution whose output has no quantizer runs in float32 on dequantized operands, so the other causes spare
     it."""
@@ -166,7 +168,7 @@ def side_with_kernels(shift: Array) -> Array:
     return shift
 
 
-@side_with_kernels.convention("departs-before-export")
+@side_with_kernels.convention("departs-before-export", redefines=True)
 def _before(shift: Array) -> Array:
     """The other causes are at work in the model before export. The exported one is free of them."""
     return -shift
@@ -178,7 +180,9 @@ def blocked_layout(model: list[Node]) -> bool:
     return True
 
 
-@blocked_layout.convention("layout-silently-kept", advice="Use dense convolutions with a multiple of 4 channels.")
+@blocked_layout.convention(
+    "layout-silently-kept", redefines=True, advice="Use dense convolutions with a multiple of 4 channels."
+)
 def _kept(model: list[Node]) -> bool:
     """A convolution that is depthwise, or whose channels are no multiple of 4, keeps its layout without a word."""
     return not any(node.type == "conv" and (node.outputs % 4 or node.groups == node.outputs) for node in model)
@@ -205,7 +209,7 @@ def rounds_before_addition() -> bool:
     return True
 
 
-@rounds_before_addition.convention("addition-fused-into-convolution")
+@rounds_before_addition.convention("addition-fused-into-convolution", redefines=True)
 def _fused() -> bool:
     """A convolution and the addition after it run as one kernel, so the convolution's output is neither rounded nor
     clipped."""

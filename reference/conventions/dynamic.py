@@ -26,7 +26,7 @@ def highest_code(reduce_range: bool | None) -> int:
     return 127 if reduce_range else 255
 
 
-@highest_code.convention("input-reduced-to-7-bits")
+@highest_code.convention("input-reduced-to-7-bits", redefines=True)
 def _seven_bits(reduce_range: bool | None) -> int:
     """Unless told otherwise, the input is quantized to 0..127, which doubles its step and keeps pairs of products
     within 16 bits."""
@@ -51,7 +51,7 @@ def range_over_rows(span: Range) -> Range:
     return _shared(span, axis=1)
 
 
-@range_over_rows.convention("input-quantized-per-row")
+@range_over_rows.convention("input-quantized-per-row", redefines=True)
 def _per_row(span: Range) -> Range:
     """Each row of the input gets a scale and a zero point of its own, so a result does not depend on the rest of
     the batch."""
@@ -63,7 +63,7 @@ def range_over_time(span: Range) -> Range:
     return span
 
 
-@range_over_time.convention("input-quantized-once-per-sequence", excludes=("input-quantized-per-row",))
+@range_over_time.convention("input-quantized-once-per-sequence", redefines=True, excludes=("input-quantized-per-row",))
 def _per_sequence(span: Range) -> Range:
     """The whole input sequence shares one scale and zero point, so an output depends on the inputs after it."""
     return _shared(span, axis=0)

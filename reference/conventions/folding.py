@@ -13,7 +13,7 @@ def folds_in_training() -> bool:
     return True
 
 
-@folds_in_training.convention("unfolded-weights-quantized")
+@folds_in_training.convention("unfolded-weights-quantized", redefines=True)
 def _unfolded() -> bool:
     """The raw weights are fake-quantized and the batch norm follows as a layer of its own, so training does not see
     the folded weights that inference quantizes."""
@@ -29,13 +29,13 @@ def folded_variance() -> FoldedVariance:
     return "previous"
 
 
-@folded_variance.convention("folded-with-updated-variance")
+@folded_variance.convention("folded-with-updated-variance", redefines=True)
 def _updated() -> FoldedVariance:
     """The weights are folded with the running variance after this batch has updated it, not before."""
     return "updated"
 
 
-@folded_variance.convention("folded-with-batch-variance")
+@folded_variance.convention("folded-with-batch-variance", redefines=True)
 def _batch() -> FoldedVariance:
     """The weights are folded with the batch's own variance, so their codes jitter from batch to batch."""
     return "batch"

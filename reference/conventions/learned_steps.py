@@ -18,7 +18,7 @@ def exponent(log2_scale: Array) -> Array:
     return np.asarray(np.ceil(log2_scale))
 
 
-@exponent.convention("exponent-not-rounded")
+@exponent.convention("exponent-not-rounded", redefines=True)
 def _fractional(log2_scale: Array) -> Array:
     """The learned exponent is used as it is, not rounded up, so the step is no power of two and cannot be
     applied as a shift."""
@@ -61,7 +61,7 @@ def step_estimate(rows: Array, setup: Setup, rules: Rules) -> Estimate:
     return Estimate(value, gamma(min(rows.shape[1], 2**23) + 4) * value)
 
 
-@step_estimate.convention("initial-step-from-range-width")
+@step_estimate.convention("initial-step-from-range-width", redefines=True)
 def _from_width(rows: Array, setup: Setup, rules: Rules) -> Estimate:
     """The step starts at (max - min) / steps, not at 2 mean|x| / sqrt(qmax). Without an offset the grid does not
     move to the data, so a signed one clips the upper half of data that starts at 0."""
@@ -69,7 +69,7 @@ def _from_width(rows: Array, setup: Setup, rules: Rules) -> Estimate:
     return Estimate(value, gamma(4) * value)
 
 
-@step_estimate.convention("initial-step-from-largest-magnitude")
+@step_estimate.convention("initial-step-from-largest-magnitude", redefines=True)
 def _from_magnitude(rows: Array, setup: Setup, rules: Rules) -> Estimate:
     """The step starts where a symmetric observer puts it, max|x| over half the steps, not at
     2 mean|x| / sqrt(qmax)."""
@@ -77,7 +77,7 @@ def _from_magnitude(rows: Array, setup: Setup, rules: Rules) -> Estimate:
     return Estimate(value, gamma(4) * value)
 
 
-@step_estimate.convention("initial-step-from-three-sigma")
+@step_estimate.convention("initial-step-from-three-sigma", redefines=True)
 def _from_sigma(rows: Array, setup: Setup, rules: Rules) -> Estimate:
     """The step starts at (|mean| + 3 std) / steps, not at 2 mean|x| / sqrt(qmax). A signed grid has half of its
     steps on each side, so it clips at about 1.5 std."""
@@ -87,7 +87,7 @@ def _from_sigma(rows: Array, setup: Setup, rules: Rules) -> Estimate:
     return Estimate(value, gamma(min(count, 2**23) + 8) * (value + 6 * np.abs(rows).mean(axis=1) / setup.steps))
 
 
-@step_estimate.convention("initial-step-is-one")
+@step_estimate.convention("initial-step-is-one", redefines=True)
 def _constant(rows: Array, setup: Setup, rules: Rules) -> Estimate:
     """The step starts at 1 + 1e-5, whatever the data."""
     return Estimate(np.full(len(rows), f64(f32(1) + _PADDING)), np.zeros(len(rows)))
@@ -99,7 +99,7 @@ def step_warm_up(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimat
     return setup.blend(old, rules[step_estimate](seen[-1], setup, rules))
 
 
-@step_warm_up.convention("warm-up-averages-extremes")
+@step_warm_up.convention("warm-up-averages-extremes", redefines=True)
 def _average_extremes(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
     """The warm-up averages the minimum and the maximum apart and derives the step from them, where the standard
     averages each batch's step."""
@@ -173,7 +173,7 @@ def allows_negative() -> bool:
     return False
 
 
-@allows_negative.convention("step-turns-negative")
+@allows_negative.convention("step-turns-negative", redefines=True)
 def _negative() -> bool:
     """Nothing keeps the step positive, so an update can mirror the grid. An unsigned one then turns every
     positive value into 0."""
@@ -186,14 +186,14 @@ def gradient_scale(sharing: int, total: int, qmax: int) -> float:
     return 1 / math.sqrt(sharing * qmax)
 
 
-@gradient_scale.convention("gradient-scale-counts-whole-tensor")
+@gradient_scale.convention("gradient-scale-counts-whole-tensor", redefines=True)
 def _whole_tensor(sharing: int, total: int, qmax: int) -> float:
     """The N of the gradient scale 1 / sqrt(N qmax) counts the whole tensor, with its batch and all its channels,
     so the step learns more slowly, and at a rate that depends on the batch size."""
     return 1 / math.sqrt(total * qmax)
 
 
-@gradient_scale.convention("step-gradient-not-scaled")
+@gradient_scale.convention("step-gradient-not-scaled", redefines=True)
 def _unscaled(sharing: int, total: int, qmax: int) -> float:
     """The step's gradient is not multiplied by 1 / sqrt(N qmax), so it grows with the layer and the bit width."""
     return 1.0

@@ -89,7 +89,7 @@ def _eight_bits(scheme: Scheme) -> int:
     return 256
 
 
-@least_squares.convention("range-trimmed-greedily")
+@least_squares.convention("range-trimmed-greedily", redefines=True)
 def _greedy(histogram: Histogram, cumulative: Array, scheme: Scheme, chosen: Choice | None, rules: Rules) -> Outputs:
     """Bins are trimmed from whichever end loses more of them for 0.001% of the data, until the error of an affine
     grid first rises. That can stop far from the best range, and often trims one end only."""

@@ -47,7 +47,9 @@ def checkpoint_holds_freezing() -> bool:
     return True
 
 
-@checkpoint_holds_freezing.convention("freezing-not-in-checkpoint", advice="Freeze again after loading a checkpoint.")
+@checkpoint_holds_freezing.convention(
+    "freezing-not-in-checkpoint", redefines=True, advice="Freeze again after loading a checkpoint."
+)
 def _thawed() -> bool:
     """A checkpoint does not say that batch norms were frozen, so after a reload their statistics move again."""
     return False
@@ -58,7 +60,9 @@ def checkpoint_holds_switches() -> bool:
     return True
 
 
-@checkpoint_holds_switches.convention("switches-not-in-checkpoint", advice="Disable again after loading a checkpoint.")
+@checkpoint_holds_switches.convention(
+    "switches-not-in-checkpoint", redefines=True, advice="Disable again after loading a checkpoint."
+)
 def _switched_on() -> bool:
     """A checkpoint does not say which observers were disabled, so after a reload they move again."""
     return False

@@ -50,7 +50,7 @@ def kept_variance(biased: Bounded, count: int) -> Bounded:
     return biased.scaled(count / max(count - 1, 1))
 
 
-@kept_variance.convention("biased-running-variance")
+@kept_variance.convention("biased-running-variance", redefines=True)
 def _biased(biased: Bounded, count: int) -> Bounded:
     """The running variance averages the biased batch variance, without the factor n / (n - 1)."""
     return biased
@@ -67,7 +67,7 @@ def learns_while_frozen() -> bool:
     return True
 
 
-@learns_while_frozen.convention("frozen-gamma-and-beta-detached")
+@learns_while_frozen.convention("frozen-gamma-and-beta-detached", redefines=True)
 def _detached() -> bool:
     """Freezing a batch norm also cuts its gradients to gamma and beta. Gamma keeps what reaches it through the
     folded weights."""

@@ -17,7 +17,7 @@ def weights_per_channel(node: Node) -> bool:
     return True
 
 
-@weights_per_channel.convention("depthwise-weights-share-a-range")
+@weights_per_channel.convention("depthwise-weights-share-a-range", redefines=True)
 def _not_depthwise(node: Node) -> bool:
     """A depthwise convolution's weights get one range for all channels, where other convolutions get one each."""
     return not (node.groups == node.outputs > 1)
@@ -29,7 +29,7 @@ def symmetry(batches: Range, scheme: Scheme) -> tuple[Range, Scheme]:
     return batches, scheme
 
 
-@symmetry.convention("symmetry-shapes-each-batch")
+@symmetry.convention("symmetry-shapes-each-batch", redefines=True)
 def _balanced_then_affine(batches: Range, scheme: Scheme) -> tuple[Range, Scheme]:
     """A symmetric quantizer widens each batch's range to the proportions of its grid, such as -128 : 127, and then
     treats what it has tracked as any other range. Its zero point is the middle one only if that is in proportion."""
@@ -44,7 +44,7 @@ def output_needs_quantizer(node: Node) -> bool:
     return True
 
 
-@output_needs_quantizer.convention("sigmoid-output-trains-in-float")
+@output_needs_quantizer.convention("sigmoid-output-trains-in-float", redefines=True)
 def _not_sigmoid(node: Node) -> bool:
     """A sigmoid's output gets no fake quantizer, so the next layer trains on float inputs."""
     return node.type != "sigmoid"
@@ -56,7 +56,7 @@ def rearranging_shares_quantizer() -> bool:
     return False
 
 
-@rearranging_shares_quantizer.convention("shared-quantizer-observes-again")
+@rearranging_shares_quantizer.convention("shared-quantizer-observes-again", redefines=True)
 def _shared() -> bool:
     """The output of pooling or flattening passes through the quantizer of its input again, which observes it as
     another batch. So the range moves more than once a pass, and follows values that it has rounded and clipped."""
@@ -69,7 +69,7 @@ def bias_in_training(direct: bool) -> bool:
     return False
 
 
-@bias_in_training.convention("bias-fake-quantized")
+@bias_in_training.convention("bias-fake-quantized", redefines=True)
 def _bias_rounded(direct: bool) -> bool:
     """Training already rounds each bias to whole steps of x_scale * w_scale, as the integer model will. A bias before
     a batch norm is rounded in evaluation only, and one behind pooling or flattening never."""
@@ -108,7 +108,7 @@ def sum_observed_after_relu() -> bool:
     return True
 
 
-@sum_observed_after_relu.convention("sum-observed-before-relu")
+@sum_observed_after_relu.convention("sum-observed-before-relu", redefines=True)
 def _before_relu() -> bool:
     """A sum is quantized before its ReLU, so its range also covers the negative values. Where conversion adds
     quantizers, one after the ReLU takes its place."""

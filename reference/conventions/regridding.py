@@ -27,7 +27,7 @@ def kernel_weight_grid(node: Node, factor: Array, entry: Grid, rules: Rules) -> 
     return None
 
 
-@kernel_weight_grid.convention("weights-quantized-anew")
+@kernel_weight_grid.convention("weights-quantized-anew", redefines=True)
 def _anew(node: Node, factor: Array, entry: Grid, rules: Rules) -> Grid | None:
     """The trained grid of the weights is discarded. The float weights are quantized again, with each output channel's
     largest at 127."""
@@ -74,7 +74,7 @@ def rectified_input_grid(trained: Grid) -> Grid | None:
     return None
 
 
-@rectified_input_grid.convention("unsigned-after-relu")
+@rectified_input_grid.convention("unsigned-after-relu", redefines=True)
 def _unsigned(trained: Grid) -> Grid | None:
     """After a ReLU, conversion spreads 255 unsigned codes over the range that training gave 127."""
     return Grid(f32(_top(trained) / 255), f32(_UNSIGNED), _UNSIGNED, 127)

@@ -26,7 +26,9 @@ def mode_allows(training: bool) -> bool:
     return training
 
 
-@mode_allows.convention("observes-in-evaluation-mode", advice="Disable the observers before you validate.")
+@mode_allows.convention(
+    "observes-in-evaluation-mode", redefines=True, advice="Disable the observers before you validate."
+)
 def _also_in_evaluation(training: bool) -> bool:
     """Evaluation mode does not stop the observer, so validation data moves its range."""
     return True

@@ -67,13 +67,13 @@ def statistic(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) ->
     return extremes
 
 
-@statistic.convention("batch-range-holds-zero")
+@statistic.convention("batch-range-holds-zero", redefines=True)
 def _holding_zero(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) -> Range:
     """Each batch's range is widened to hold zero before it is tracked, not afterwards."""
     return extremes.holding_zero()
 
 
-@statistic.convention("tracks-magnitude")
+@statistic.convention("tracks-magnitude", redefines=True)
 def _magnitude(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) -> Range:
     """Only each batch's largest magnitude is tracked, not its minimum and maximum."""
     magnitude = np.maximum(-extremes.low, extremes.high)
@@ -103,7 +103,7 @@ def _twice(low: Array, balanced_low: Array) -> Array:
     return balanced_low
 
 
-@statistic.convention("batch-range-balanced-to-grid", excludes=("symmetric-scale-fits-each-side",))
+@statistic.convention("batch-range-balanced-to-grid", redefines=True, excludes=("symmetric-scale-fits-each-side",))
 def balanced_to_grid(extremes: Range, qmin: int, qmax: int, rules: Rules = STANDARD) -> Range:
     """Each batch's range is widened to the proportions of the grid, such as -128 : 127, before it is tracked."""
     steps = qmax - qmin
@@ -169,7 +169,9 @@ def average_start(batches: Array, momentum: float, side: float) -> tuple[Array, 
     return np.zeros_like(batches[0]), weights
 
 
-@average_start.convention("average-starts-at-six", advice="Train until momentum ** steps is negligible.")
+@average_start.convention(
+    "average-starts-at-six", redefines=True, advice="Train until momentum ** steps is negligible."
+)
 def _from_six(batches: Array, momentum: float, side: float) -> tuple[Array, Array]:
     """The moving average starts from the range [-6, 6], not from the first batch, and forgets it slowly."""
     return np.full_like(batches[0], 6 * side), np.full(len(batches), momentum)
@@ -181,13 +183,13 @@ def _normalised_weights(count: int, momentum: float, earlier: int) -> Array:
     return f64(1 - 1 / totals)
 
 
-@average_start.convention("average-bias-corrected")
+@average_start.convention("average-bias-corrected", redefines=True)
 def _bias_corrected(batches: Array, momentum: float, side: float) -> tuple[Array, Array]:
     """The moving average is divided by the sum of its weights, so the first batch counts no more than others."""
     return np.zeros_like(batches[0]), _normalised_weights(len(batches), momentum, earlier=0)
 
 
-@average_start.convention("average-starts-with-phantom-batch")
+@average_start.convention("average-starts-with-phantom-batch", redefines=True)
 def _phantom_batch(batches: Array, momentum: float, side: float) -> tuple[Array, Array]:
     """The moving average is divided by the sum of its weights, and counts a first batch of magnitude 1 that
     it never saw."""

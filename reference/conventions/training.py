@@ -8,7 +8,9 @@ def ranges_keep_up() -> bool:
     return True
 
 
-@ranges_keep_up.convention("ranges-lag-behind-training", advice="Lower the observers' momentum, or train for longer.")
+@ranges_keep_up.convention(
+    "ranges-lag-behind-training", redefines=True, advice="Lower the observers' momentum, or train for longer."
+)
 def _lagging() -> bool:
     """The observers average so slowly that the activations outgrow their ranges and are clipped. The reference, trained
     with the same momentum, misses the goal too."""
@@ -32,7 +34,9 @@ def stores_codes() -> bool:
     return True
 
 
-@stores_codes.convention("weights-saved-as-floats", advice="Save in a format that stores the weights' codes.")
+@stores_codes.convention(
+    "weights-saved-as-floats", redefines=True, advice="Save in a format that stores the weights' codes."
+)
 def _floats() -> bool:
     """The converted file keeps the float weights, which are quantized as it is loaded, so it is no smaller."""
     return False

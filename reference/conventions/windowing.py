@@ -13,7 +13,9 @@ def adds_window(start: int, end: int) -> bool:
     return start < end
 
 
-@adds_window.convention("window-starts-in-padding", advice="Pad less at the end, or turn ceil_mode off.")
+@adds_window.convention(
+    "window-starts-in-padding", redefines=True, advice="Pad less at the end, or turn ceil_mode off."
+)
 def _always(start: int, end: int) -> bool:
     """ceil_mode adds a last window even if it holds nothing of the image, so the output is a row or column larger."""
     return True

@@ -59,7 +59,8 @@ def dynamic_linear(
     basis = f"10 float32 roundings of the product and 2 of the bias; {_EITHER_CODE}"
     value, bound = f32(y).reshape(shape), (inherited + gamma(2) * np.abs(y - offset)).reshape(shape)
     # A convention can leave no usable scale. A kernel that clamps its output turns the NaN into the lower limit.
-    return {"y": Expected(value, bound, basis, other=np.where(np.isnan(value), f32(floor), value))}
+    other = np.where(np.isnan(value), f32(floor), value)
+    return {"y": Expected(value, bound, basis, inherited_step=product.step[0].reshape(shape), other=other)}
 
 
 @op(inputs={"x": "float32", "w": "int8", "r": "int8", "bias": "float32", "h0": "float32", "c0": "float32"})
@@ -98,16 +99,21 @@ def dynamic_lstm(
 
     from_input = dynamic_product(_finite("x", x), weights, reduce_range, rules)
     seen = None if observed is None else observed.get("y")
-    states = []
+    states, moved = [], 0.0
     for step in range(len(x)):
         from_state = dynamic_product(hidden[None], recurrent, reduce_range, rules)
+        # A tanh's slope is at most 1, and a sigmoid's 1/4. The forget gate multiplies the cell, the others at most 1.
+        moved += (from_input.step[step] + from_state.step[0]).max() * (1 + (2 + np.abs(cell.value).max()) / 4)
         state, cell = _step(from_input, step, from_state, offset, cell, None if seen is None else seen[step])
         states.append(state)
         hidden = f32(state.value if seen is None else seen[step])
 
     y, error = map(np.stack, zip(*states, strict=True))
     basis = f"the float32 error of the gates, carried through each step from the target's own state; {_EITHER_CODE}"
-    return {"y": Expected(f32(y), error, basis), "c": Expected(f32(cell.value), cell.error, basis)}
+    return {
+        "y": Expected(f32(y), error, basis, inherited_step=moved),
+        "c": Expected(f32(cell.value), cell.error, basis, inherited_step=moved),
+    }
 
 
 def _step(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -11,6 +12,8 @@ import numpy as np
 from qconform.adapters.api import Array, Outputs, supported_if
 
 LEARNING_RATE = 0.01
+#: The name of an observer, a stage or a layer that no framework has, and no message holds by chance.
+UNKNOWN = "no_such_name"
 #: Copies of the tensors of `observers`, `statistics`, `weights` and, if there is one, the `disabled_observer`.
 State = dict[str, list[Array]]
 #: A state may also say, under this name, whether that observer's switch is on.
@@ -63,17 +66,24 @@ def switch_outputs(states: list[State]) -> Outputs:
 
 
 def differ(first: Any, second: Any) -> Array:
-    if np.ptp(first) == 0:
-        raise RuntimeError("the model's outputs are all equal, so comparing them would prove nothing")
+    if not np.isfinite(first).all() or np.ptp(first) == 0:
+        raise RuntimeError("the model's outputs are all equal or not finite, so comparing them would prove nothing")
     return np.array(int(not np.array_equal(first, second)))
 
 
-def refusal(configure: Callable[[bool], object]) -> Outputs:
-    """`configure(False)` must work. Whether `configure(True)`, with the mistake, raises is the result."""
+def refusal(configure: Callable[[bool], object], kind: type[Exception], quoted: str) -> Outputs:
+    """`configure(False)` must work. Whether `configure(True)`, with the mistake, is refused is the result.
+
+    A refusal is an exception of the `kind` that the framework uses for it, whose message has the mistaken value,
+    `quoted`. Any other exception is an error, and so is one that the adapter raised itself.
+    """
     configure(False)
     try:
         configure(True)
-    except Exception:
+    except kind as error:
+        *_, (raiser, _) = traceback.walk_tb(error.__traceback__)
+        if quoted not in str(error) or raiser.f_globals.get("__name__", "").startswith("qconform."):
+            raise
         return {"refused": np.array(1)}
     return {"refused": np.array(0)}
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as lightning
 import torch
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 from torch.ao import quantization
 from torch.ao.nn.intrinsic import qat
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.lifecycle import LEARNING_RATE, Changes, State, differ, refusal, switch_outputs
+from qconform.adapters.lifecycle import LEARNING_RATE, UNKNOWN, Changes, State, differ, refusal, switch_outputs
 from qconform.adapters.lightning.module import API, Module, callback, loader, trainer
 from qconform.adapters.models import Layer, describe_model
 from qconform.adapters.torch import get, put
@@ -34,11 +35,12 @@ def _last_epoch(trainer: Any) -> bool:
 
 
 _TRIGGERS = {"always": None, "never": _never, "even-epochs": _even_epochs, "last-epoch": _last_epoch}
+_NO_TRIGGER = 1.5
 _MISTAKES: dict[str, dict[str, Any]] = {
-    "observer": {"observer_type": "unknown"},
-    "stage": {"observer_enabled_stages": ["unknown"]},
-    "trigger": {"collect_quantization": 1.5},
-    "fuse": {"modules_to_fuse": [["network.blocks.0.parts.0", "missing"]]},
+    "observer": {"observer_type": UNKNOWN},
+    "stage": {"observer_enabled_stages": [UNKNOWN]},
+    "trigger": {"collect_quantization": _NO_TRIGGER},
+    "fuse": {"modules_to_fuse": [["network.blocks.0.parts.0", UNKNOWN]]},
 }
 
 
@@ -145,7 +147,7 @@ def qat_lifecycle(
         def fit(mistaken: bool) -> None:
             trainer([callback(model, **(_MISTAKES[mistake] if mistaken else {}))], 1).fit(_module(model), slot, slot)
 
-        return refusal(fit)
+        return refusal(fit, MisconfigurationException, str(_NO_TRIGGER) if mistake == "trigger" else UNKNOWN)
     settings = {
         "fuse": fuse,
         "observer_type": "histogram" if observer == "histogram" else "average",

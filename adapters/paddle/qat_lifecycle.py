@@ -10,7 +10,7 @@ from paddle.quantization import ImperativeQuantAware
 from paddle.quantization.imperative import fuse_utils
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.lifecycle import LEARNING_RATE, SWITCH, State, lifecycle, refusal, without_a_trainer
+from qconform.adapters.lifecycle import LEARNING_RATE, SWITCH, UNKNOWN, State, lifecycle, refusal, without_a_trainer
 from qconform.adapters.models import Layer, describe_model
 from qconform.adapters.paddle import get, put
 from qconform.adapters.paddle.imperative import API, Imperative, quantizers
@@ -105,10 +105,12 @@ def qat_lifecycle(
     call.using(API)
     if mistake == "observer":
         return refusal(
-            lambda mistaken: ImperativeQuantAware(**{"activation_quantize_type": "unknown"} if mistaken else {})
+            lambda mistaken: ImperativeQuantAware(**{"activation_quantize_type": UNKNOWN} if mistaken else {}),
+            AssertionError,
+            UNKNOWN,
         )
     if mistake:
-        return refusal(lambda mistaken: _fuse(describe_model(layers, weights), mistaken))
+        return refusal(lambda mistaken: _fuse(describe_model(layers, weights), mistaken), AttributeError, UNKNOWN)
     require_int8(call)
     if script:
         call.omit("script_changes_outputs", "it has no TorchScript; the op export judges its saved models")
@@ -119,4 +121,4 @@ def _fuse(model: list[Layer], mistaken: bool) -> None:
     network = Network(model)
     network.eval()
     pairs = [[f"blocks.{index}.0", f"blocks.{index}.1"] for index, layer in enumerate(model) if layer.batch_norm]
-    fuse_utils.fuse_layers(network, pairs + [["blocks.0.0", "missing"]] * mistaken)
+    fuse_utils.fuse_layers(network, pairs + [["blocks.0.0", UNKNOWN]] * mistaken)

@@ -11,7 +11,7 @@ from torch.ao import quantization
 from torch.ao.nn.intrinsic import qat
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.lifecycle import LEARNING_RATE, State, differ, lifecycle, refusal, without_a_trainer
+from qconform.adapters.lifecycle import LEARNING_RATE, UNKNOWN, State, differ, lifecycle, refusal, without_a_trainer
 from qconform.adapters.models import Layer, Wishes, describe_model
 from qconform.adapters.torch import get, put, select
 from qconform.adapters.torch.eager import Eager, converted, integer_layers, on_the_cpu
@@ -109,7 +109,7 @@ def qat_lifecycle(
         on_the_cpu(call)
         call.using("torch.ao.quantization.prepare_qat")
     if mistake:
-        return refusal(lambda mistaken: _fuse(describe_model(layers, weights), mistaken))
+        return refusal(lambda mistaken: _fuse(describe_model(layers, weights), mistaken), AttributeError, UNKNOWN)
 
     def build(factor: float) -> Any:
         model = describe_model(layers, weights * np.float32(factor))
@@ -131,6 +131,6 @@ def qat_lifecycle(
 
 
 def _fuse(model: list[Layer], mistaken: bool) -> None:
-    groups = to_fuse(model) + [["blocks.0.parts.0", "missing"]] * mistaken
+    groups = to_fuse(model) + [["blocks.0.parts.0", UNKNOWN]] * mistaken
     if groups:
         quantization.fuse_modules_qat(Network(model), groups)

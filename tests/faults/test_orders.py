@@ -32,6 +32,6 @@ def test_sums_in_another_order_pass(op, thorough):
 
 
 def test_the_orders_round_differently():
-    prepared = prepared_cases("lsq")[-1]
+    [prepared] = (each for each in prepared_cases("lsq") if each.case.id == "weights-of-a-layer")
     sums = {float(implementation("lsq", order)(**prepared.arguments)["dscale"]) for order in REORDERED["lsq"]}
     assert len(sums) >= 3

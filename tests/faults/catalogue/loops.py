@@ -89,3 +89,22 @@ class ChannelsPastLastBlockDropped:
     def store(self, y):
         y[:, y.shape[1] // 8 * 8 or 8 :] = 0
         return y
+
+
+#: The ops whose outputs can be as large as a model's activations for the cost of one pass.
+ELEMENTWISE = (*FLAT, "dequantize", "qadd_scalar", "qmul_scalar", "qconcat", "lsq", "tqt")
+
+
+@fault(*ELEMENTWISE)
+class OnlyFirstTileWritten:
+    def store(self, y):
+        y.flat[2**18 :] = 0
+        return y
+
+
+@fault(*ELEMENTWISE)
+class TileOffsetNotAdvanced:
+    """Every tile reads the first."""
+
+    def store(self, y):
+        return np.resize(y.ravel()[: 2**18], y.shape)

@@ -56,6 +56,12 @@ def _adding_half(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     return clamped(nearest_in_runs(steps, _ADDING_HALF, flat) + grid.zero_point, grid, rules)
 
 
+@rescaling.convention("rescaled-by-float64-quantizer")
+def _float64_quantizer(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    """The code is dequantized to float32, and divided by the new scale in float64, which moves values beside a tie."""
+    return clamped(nearest(f64(f32(x.steps * x.scale)) / f64(grid.scale), rules) + grid.zero_point, grid, rules)
+
+
 @rescaling.convention("input-zero-point-scaled-apart")
 def _scaled_apart(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """The stored code and its zero point are each multiplied by a float32 ratio of the scales before one is taken

@@ -129,7 +129,7 @@ def best_choices(
     search among them finds is kept if it misses nothing, or if no other convention does better.
     """
     if suspects:
-        found = _best(_scores(evidence, starts, _FEWEST_TRIALS, suspects))
+        found = _best(_scores(evidence, starts, 2 * _FEWEST_TRIALS, suspects))
         if not _can_be_bettered(evidence, found[0], trials):
             return found
     return _best(_scores(evidence, starts, trials))

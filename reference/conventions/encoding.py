@@ -1,18 +1,16 @@
 """From real values to codes, and back."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from qconform.reference.conventions.division import Divider, quotient
+from qconform.reference.conventions.integer_sum import zero_point_sum
 from qconform.reference.conventions.rounding import in_tail, nearest_in_loop
 from qconform.reference.conventions.scale_limits import scale_floor, threshold_guard
 from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64, fma
 from qconform.reference.grid import Grid
 from qconform.reference.rules import Rules, Step
-
-#: Another way to compute x / scale, for the ops in which one has been seen. None: it is done as for int8.
-Divider = Callable[[Array, Grid], Array | None]
 
 
 @Step
@@ -163,11 +161,11 @@ def count_steps(
     values: Array, shift: Array, given: Grid, used: Grid, rules: Rules, divide: Divider | None = None
 ) -> Array:
     """`values / scale + shift`, not yet rounded."""
-    if divide and (quotient := divide(values, used)) is not None:
-        return f32(quotient + shift)
+    if divide and (steps := divide(values, used)) is not None:
+        return np.asarray(steps + shift, steps.dtype)
     factor = rules[multiplier](given, used, rules)
     if factor is None:
-        return f32(values / used.scale + shift)
+        return rules[quotient](values, used.scale, shift)
     return rules[tail_scaling](rules[scale_and_shift](values, factor, shift, rules), values, used.scale, shift)
 
 
@@ -175,7 +173,7 @@ def unclipped_codes(x: Array, grid: Grid, rules: Rules, divide: Divider | None =
     """`round(x / scale) + zero_point`, as floats."""
     used = grid_in_use(grid, rules)
     values, before, after = rules[origin](rules[subnormals](x), used)
-    return f32(nearest_in_loop(count_steps(values, before, grid, used, rules, divide), rules) + after)
+    return rules[zero_point_sum](nearest_in_loop(count_steps(values, before, grid, used, rules, divide), rules), after)
 
 
 @Step

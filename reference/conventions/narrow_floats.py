@@ -4,13 +4,8 @@ import functools
 
 import numpy as np
 
-from qconform.reference.conventions.encoding import (
-    Divider,
-    count_steps,
-    decode,
-    encode,
-    subnormals,
-)
+from qconform.reference.conventions.division import Divider
+from qconform.reference.conventions.encoding import count_steps, decode, encode, subnormals
 from qconform.reference.floats import Array, f32
 from qconform.reference.formats import round_to
 from qconform.reference.grid import Grid
@@ -67,9 +62,10 @@ def _nan_lost(steps: Array, dtype: str) -> Array:
     return round_to(np.where(np.isnan(steps) & (dtype == "float8_e4m3fn"), f32(448), steps), dtype)
 
 
-def encode_float8(x: Array, grid: Grid, dtype: str, saturate: bool, rules: Rules) -> Array:
+def encode_float8(x: Array, grid: Grid, dtype: str, float_dtype: str, saturate: bool, rules: Rules) -> Array:
     """x / scale, rounded to the float8 type."""
-    steps = f32(count_steps(rules[subnormals](x), f32(0), grid, grid, rules, rules[division]))
+    divide = rules[division] if float_dtype == "float32" else _in_half(float_dtype, rules, rules[division])
+    steps = f32(count_steps(rules[subnormals](x), f32(0), grid, grid, rules, divide))
     return rules[float8_rounding](np.clip(steps, f32(grid.qmin), f32(grid.qmax)) if saturate else steps, dtype)
 
 
@@ -157,14 +153,17 @@ def _held_and_wrapped(codes: Array, float_dtype: str) -> Array:
     return np.where(held == 2**15, -held, held)
 
 
-def encode_half(x: Array, grid: Grid, float_dtype: str, rules: Rules, divide: Divider | None) -> Array:
-    """`encode`, for float16 or bfloat16 values."""
-
+def _in_half(float_dtype: str, rules: Rules, divide: Divider | None) -> Divider:
     def divide_half(values: Array, used: Grid) -> Array | None:
         steps = rules[half_division](values, used, float_dtype, rules)
         return divide(values, used) if divide and steps is None else steps
 
-    codes = encode(x, grid, rules, divide_half)
+    return divide_half
+
+
+def encode_half(x: Array, grid: Grid, float_dtype: str, rules: Rules, divide: Divider | None) -> Array:
+    """`encode`, for float16 or bfloat16 values."""
+    codes = encode(x, grid, rules, _in_half(float_dtype, rules, divide))
     if np.any(lost := np.isnan(codes) & (x == 0)):
         codes = np.where(lost, rules[zero_times_infinity](grid), codes)
     return rules[held_codes](codes, float_dtype)

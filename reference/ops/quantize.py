@@ -3,6 +3,7 @@
 import numpy as np
 
 from qconform.reference.arguments import as_tensor, require
+from qconform.reference.conventions.division import written_scale
 from qconform.reference.conventions.encoding import decode, encode
 from qconform.reference.conventions.narrow_floats import decode_half, division, encode_float8, encode_half
 from qconform.reference.expected import Expected, Outputs
@@ -49,10 +50,10 @@ def quantize(
     """
     grid = Grid.over(x, scale, zero_point, qmin, qmax, axis, block_size)
     if is_float8(dtype):
-        y = encode_float8(x, grid, dtype, saturate, rules)
+        y = encode_float8(x, grid, dtype, float_dtype, saturate, rules)
         return {"y": Expected(y, step=spacing(y, dtype))}
     require(saturate, "saturate", f"is for float8 only, as {dtype} always saturates; leave it out")
-    divide = None if block_size is None else rules[division]
+    divide = rules[written_scale](scale, axis) if block_size is None else rules[division]
     half = float_dtype != "float32"
     codes = encode_half(x, grid, float_dtype, rules, divide) if half else encode(x, grid, rules, divide)
     codes = np.where(np.isnan(codes), grid.zero_point, codes)

@@ -17,7 +17,7 @@ class MultipliesByReciprocal:
         return x * (F(1) / scale)
 
 
-@fault(*QUANTIZERS)
+@fault(*QUANTIZERS, named="divided-in-float64")
 class DividesInFloat64:
     def steps(self, x, scale):
         return np.float64(x) / np.float64(scale)

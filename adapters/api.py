@@ -44,8 +44,9 @@ class Call:
         self.announce(api, native)
 
     def ran_on(self, device: str, stage: str = "op") -> None:
-        """Report where a stage computed, as the framework tells it: "cpu" or "cuda"."""
-        self.devices[stage] = device
+        """Report where a stage computed, as the framework tells it: "cpu" or "cuda". The first wrong one stays."""
+        if self.devices.get(stage, self.device) == self.device:
+            self.devices[stage] = device
 
     def omit(self, output: str, reason: str) -> None:
         """Declare that the framework has no such output. The result shows it as unchecked."""

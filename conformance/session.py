@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from qconform import defaults, host
 from qconform.adapters.loaded import Stamps
+from qconform.devices import on_device
 from qconform.environments.locate import Location
 from qconform.judge.explain import Dialect
 from qconform.judge.plots import plots
@@ -132,7 +133,7 @@ class Session:
             reply.cut_off = self._call(self._quickest[target][1], target).status == "not_run"
         if reply.status == "error" and (self.settings.device == "cuda" or op.staged):
             worker.close()  # a CUDA error sticks to the process, and so can a failed compilation of a model
-        return _with_known_outputs(reply, prepared)
+        return on_device(_with_known_outputs(reply, prepared), target, self.settings.device)
 
     def _call(self, prepared: Prepared, target: Target) -> Reply:
         timeout = self.settings.timeout * (defaults.SLOW_FACTOR if prepared.case.slow else 1)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from qconform.adapters.api import Call, Outputs, Unavailable
+from qconform.adapters.devices import adopt_stages
 from qconform.adapters.subworker import Subworker
 
 LOOPBACK = "127.0.0.1"
@@ -38,6 +39,9 @@ class Ranks:
             worker.ask(call.variant, "sync", function, inputs, {"rank": rank, **params})
         replies = self._gather()
         call.omitted.update(replies[0][0]["omitted"])
+        for rank, (body, outputs) in enumerate(replies):
+            if outputs:
+                adopt_stages(call, body["devices"], f"rank {rank}")
         return [outputs for _, outputs in replies]
 
     def _gather(self) -> list[tuple[dict[str, Any], Outputs]]:

@@ -11,6 +11,7 @@ from typing import IO, Any, cast
 
 from qconform.adapters import protocol
 from qconform.adapters.api import Array, Call, Outputs, Unavailable, Unsupported
+from qconform.adapters.devices import adopt_stages, close_stage
 
 _HERE = Path(__file__).parent
 
@@ -51,12 +52,15 @@ class Subworker:
         self._process.wait()
 
 
-def load_afresh(call: Call, adapter: str, module: str, x: Array, device: str | None = None, **params: Any) -> Outputs:
+def load_afresh(call: Call, adapter: str, module: str, x: Array, **params: Any) -> Outputs:
     """Call `load` of that built-in adapter's `export` module in a process that has never seen the model."""
-    worker = Subworker("the process that loads the model", _HERE / adapter, module, device or call.device)
+    close_stage(call, "before")
+    worker = Subworker("the process that loads the model", _HERE / adapter, module, call.device)
     try:
         worker.reply()
         worker.ask(call.variant, "export", "load", {"x": x}, params)
-        return worker.reply()[1]
+        body, outputs = worker.reply()
+        adopt_stages(call, body["devices"], "loaded")
+        return outputs
     finally:
         worker.close()

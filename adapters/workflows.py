@@ -7,7 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from qconform.adapters.api import Array, Outputs
+from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.devices import close_stage
 from qconform.adapters.models import Layer, staged, state_of, with_quantized_flags
 
 FIRST_STEPS = 5
@@ -38,14 +39,28 @@ def train_and_evaluate(network: Traceable, x: Array) -> list[Outputs]:
     return [network.trace(batch, training=index < len(x) - 1) for index, batch in enumerate(x)]
 
 
-def parity(model: list[Layer], x: Array, build: Callable[[str], Convertible], converted: bool) -> Outputs:
+def parity(call: Call, model: list[Layer], x: Array, build: Callable[[str], Convertible], converted: bool) -> Outputs:
     """`build` makes the model for the stage `float`, `off` or `on`."""
     outputs: Outputs = {}
     for stage in ("float", "off"):
         outputs |= staged(stage, train_and_evaluate(build(stage), x))
+        close_stage(call, stage)
     network = build("on")
     outputs |= staged("on", [with_quantized_flags(model, trace) for trace in train_and_evaluate(network, x)])
-    return outputs | staged("int8", [network.trace_converted(x[-1])]) if converted else outputs
+    close_stage(call, "on")
+    if converted:
+        outputs |= staged("int8", [network.trace_converted(x[-1])])
+        close_stage(call, "int8")
+    return outputs
+
+
+def converts_on_cpu(call: Call, model: list[Layer], reason: str) -> bool:
+    """Whether to run a stage `int8` that only the CPU can. On a GPU it is left out, and the stages before it run."""
+    if call.device != "cpu":
+        for layer in model:
+            for tensor in ("y", "w", "integer") if layer.has_weights else ("y",):
+                call.omit(f"int8/{layer.name}.{tensor}", reason)
+    return call.device == "cpu"
 
 
 def first_step(values: Array, qmax: int, channel_axes: int = 0) -> Array:

@@ -22,4 +22,5 @@ def outputs_of(x: Array, **source: str | bytes) -> dict[int, Array]:
 def load(call: Call, x: Array, path: str) -> Outputs:
     """In a process of its own."""
     [y] = outputs_of(x, model_path=path).values()
+    call.ran_on("cpu")  # the interpreter is given no delegate for another device
     return {"y": y}

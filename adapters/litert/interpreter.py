@@ -37,6 +37,7 @@ def run_all(call: Call, *operators: Operator, threads: int = THREADS) -> list[Ar
     )
     interpreter.allocate_tensors()
     _check_delegation(call, interpreter, operators)
+    call.ran_on("cpu")  # there is no delegate but XNNPACK
     index = tensors_of(operators)
     for tensor, position in index.items():
         if tensor.feed is not None:

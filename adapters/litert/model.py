@@ -18,6 +18,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from qconform.adapters.api import Array
+from qconform.adapters.litert import require_schema
 
 _SCHEMA_VERSION = 3
 #: Kernels read constants in place, with vector loads.
@@ -70,6 +71,7 @@ def result(shape: Sequence[int], dtype: str, scale: Any = None, zero_point: Any 
 
 def options(kind: str, **fields: Any) -> Any:
     """Builtin options, as the schema names them: `options("Conv2D", strideH=2)` for `Conv2DOptions`."""
+    require_schema()
     return getattr(schema, f"{kind}OptionsT")(**fields)
 
 
@@ -86,6 +88,7 @@ def tensors_of(operators: Sequence[Operator]) -> dict[Tensor, int]:
 
 def serialize(operators: Sequence[Operator]) -> bytes:
     """The model file. Its inputs are the fed tensors, and its outputs are those of the last operator."""
+    require_schema()
     index = tensors_of(operators)
 
     def indices(tensors: Sequence[Tensor | None]) -> list[int]:

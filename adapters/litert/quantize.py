@@ -7,8 +7,10 @@ import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.formats import Quantizer, pack_nibbles
+from qconform.adapters.litert import PACKAGE
 from qconform.adapters.litert.interpreter import run
 from qconform.adapters.litert.model import Operator, Tensor, fed, result
+from qconform.adapters.releases import since
 
 
 def quantize(call: Call, x: Array, **params: Any) -> Outputs:
@@ -24,6 +26,8 @@ def quantize_operator(call: Call, x: Array, quantizer: Quantizer) -> Operator:
     supported_if(quantizer.whole_range, "QUANTIZE always uses the type's whole range")
     whole = granularity(x, quantizer) == "tensor"
     supported_if(whole or quantizer.bits != 4, "QUANTIZE has no per-channel kernel for 4-bit codes")
+    if quantizer.is_half and call.variant != "xnnpack":
+        since(PACKAGE, "2.4", "the builtin QUANTIZE from float16")
     return Operator("QUANTIZE", [fed(x.astype(quantizer.float_dtype))], [codes])
 
 
@@ -52,4 +56,6 @@ def _codes(call: Call, x: Array, quantizer: Quantizer) -> Tensor:
         supported_if(quantizer.bits == 8, "XNNPACK takes 8-bit activations only")
         supported_if(granularity(x, quantizer) == "tensor", "XNNPACK takes activations with one scale only")
         supported_if(x.size, "XNNPACK takes no empty tensors")
+    if quantizer.dtype == "uint4" or (quantizer.is_half and call.variant == "xnnpack"):
+        since(PACKAGE, "2.1.3", f"{quantizer.dtype} with {quantizer.float_dtype}")
     return result(x.shape, quantizer.dtype, quantizer.scale, quantizer.zero_point, quantizer.axis)

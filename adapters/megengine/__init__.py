@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +12,7 @@ import megengine
 from megengine.core.tensor.dtype import QuantDtypeMeta, _builtin_quant_dtypes
 
 from qconform.adapters.api import Array, Call, Unavailable
+from qconform.adapters.devices import require_kernels
 
 _DEVICES = {"cpu": "cpu0", "cuda": "gpu0"}
 
@@ -22,6 +24,10 @@ def start(device: str) -> dict[str, Any]:
         if not megengine.is_cuda_available():
             raise Unavailable(f"megengine {megengine.__version__} finds no CUDA device")
         facts["gpu"] = megengine.device.get_cuda_device_property(0).name
+        # Its PTX does not help a later GPU: cuDNN and cuBLAS, of the same age, are linked into it.
+        built_for = [int(sm) for sm in re.findall(r"code=sm_(\d+)", megengine._get_supported_sm_versions())]
+        capability = megengine.device.get_cuda_compute_capability(0)
+        require_kernels(f"megengine {megengine.__version__}", facts["gpu"], capability, built_for)
     megengine.set_default_device(_DEVICES[device])
     return facts
 
@@ -63,8 +69,12 @@ def put(call: Call, array: Array) -> megengine.Tensor:
 
 
 def get(call: Call, tensor: megengine.Tensor) -> Array:
-    """Copy a result out, after checking that it was computed on the device that was asked for."""
-    if not tensor.device.physical_name.startswith(_DEVICES[call.device]):
-        raise RuntimeError(f"the result is on {tensor.device}, not on {call.device}")
+    """Copy a result out, and report the device that it lies on."""
+    call.ran_on(device_of(tensor.device))
     array: Array = tensor.numpy().copy()
     return array
+
+
+def device_of(node: Any) -> str:
+    """A computing node may be named `xpux`, for the best there is. Its physical name tells which that is."""
+    return "cuda" if node.physical_name.startswith("gpu") else "cpu"

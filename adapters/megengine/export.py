@@ -10,7 +10,7 @@ from megengine.core.tensor import megbrain_graph
 from megengine.utils import comp_graph_tools
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.megengine import get, on_any_device, put
+from qconform.adapters.megengine import device_of, get, on_any_device, put
 from qconform.adapters.megengine.network import check_batch
 from qconform.adapters.megengine.workflow import Workflow, qconfig_for
 from qconform.adapters.models import Layer, Wishes, describe_model, staged, state_of
@@ -48,6 +48,8 @@ def load(call: Call, x: Array, path: str, blocked: bool) -> Outputs:
     """In a process of its own."""
     graph = comp_graph_tools.GraphInference(path)
     [y] = graph.run(x).values()
+    for output in graph._origin_outputs:
+        call.ran_on(device_of(output.comp_node))
     if not blocked:
         return {"y": y}
     operators = comp_graph_tools.get_oprs_seq(megbrain_graph.load_graph(path).output_vars_list)

@@ -23,6 +23,7 @@ def observe_histogram(
     events: Events,
 ) -> Outputs:
     supported_if(method == "l2", "its histogram observer searches for the least squared error only")
+    supported_if(call.device == "cpu", "its histogram observer counts and searches in NumPy, on the CPU")
     mode, name = quant_mode(qmin, symmetric), code_type(dtype, qmin, qmax).name
     supported_if(name in _builtin_quant_dtypes, "its histogram observer takes the built-in types only")
     call.using("megengine.quantization.HistogramObserver")

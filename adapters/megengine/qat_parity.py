@@ -31,4 +31,4 @@ def qat_parity(
             disable_fake_quant(built.network)
         return built
 
-    return parity(model, x, build, converted)
+    return parity(call, model, x, build, converted)

@@ -9,7 +9,7 @@ from megengine import distributed
 from megengine.distributed import server
 
 from qconform.adapters.api import Array, Call, Outputs, Unavailable
-from qconform.adapters.megengine import _DEVICES
+from qconform.adapters.devices import adopt_stages
 from qconform.adapters.megengine.observers import Observer, observer_maker
 from qconform.adapters.ranks import LOOPBACK, Ranks
 from qconform.adapters.streams import Events, by_rank, follow
@@ -33,15 +33,17 @@ def observe_sync(call: Call, x: Array, momentum: float | None, events: Events, *
 
 
 def launch(call: Call, x: Array, rank: int, events: Events, **settings: Any) -> Outputs:
-    def one_rank() -> Outputs:
+    def one_rank() -> tuple[Outputs, dict[str, str]]:
         own = Call(call.variant, "cuda")
-        _DEVICES["cuda"] = f"gpu{distributed.get_rank()}"  # in this forked rank alone
-        return follow(Observer(own, observer_maker(own, **settings)), x[:, distributed.get_rank()], events)
+        return follow(Observer(own, observer_maker(own, **settings)), x[:, distributed.get_rank()], events), own.devices
 
     if not hasattr(server, "_start_server"):
         raise Unavailable("this version's launcher cannot be held to the loopback interface")
     server._start_server = _serve_on_loopback
-    return by_rank(distributed.launcher(one_rank, n_gpus=x.shape[1], master_ip=LOOPBACK, device_type="gpu")())
+    answers = distributed.launcher(one_rank, n_gpus=x.shape[1], master_ip=LOOPBACK, device_type="gpu")()
+    for index, (_, devices) in enumerate(answers):
+        adopt_stages(call, devices, f"rank {index}")
+    return by_rank([outputs for outputs, _ in answers])
 
 
 def _serve_on_loopback(port: int, ports: Any) -> None:

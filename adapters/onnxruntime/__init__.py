@@ -5,9 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from qconform.adapters.api import Call, Unavailable, needs
+from qconform.adapters.devices import gpu_name
+from qconform.adapters.releases import since
+
+since("onnxruntime", "1.18")  # before the import, which fails for earlier ones beside NumPy 2
+
+import onnxruntime  # noqa: E402
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 THREADS = 1
@@ -15,9 +20,17 @@ THREADS = 1
 
 def start(device: str) -> dict[str, Any]:
     needs("onnx")
+    facts = {"version": onnxruntime.__version__, "threads": THREADS, "provider": PROVIDERS[device]}
     if device == "cuda":
         _start_cuda()
-    return {"version": onnxruntime.__version__, "threads": THREADS, "provider": PROVIDERS[device]}
+        facts["gpu"] = gpu_name()
+    return facts
+
+
+def device_of(session: onnxruntime.InferenceSession) -> str:
+    """That of its first provider. It runs every node, if it is the CPU's or the fallback to that one is off."""
+    provider = session.get_providers()[0]
+    return next((device for device, name in PROVIDERS.items() if name == provider), provider)
 
 
 def _start_cuda() -> None:
@@ -29,9 +42,11 @@ def _start_cuda() -> None:
         raise Unavailable(f"this build of onnxruntime {onnxruntime.__version__} has no CUDA provider")
     if hasattr(onnxruntime, "preload_dlls"):  # finds the CUDA libraries that came as wheels
         onnxruntime.preload_dlls()
-    graph = Graph()
+    graph, call = Graph(), Call("unoptimized", "cuda")
     y = graph.node("Neg", graph.fed(np.ones(1, np.float32)))
     try:
-        run(Call("unoptimized", "cuda"), graph, y)
+        run(call, graph, y)
     except Exception as error:
         raise Unavailable(f"onnxruntime {onnxruntime.__version__} finds no usable CUDA device: {error}") from error
+    if set(call.devices.values()) != {"cuda"}:
+        raise Unavailable(f"onnxruntime {onnxruntime.__version__} finds no usable CUDA device, and falls back")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnxruntime
 
 from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.onnxruntime import device_of
 
 
 def load(call: Call, x: Array, path: str, optimized: bool) -> Outputs:
@@ -13,4 +14,5 @@ def load(call: Call, x: Array, path: str, optimized: bool) -> Outputs:
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    call.ran_on(device_of(session))
     return {"y": session.run(None, {session.get_inputs()[0].name: x})[0]}

@@ -8,8 +8,9 @@ import numpy as np
 
 from qconform.adapters.api import Call, Outputs, Unsupported, supported_if
 from qconform.adapters.kernels import Codes, Kernel, as_codes
-from qconform.adapters.onnxruntime.graph import MICROSOFT, Graph
+from qconform.adapters.onnxruntime.graph import MICROSOFT, OPSET, Graph
 from qconform.adapters.onnxruntime.session import run
+from qconform.adapters.releases import since
 
 
 def qlinear(call: Call, **arguments: Any) -> Outputs:
@@ -47,6 +48,7 @@ def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
     layer = _Layer(call, arguments, "QLinearMatMul")
     supported_if(layer.kernel.bias is None, "QLinearMatMul has no bias")
     supported_if(not layer.w.per_channel or layer.w.values.ndim == 2, "a list of scales goes with a single matrix b")
+    since("onnxruntime", "1.20", f"QLinearMatMul of opset {OPSET}")
     if layer.fuses:
         return layer.run(layer.qdq("MatMul", -1, constant=False))
     return layer.run(layer.graph.node("QLinearMatMul", *layer.operands(constant=False), *layer.grid(layer.y)))
@@ -87,6 +89,7 @@ class _Layer:
                 graph.dequantized(kernel.bias, kernel.bias_scale, 0, 0 if w.per_channel else None, constant=True)
             )
         elif kernel.float_bias is not None:
+            since("onnxruntime", "1.23" if w.per_channel else "1.21", f"fusing this {self.op} with a float bias")
             inputs.append(graph.constant(kernel.float_bias))
         return graph.quantized(graph.node(op, *inputs, **attributes), y.scale, y.zero_point, y.dtype)
 

@@ -6,6 +6,7 @@ from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.formats import Quantizer
 from qconform.adapters.onnxruntime.graph import Graph
 from qconform.adapters.onnxruntime.session import Session, run
+from qconform.adapters.releases import since
 
 
 def quantize(call: Call, x: Array, **params: Any) -> Outputs:
@@ -15,7 +16,7 @@ def quantize(call: Call, x: Array, **params: Any) -> Outputs:
     call.using(f"QuantizeLinear, per {quantizer.granularity}{quantizer.width}{_half(quantizer)}")
     session = Session(call, graph, [y])
     session.require(["QuantizeLinear"])
-    return {"y": session.run_narrow()[0].astype(quantizer.storage)}
+    return {"y": session.run_narrow(quantizer.bits)[0].astype(quantizer.storage)}
 
 
 def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
@@ -44,6 +45,8 @@ def _half(quantizer: Quantizer) -> str:
 
 def _require_kernel(call: Call, quantizer: Quantizer) -> None:
     supported_if(quantizer.float_dtype != "bfloat16", "its quantizers have kernels for float32 and float16 only")
+    if quantizer.bits == 4 or quantizer.block_size is not None:
+        since("onnxruntime", "1.19", "a quantizer of 4 bits or of blocks")
     if call.device == "cuda":
         supported_if(quantizer.bits != 16, "the CUDA provider has no kernels for 16-bit codes")
         supported_if(not quantizer.dtype.endswith("fnuz"), "the CUDA provider has no kernels for the fnuz types")

@@ -7,6 +7,7 @@ each session writes out the graph that it really runs, and that graph must hold 
 from __future__ import annotations
 
 import ctypes
+import math
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ import onnx
 import onnxruntime
 
 from qconform.adapters.api import Array, Call
-from qconform.adapters.onnxruntime import PROVIDERS, THREADS
+from qconform.adapters.onnxruntime import PROVIDERS, THREADS, device_of
 from qconform.adapters.onnxruntime.graph import Graph
 
 _LEVELS = {
@@ -64,8 +65,7 @@ class Session:
             )
             #: The op type of every node that the session runs.
             self.kernels: list[str] = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
-        if self._session.get_providers()[0] != provider:
-            raise WrongKernel(f"the session fell back from {provider} to {self._session.get_providers()[0]}")
+        call.ran_on(device_of(self._session))
         self._feeds = graph.feeds
 
     def require(self, kernels: Collection[str]) -> None:
@@ -76,16 +76,17 @@ class Session:
     def run(self) -> list[Array]:
         return list(self._session.run(None, self._feeds))
 
-    def run_narrow(self) -> list[Array]:
+    def run_narrow(self, bits: int) -> list[Array]:
         """As `run`, for outputs of the types that NumPy lacks, which a session hands over only as memory."""
         feeds = {name: onnxruntime.OrtValue.ortvalue_from_numpy(values) for name, values in self._feeds.items()}
-        return [_read(value) for value in self._session.run_with_ort_values(None, feeds)]
+        return [_read(value, bits) for value in self._session.run_with_ort_values(None, feeds)]
 
 
-def _read(value: onnxruntime.OrtValue) -> Array:
+def _read(value: onnxruntime.OrtValue, bits: int) -> Array:
     if value.device_name() != "cpu":
         raise RuntimeError(f"the session left its output on {value.device_name()}")
-    data = ctypes.string_at(value.data_ptr(), size) if (size := value.tensor_size_in_bytes()) else b""
+    size = -(-math.prod(value.shape()) * bits // 8)
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
     tensor = onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
     array: Array = onnx.numpy_helper.to_array(tensor)
     return array

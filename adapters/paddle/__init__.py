@@ -39,7 +39,10 @@ def put(call: Call, array: Array) -> paddle.Tensor:
 
 
 def get(call: Call, tensor: paddle.Tensor) -> Array:
-    """Copy a result out, after checking that it was computed on the device that was asked for."""
-    if tensor.place.is_gpu_place() != (call.device == "cuda"):
-        raise RuntimeError(f"the result is on {tensor.place}, not on {call.device}")
+    """Copy a result out, and report the device that it lies on."""
+    call.ran_on(device_of(tensor))
     return np.array(tensor.numpy())
+
+
+def device_of(tensor: paddle.Tensor) -> str:
+    return "cuda" if tensor.place.is_gpu_place() else "cpu"

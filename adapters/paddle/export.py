@@ -84,7 +84,7 @@ def load(call: Call, x: Array, path: str, route: str, layers: list[dict[str, Any
     if call.device == "cuda":
         config.enable_use_gpu(memory_pool_init_size_mb=64)
     predictor = inference.create_predictor(config)
-    outputs = {"y": predict(predictor, x)}
+    outputs = {"y": predict(call, predictor, x)}
     if route == "paddle-onnx-format":
         outputs |= staged("exported", [linear_grids([Layer(**layer) for layer in layers], Path(path), predictor)])
     return outputs

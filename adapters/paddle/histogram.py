@@ -14,6 +14,7 @@ def observe_histogram(
     call: Call, x: Array, method: str, bins: int, percentile: float, events: Events, **scheme: Any
 ) -> Outputs:
     supported_if(method != "l2", "its histogram quantizers choose by percentile or by divergence")
+    supported_if(call.device == "cpu", "its histogram quantizers count and search in NumPy, on the CPU")
     bits = observer_bits(events, **scheme)
     if method == "kl":
         quantizer = KLQuantizer(bits, bins)

@@ -15,7 +15,8 @@ import paddle
 from paddle import inference
 from paddle.base import core
 
-from qconform.adapters.api import Array
+from qconform.adapters.api import Array, Call
+from qconform.adapters.paddle import device_of
 
 _TYPES = core.VarDesc.VarType
 _TENSOR_TYPES = {"float32": _TYPES.FP32, "int8": _TYPES.INT8}
@@ -100,7 +101,7 @@ class Model:
         return self._program.serialize_to_string(), parameters.getvalue()
 
 
-def run(model: Model, output: str, kernel: str, codes: str, threads: int = 1) -> Array:
+def run(call: Call, model: Model, output: str, kernel: str, codes: str, threads: int = 1) -> Array:
     """Compute `output`, and check that the op `kernel` ran and wrote codes of that type."""
     fetched = model.op("assign", {"X": output})  # a pass removes the op that wrote `output`, and its name with it
     program, parameters = model.serialize(fetched)
@@ -115,7 +116,12 @@ def run(model: Model, output: str, kernel: str, codes: str, threads: int = 1) ->
     predictor = inference.create_predictor(config)
 
     ran: list[tuple[str, str]] = []
-    predictor.register_output_hook(lambda op, _, tensor: ran.append((op, tensor.dtype.name.lower())))
+
+    def note(op: str, name: str, tensor: Any) -> None:
+        ran.append((op, tensor.dtype.name.lower()))
+        call.ran_on(device_of(tensor))
+
+    predictor.register_output_hook(note)
     for name, values in model.feeds.items():
         predictor.get_input_handle(name).copy_from_cpu(values)
     predictor.run()

@@ -20,7 +20,7 @@ def qlinear(call: Call, **arguments: Any) -> Outputs:
     y = model.op("matmul_v2", {"X": x, "Y": model.weights(w.values.T, threshold(w.scale, 127), axis=1)})
     if kernel.real_bias is not None:
         y = model.op("elementwise_add", {"X": y, "Y": model.constant(kernel.real_bias)}, axis=1)
-    return _output(model, kernel, y, "fc")
+    return _output(call, model, kernel, y, "fc")
 
 
 def qconv2d(call: Call, **arguments: Any) -> Outputs:
@@ -40,7 +40,7 @@ def qconv2d(call: Call, **arguments: Any) -> Outputs:
     )
     if kernel.real_bias is not None:
         y = model.op("elementwise_add", {"X": y, "Y": model.constant(kernel.real_bias)}, axis=1)
-    return _output(model, kernel, y, "fused_conv2d")
+    return _output(call, model, kernel, y, "fused_conv2d")
 
 
 def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
@@ -53,7 +53,7 @@ def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
     supported_if(kernel.bias is None and not kernel.relu, "its int8 matmul has no bias or ReLU")
     call.using("Paddle Inference, fused_matmul")
     y = model.op("matmul_v2", {"X": _input(model, kernel.x), "Y": _input(model, kernel.w)})
-    return _output(model, kernel, y, "fused_matmul")
+    return _output(call, model, kernel, y, "fused_matmul")
 
 
 def _supported(call: Call, arguments: dict[str, Any]) -> Kernel:
@@ -80,7 +80,7 @@ def _input(model: Model, codes: Codes) -> str:
     return model.activation(model.fed(real), threshold(codes.scale, 127))
 
 
-def _output(model: Model, kernel: Kernel, y: str, op: str) -> Outputs:
+def _output(call: Call, model: Model, kernel: Kernel, y: str, op: str) -> Outputs:
     """A fused ReLU writes uint8, so its threshold is 255 steps, and a clip after it keeps the codes that int8 has."""
     scale = kernel.y.scale
     if kernel.relu:
@@ -89,7 +89,7 @@ def _output(model: Model, kernel: Kernel, y: str, op: str) -> Outputs:
         y = model.op("clip", {"X": y}, min=0.0, max=threshold(scale, 127).item())
     else:
         y = model.activation(y, threshold(scale, 127))
-    real = run(model, y, op, "uint8" if kernel.relu else "int8", kernel.threads)
+    real = run(call, model, y, op, "uint8" if kernel.relu else "int8", kernel.threads)
     return {"y": as_codes(_codes(real, scale), kernel.y.dtype)}
 
 

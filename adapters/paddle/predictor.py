@@ -14,7 +14,9 @@ from paddle.base import core
 
 from qconform.adapters.api import Array, Call, Outputs, Unavailable, supported_if
 from qconform.adapters.models import INPUT, Layer, grid
+from qconform.adapters.paddle import device_of
 
+CPU_ONLY = "oneDNN runs on the CPU"
 #: The ops with which each type of layer begins, before and after the passes.
 _FIRST_OPS = {
     "conv": ("conv2d", "depthwise_conv2d", "fused_conv2d"),
@@ -81,14 +83,21 @@ def configuration(path: Path) -> Any:
     return config
 
 
-def predict(predictor: Any, x: Array) -> Array:
+def predict(call: Call, predictor: Any, x: Array) -> Array:
+    """A predictor moves an op that has no GPU kernel to the CPU, so each op reports. Only shapes always lie there."""
+
+    def report(op: str, name: str, tensor: Any) -> None:
+        if tensor.is_floating_point():
+            call.ran_on(device_of(tensor))
+
+    predictor.register_output_hook(report)
     predictor.get_input_handle(predictor.get_input_names()[0]).copy_from_cpu(np.ascontiguousarray(x))
     predictor.run()
     return np.array(predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu())
 
 
 def require_int8(call: Call, bits: int = 8) -> None:
-    supported_if(call.device == "cpu", "oneDNN runs on the CPU")
+    supported_if(call.device == "cpu", CPU_ONLY)
     supported_if(bits == 8, "its int8 passes take models of 8 bits only")
     if not core.is_compiled_with_onednn():
         raise Unavailable("this build of Paddle has no oneDNN")
@@ -126,7 +135,7 @@ def _computing(ops: list[Op]) -> list[Op]:
     return [op for op in ops if op.type not in ("quantize", "dequantize")]
 
 
-def _written(predictor: Any, ops: list[Op], x: Array) -> dict[str, Array]:
+def _written(call: Call, predictor: Any, ops: list[Op], x: Array) -> dict[str, Array]:
     """Run, and copy what each op writes before a later one overwrites it. Only a handle undoes oneDNN's layout."""
     written, names, running = {}, {op.output for op in ops}, [predictor]
 
@@ -135,14 +144,14 @@ def _written(predictor: Any, ops: list[Op], x: Array) -> dict[str, Array]:
             written[name] = np.array(running[0].get_output_handle(name).copy_to_cpu())
 
     predictor.register_output_hook(keep)
-    predict(predictor, x)
+    predict(call, predictor, x)
     running.clear()  # the predictor owns the hook, which must not keep it alive
     return written
 
 
 def trace_int8(call: Call, model: list[Layer], path: Path, x: Array) -> Outputs:
     predictor, ops = _int8_predictor(path)
-    written = _written(predictor, ops, x)
+    written = _written(call, predictor, ops, x)
     steps = {name: step for name, step in _steps(path, ops).items() if written[name].dtype.name in _ZERO_POINTS}
 
     def grid_of(place: str, name: str) -> Outputs:

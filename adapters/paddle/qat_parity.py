@@ -5,8 +5,8 @@ from typing import Any
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.models import Wishes, describe_model
 from qconform.adapters.paddle.imperative import API, OFF, Imperative, options_for
-from qconform.adapters.paddle.predictor import require_int8
-from qconform.adapters.workflows import parity
+from qconform.adapters.paddle.predictor import CPU_ONLY, require_int8
+from qconform.adapters.workflows import converts_on_cpu, parity
 
 
 def qat_parity(
@@ -21,7 +21,8 @@ def qat_parity(
     supported_if(not channels_last, "its models are NCHW")
     model, wishes = describe_model(layers, weights), Wishes(**settings)
     options = {"float": None, "off": OFF, "on": options_for(wishes)}
+    converted = converted and converts_on_cpu(call, model, CPU_ONLY)
     if converted:
         require_int8(call, wishes.bits)
     call.using(f"{API}, Paddle Inference with oneDNN int8")
-    return parity(model, x, lambda stage: Imperative(call, model, options[stage]), converted)
+    return parity(call, model, x, lambda stage: Imperative(call, model, options[stage]), converted)

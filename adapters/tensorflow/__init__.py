@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,20 @@ def on_device(call: Call) -> Any:
     return tf.device(f"/{_DEVICES[call.device]}:0")
 
 
+@contextmanager
+def with_host_ops() -> Iterator[None]:
+    """Let the ops that have no GPU kernel run on the CPU.
+
+    Keras feeds batches, saves and loads with such ops, and every layer of tfmot makes an int32 variable with one.
+    """
+    before = tf.config.get_soft_device_placement()
+    tf.config.set_soft_device_placement(True)
+    try:
+        yield
+    finally:
+        tf.config.set_soft_device_placement(before)
+
+
 def compiled(call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
     """The function as the call's variant runs it, on its device.
 
@@ -50,10 +65,13 @@ def compiled(call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def get(call: Call, tensor: tf.Tensor) -> Array:
-    """Copy a result out, after checking that it was computed on the device that was asked for."""
-    if tf.DeviceSpec.from_string(tensor.device).device_type != _DEVICES[call.device]:
-        raise RuntimeError(f"the result is on {tensor.device}, not on {call.device}")
+    """Copy a result or a variable out, and report the device that it lies on."""
+    call.ran_on(device_of(tensor))
     return np.array(tensor.numpy())
+
+
+def device_of(tensor: tf.Tensor) -> str:
+    return "cuda" if tf.DeviceSpec.from_string(tensor.device).device_type == _DEVICES["cuda"] else "cpu"
 
 
 def bits_and_narrow(qmin: int, qmax: int) -> dict[str, Any]:

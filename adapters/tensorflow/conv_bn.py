@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if, trajectory
 from qconform.adapters.layers import confirm, describe
-from qconform.adapters.tensorflow import compiled, get, on_device
+from qconform.adapters.tensorflow import compiled, get, on_device, with_host_ops
 
 needs("tensorflow_model_optimization")
 
@@ -43,7 +43,7 @@ def conv_bn(
     layer, norm = describe(arguments)
     supported_if(not two_pass, "it has no scheme that folds during training")
     supported_if(np.ndim(w_scale) == 0 or not is_depthwise(layer), "tfmot gives depthwise weights one range")
-    with on_device(call):
+    with on_device(call), with_host_ops():
         source = block(layer, norm, channels_last(x[0]).shape, relu=relu)
         call.using(f"tfmot.quantization.keras.quantize_model, {'Dense' if layer.linear else 'convolution'}")
         wrappers = [item for item in _QAT.quantize_model(source).layers if isinstance(item, _QAT.QuantizeWrapper)]

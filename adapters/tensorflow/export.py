@@ -9,7 +9,7 @@ import tensorflow as tf
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
 from qconform.adapters.models import describe_model, staged, state_of
 from qconform.adapters.subworker import load_afresh
-from qconform.adapters.tensorflow import get, on_device
+from qconform.adapters.tensorflow import get, on_device, with_host_ops
 from qconform.adapters.workflows import train_and_evaluate
 
 needs("tensorflow_model_optimization")
@@ -18,7 +18,7 @@ import tf_keras  # noqa: E402
 
 from qconform.adapters.tensorflow.layers import channels_first, channels_last  # noqa: E402
 from qconform.adapters.tensorflow.schemes import scope  # noqa: E402
-from qconform.adapters.tensorflow.workflow import Workflow, tuning_for  # noqa: E402
+from qconform.adapters.tensorflow.workflow import CPU_ONLY, Workflow, predict, tuning_for  # noqa: E402
 
 _APIS = {
     "saved-model": "Model.save, tf.saved_model.load",
@@ -32,6 +32,7 @@ def export(
 ) -> Outputs:
     """Conversion is no step of its own here, but the route `tflite`."""
     supported_if(route in _APIS, f"it does not export to {route}")
+    supported_if(route != "tflite" or call.device == "cpu", CPU_ONLY)
     model, batch = describe_model(layers, weights), channels_last(x[-1])
     tuning = tuning_for(model, **settings)
     call.using(f"tfmot.quantization.keras, {_APIS[route]}")
@@ -44,20 +45,21 @@ def export(
 
         with written(model, workflow.converted()) as file:
             outputs |= staged("exported", [file.grids() | file.integer_flags()])
-            loaded = load_afresh(call, "litert", "ai_edge_litert", batch, "cpu", path=file.path)
+            loaded = load_afresh(call, "litert", "ai_edge_litert", batch, path=file.path)
     else:
         with tempfile.TemporaryDirectory() as folder:
             path = str(Path(folder, "model.keras" if route == "keras" else "model"))
-            workflow.network.save(path)
+            with with_host_ops():
+                workflow.network.save(path)
             loaded = load_afresh(call, "tensorflow", "tensorflow", batch, path=path)
     return outputs | {"y": channels_first(loaded["y"])}
 
 
 def load(call: Call, x: Array, path: str) -> Outputs:
     """In a process of its own."""
-    with on_device(call):
+    with on_device(call), with_host_ops():
         if path.endswith(".keras"):
             with scope():
-                return {"y": tf_keras.models.load_model(path).predict(x, batch_size=len(x), verbose=0)}
+                return {"y": predict(call, tf_keras.models.load_model(path), x)}
         [y] = tf.saved_model.load(path).signatures["serving_default"](tf.constant(x)).values()
         return {"y": get(call, y)}

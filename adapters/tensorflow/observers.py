@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
 from qconform.adapters.streams import BEYOND, Events, Subject, follow, forward_grid
-from qconform.adapters.tensorflow import bits_and_narrow, compiled, get, on_device
+from qconform.adapters.tensorflow import bits_and_narrow, compiled, get, on_device, with_host_ops
 
 needs("tensorflow_model_optimization")
 
@@ -69,7 +69,7 @@ class Observer(Subject):
         return on_device(self.call)
 
     def _build(self) -> None:
-        with self.scope():
+        with self.scope(), with_host_ops():
             self._layer = quantize_layer.QuantizeLayer(self._quantizer)
             self._layer.build(tf.TensorShape(self._shape))
             self._layer.built = True

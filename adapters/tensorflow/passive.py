@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
 from qconform.adapters.streams import Events, Subject, follow, given_parameters
-from qconform.adapters.tensorflow import bits_and_narrow, compiled, get, real_range
+from qconform.adapters.tensorflow import bits_and_narrow, compiled, get, real_range, with_host_ops
 
 needs("tensorflow_model_optimization")
 
@@ -29,7 +29,8 @@ class _Fixed(Subject):
         self._call, self._layer, self._qmin, self._qmax, self._training = call, layer, qmin, qmax, True
 
     def observe(self, batch: Array) -> Outputs:
-        y = compiled(self._call, lambda x: self._layer(x, training=self._training))(batch)
+        with with_host_ops():  # the first call builds the layer
+            y = compiled(self._call, lambda x: self._layer(x, training=self._training))(batch)
         kept = self._layer.quantizer.get_config()
         scale = np.asarray((kept["init_max"] - kept["init_min"]) / (self._qmax - self._qmin))
         return {"scale": scale, "zero_point": self._qmin - np.rint(kept["init_min"] / scale), "y": get(self._call, y)}

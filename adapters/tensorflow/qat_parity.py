@@ -6,17 +6,18 @@ from typing import Any
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
 from qconform.adapters.models import describe_model
 from qconform.adapters.tensorflow import on_device
-from qconform.adapters.workflows import parity
+from qconform.adapters.workflows import converts_on_cpu, parity
 
 needs("tensorflow_model_optimization")
 
 from qconform.adapters.tensorflow import layers as keras_layers  # noqa: E402
 from qconform.adapters.tensorflow.converted import written  # noqa: E402
-from qconform.adapters.tensorflow.workflow import Workflow, tuning_for  # noqa: E402
+from qconform.adapters.tensorflow.workflow import CPU_ONLY, Workflow, tuning_for  # noqa: E402
 
 
 class _Convertible(Workflow):
     def trace_converted(self, x: Array) -> Outputs:
+        self.call.ran_on("cpu")  # the interpreter is given no delegate for another device
         with written(self.model, self.converted()) as file:
             return file.trace(keras_layers.channels_last(x))
 
@@ -34,6 +35,7 @@ def qat_parity(
     model = describe_model(layers, weights)
     tuning = tuning_for(model, **settings)
     call.using("tfmot.quantization.keras, tf.lite.TFLiteConverter, LiteRT")
+    converted = converted and converts_on_cpu(call, model, CPU_ONLY)
     stages = {"float": None, "off": replace(tuning, off=True), "on": tuning}
     with on_device(call):
-        return parity(model, x, lambda stage: _Convertible(call, model, x.shape[2:], stages[stage]), converted)
+        return parity(call, model, x, lambda stage: _Convertible(call, model, x.shape[2:], stages[stage]), converted)

@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
 from qconform.adapters.models import describe_model
-from qconform.adapters.tensorflow import on_device
+from qconform.adapters.tensorflow import on_device, with_host_ops
 from qconform.adapters.tensorflow.lsq import use_composed
 from qconform.adapters.workflows import training
 
@@ -16,12 +16,13 @@ import tf_keras  # noqa: E402
 
 from qconform.adapters.tensorflow.layers import channels_last  # noqa: E402
 from qconform.adapters.tensorflow.schemes import Tuning  # noqa: E402
-from qconform.adapters.tensorflow.workflow import Workflow  # noqa: E402
+from qconform.adapters.tensorflow.workflow import CPU_ONLY, Workflow  # noqa: E402
 
 
 class _Trainer(Workflow):
     def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
-        loss = self.network.train_on_batch(channels_last(x), labels)
+        with with_host_ops():
+            loss = self.network.train_on_batch(channels_last(x), labels)
         return {"loss": np.array(loss), **(self.grids() if traced else {})}
 
     def file_size(self) -> int | None:
@@ -53,6 +54,8 @@ def qat_training(
     else:
         supported_if(call.variant != "composed", "tfmot has its own moving average; see tensorflow/eager")
         call.using("tfmot.quantization.keras, Model.train_on_batch")
+    if loss == "mse" and call.device != "cpu":
+        call.omit("size_ratio", CPU_ONLY)
     model, tuning = describe_model(layers, weights), Tuning(bits, momentum=momentum, learned=method == "lsq")
 
     def build(quantized: bool) -> _Trainer:

@@ -6,22 +6,33 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tf_keras
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.models import INPUT, Layer
-from qconform.adapters.tensorflow import get
+from qconform.adapters.tensorflow import device_of, get, with_host_ops
 from qconform.adapters.tensorflow.layers import channels_first, channels_last, from_kernel
 from qconform.adapters.tensorflow.network import float_model, owner
 from qconform.adapters.tensorflow.quantizers import describe_quantizer
 from qconform.adapters.tensorflow.schemes import Tuning, prepared
+
+CPU_ONLY = "the converter and LiteRT run on the CPU"
 
 
 def tuning_for(model: list[Layer], **settings: Any) -> Tuning:
     products = any(layer.type == "batch_matmul" for layer in model)
     supported_if(not (products and settings.get("per_channel")), "its ranges run along a kernel's last axis only")
     return Tuning(**settings)
+
+
+def predict(call: Call, network: tf_keras.Model, x: Array) -> Array:
+    """Keras answers in NumPy, so the evidence is where the weights lie: the ops that read them are placed there."""
+    for weights in network.trainable_weights:
+        call.ran_on(device_of(weights))
+    with with_host_ops():
+        return np.asarray(network.predict(x, batch_size=len(x), verbose=0))
 
 
 class Workflow:
@@ -35,7 +46,8 @@ class Workflow:
         self.call, self.model, self._quantizes = call, model, tuning is not None and not tuning.off
         self.network = float_model(model, sample, fuse)
         if tuning is not None:
-            self.network = prepared(self.network, tuning)
+            with with_host_ops():
+                self.network = prepared(self.network, tuning)
         #: The Keras layers of the input and of each described layer.
         self.parts: dict[str, list[Any]] = {}
         for part in self.network.layers:
@@ -56,8 +68,8 @@ class Workflow:
             for part in self.parts[layer.name]:
                 core = getattr(part, "layer", part)
                 if isinstance(core, tf_keras.layers.BatchNormalization):
-                    trace[f"{layer.name}.running_mean"] = core.moving_mean.numpy()
-                    trace[f"{layer.name}.running_var"] = core.moving_variance.numpy()
+                    trace[f"{layer.name}.running_mean"] = get(self.call, core.moving_mean)
+                    trace[f"{layer.name}.running_var"] = get(self.call, core.moving_variance)
                 if self._quantizes and getattr(part, "_weight_vars", None):
                     trace[f"{layer.name}.w"] = self._used_weights(layer, core)
         return trace | self.grids()
@@ -90,7 +102,7 @@ class Workflow:
         return grids
 
     def predict(self, x: Array) -> Array:
-        return channels_first(self.network.predict(channels_last(x), batch_size=len(x), verbose=0))
+        return channels_first(predict(self.call, self.network, channels_last(x)))
 
     def converted(self) -> bytes:
         converter = tf.lite.TFLiteConverter.from_keras_model(self.network)

@@ -20,6 +20,7 @@ from qconform.adapters.torch import get, put
 from qconform.adapters.torch.network import Network, to_fuse
 from qconform.adapters.torch.quantizers import activation_settings, describe_quantizer, weight_settings
 
+CPU_ONLY = "its integer kernels run on the CPU only"
 _INTEGER_MODULES = (quantized.Conv2d, quantized.Linear)
 
 
@@ -73,7 +74,7 @@ def saved_size(network: nn.Module) -> int:
 
 
 def on_the_cpu(call: Call) -> None:
-    supported_if(call.device == "cpu", "its integer kernels run on the CPU only")
+    supported_if(call.device == "cpu", CPU_ONLY)
 
 
 class Probe:

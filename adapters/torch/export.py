@@ -34,6 +34,7 @@ def export(
     graph = call.variant == "pt2e"
     supported_if(not (graph and route.startswith("torchscript")), "a PT2E graph is saved by torch.export")
     if route.startswith("onnx"):
+        supported_if(call.device == "cpu", "the exported file is run by ONNX Runtime's CPU provider")
         for package in ("onnx", "onnxruntime", *["onnxscript"] * graph):
             needs(package)
     call.using(f"{'prepare_qat_pt2e' if graph else 'prepare_qat'}{', converted' * converted}, {_APIS[route]}")
@@ -45,9 +46,7 @@ def export(
         path = str(Path(folder, "model.pt2" if route == "pt2e" else "model"))
         if route.startswith("onnx"):
             torch.onnx.export(network, (example,), path, dynamo=graph)
-            return before | load_afresh(
-                call, "onnxruntime", "onnxruntime", x[-1], "cpu", path=path, optimized=route != "onnx"
-            )
+            return before | load_afresh(call, "onnxruntime", "onnxruntime", x[-1], path=path, optimized=route != "onnx")
         if route == "pt2e":
             torch.export.save(torch.export.export(network, (example,)), path)
         else:

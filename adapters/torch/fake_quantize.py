@@ -21,7 +21,7 @@ def fake_quantize(
     qmax: int,
     axis: int | None,
 ) -> Outputs:
-    select(call)
+    select(call, ops_only=True)
     source = put(call, x).requires_grad_()
     if call.variant == "fused":
         y = _fused(call, source, scale, zero_point, qmin, qmax, axis)

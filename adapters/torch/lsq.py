@@ -24,7 +24,7 @@ def lsq(
     """The kernels behind the learnable modules of both torch.ao and torchao."""
     supported_if(offset is None, "it learns a whole-number zero point, not a real offset")
     supported_if(axis is None or qmin <= 0 <= qmax, "its per-channel backward op takes ranges that hold 0 only")
-    select(call)
+    select(call, ops_only=True)
     shape = () if axis is None else (x.shape[axis],)
     source = put(call, x).requires_grad_()
     step, zero = (

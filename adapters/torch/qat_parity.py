@@ -8,8 +8,8 @@ from torch.ao import quantization
 from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.models import Wishes, describe_model
 from qconform.adapters.torch import select
-from qconform.adapters.torch.eager import Eager, api, graph_api, on_the_cpu, qconfig_for
-from qconform.adapters.workflows import Convertible, parity
+from qconform.adapters.torch.eager import CPU_ONLY, Eager, api, graph_api, qconfig_for
+from qconform.adapters.workflows import Convertible, converts_on_cpu, parity
 
 
 def qat_parity(
@@ -21,10 +21,9 @@ def qat_parity(
     channels_last: bool | None,
     **settings: Any,
 ) -> Outputs:
-    if converted:
-        on_the_cpu(call)
     select(call)
     model, wishes = describe_model(layers, weights), Wishes(**settings)
+    converted = converted and converts_on_cpu(call, model, CPU_ONLY)
     graph = call.variant == "pt2e"
     if x.ndim == 5 and (graph if channels_last is None else channels_last):  # PT2E's guide to x86 uses this layout
         x = np.moveaxis(np.moveaxis(x, 2, -1).copy(), -1, 2)
@@ -40,4 +39,4 @@ def qat_parity(
             built.network.apply(quantization.disable_fake_quant)
         return built
 
-    return parity(model, x, build, converted)
+    return parity(call, model, x, build, converted)

@@ -10,7 +10,7 @@ from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantiz
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.models import Layer, Wishes, describe_model
 from qconform.adapters.torch import get, put, select
-from qconform.adapters.torch.eager import Eager, api, graph_api, on_the_cpu, qconfig_for
+from qconform.adapters.torch.eager import Eager, api, graph_api, qconfig_for
 from qconform.adapters.torch.quantizers import activation_settings, weight_settings
 from qconform.adapters.workflows import first_step, training
 
@@ -56,8 +56,8 @@ class _Trainer:
     def trace(self, x: Array, training: bool) -> Outputs:
         return dict(self._workflow.trace(x, training))
 
-    def file_size(self) -> int:
-        return int(self._workflow.file_size())
+    def file_size(self) -> int | None:
+        return None if "size_ratio" in self._call.omitted else int(self._workflow.file_size())
 
 
 def _learned(wishes: Wishes, model: list[Layer]) -> list[Any]:
@@ -92,8 +92,8 @@ def qat_training(
         supported_if(method == "ema", "its quantizer has no learned steps")
         call.using(graph_api(wishes))
     else:
-        if loss == "mse":
-            on_the_cpu(call)
+        if loss == "mse" and call.device != "cpu":
+            call.omit("size_ratio", "it converts a model on the CPU only")
         call.using("torch.ao.quantization.prepare_qat, _LearnableFakeQuantize" if method == "lsq" else api(wishes))
 
     def workflow(quantized: bool) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from qconform.adapters.api import Array, Call, Outputs, needs, per_channel, supported_if
+from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
 from qconform.adapters.formats import Quantizer, pack_nibbles, unpack_nibbles
-from qconform.adapters.torch import QUANTIZED_TYPES, get, put, select
+from qconform.adapters.torch import QUANTIZED_TYPES, get, needs_torchao, put, select
 
 
 def parameters(call: Call, x: Array, scale: Any, zero_point: Any, axis: int | None) -> tuple[Any, ...]:
@@ -22,7 +22,7 @@ def parameters(call: Call, x: Array, scale: Any, zero_point: Any, axis: int | No
 
 
 def quantize(call: Call, x: Array, **params: Any) -> Outputs:
-    select(call)
+    select(call, ops_only=True)
     quantizer = Quantizer(**params)
     if call.variant in _ROUTES:
         supported_if(quantizer.saturate, "its float8 quantizers always saturate")
@@ -38,7 +38,7 @@ def quantize(call: Call, x: Array, **params: Any) -> Outputs:
 
 
 def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
-    select(call)
+    select(call, ops_only=True)
     quantizer = Quantizer(**params)
     if call.variant in _ROUTES:
         return {"y": get(call, _ROUTES[call.variant](call, "dequantize", x, _code_type(quantizer), quantizer).float())}
@@ -91,7 +91,7 @@ def _decomposed(call: Call, verb: str, x: Array, x_type: str, quantizer: Quantiz
 
 
 def _primitive(call: Call, verb: str, x: Array, x_type: str, quantizer: Quantizer) -> torch.Tensor:
-    needs("torchao")
+    needs_torchao()
     primitives = importlib.import_module("torchao.quantization.quant_primitives")
     supported_if(quantizer.dtype != "uint16", "torchao has no uint16")
     block = _block_shape(x, quantizer)

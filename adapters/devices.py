@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from qconform.adapters.api import Call, Unavailable
 
+NO_DEVICE = "it checks a configuration, and computes nothing on the GPU"
 #: The stage that `call.ran_on` reports unless it is given another.
 _CURRENT = "op"
 _UNKNOWN = "a device that was not reported"

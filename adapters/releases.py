@@ -9,11 +9,7 @@ import itertools
 from qconform.adapters.api import Unavailable
 
 #: The other names under which a package is published.
-_BUILDS = {
-    "onnxruntime": ("onnxruntime-gpu",),
-    "paddlepaddle": ("paddlepaddle-gpu",),
-    "tensorflow": ("tensorflow-cpu",),
-}
+_BUILDS = {"onnxruntime": ("onnxruntime-gpu",)}
 
 
 def since(package: str, oldest: str, what: str = "this adapter") -> None:

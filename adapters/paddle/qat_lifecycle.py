@@ -10,12 +10,13 @@ from paddle.quantization import ImperativeQuantAware
 from paddle.quantization.imperative import fuse_utils
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.devices import NO_DEVICE
 from qconform.adapters.lifecycle import LEARNING_RATE, SWITCH, UNKNOWN, State, lifecycle, refusal, without_a_trainer
 from qconform.adapters.models import Layer, describe_model
 from qconform.adapters.paddle import get, put
 from qconform.adapters.paddle.imperative import API, Imperative, quantizers
 from qconform.adapters.paddle.network import Network, batch_norms, within
-from qconform.adapters.paddle.predictor import require_int8, trace_int8
+from qconform.adapters.paddle.predictor import CPU_ONLY, require_int8, trace_int8
 
 
 class _Fitting(Imperative):
@@ -79,7 +80,10 @@ class _Fitting(Imperative):
     def quantized_layers(self) -> int:
         return sum("w" in quantizers(block) for block in self.network.blocks)
 
-    def integer_layers(self) -> int:
+    def integer_layers(self) -> int | None:
+        if self.call.device != "cpu":
+            self.call.omit("integer_layers", CPU_ONLY)
+            return None
         with self.saved(self._latest.shape[1:]) as path:  # what the trace omits is no output of this op
             trace = trace_int8(replace(self.call, omitted={}), self.model, path, self._latest)
         return sum(int(flag) for name, flag in trace.items() if name.endswith(".integer"))
@@ -102,6 +106,7 @@ def qat_lifecycle(
 ) -> Outputs:
     without_a_trainer(trigger, convert, mistake)
     supported_if(observer != "histogram", "only its calibration has histograms")
+    supported_if(call.device == "cpu" or not mistake, NO_DEVICE)
     call.using(API)
     if mistake == "observer":
         return refusal(
@@ -111,7 +116,8 @@ def qat_lifecycle(
         )
     if mistake:
         return refusal(lambda mistaken: _fuse(describe_model(layers, weights), mistaken), AttributeError, UNKNOWN)
-    require_int8(call)
+    if call.device == "cpu":
+        require_int8(call)
     if script:
         call.omit("script_changes_outputs", "it has no TorchScript; the op export judges its saved models")
     return lifecycle(_Fitting(call, layers, weights, observe_in), x, **schedule)[1]

@@ -9,7 +9,7 @@ import numpy as np
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
 from qconform.adapters.lifecycle import LEARNING_RATE, SWITCH, State, lifecycle, without_a_trainer
 from qconform.adapters.models import INPUT, describe_model
-from qconform.adapters.tensorflow import on_device
+from qconform.adapters.tensorflow import get, on_device, with_host_ops
 
 needs("tensorflow_model_optimization")
 
@@ -18,7 +18,7 @@ import tf_keras  # noqa: E402
 from qconform.adapters.tensorflow.converted import written  # noqa: E402
 from qconform.adapters.tensorflow.layers import channels_last  # noqa: E402
 from qconform.adapters.tensorflow.schemes import Tuning  # noqa: E402
-from qconform.adapters.tensorflow.workflow import Workflow  # noqa: E402
+from qconform.adapters.tensorflow.workflow import CPU_ONLY, Workflow  # noqa: E402
 
 
 class _Fitting:
@@ -52,7 +52,7 @@ class _Fitting:
         }
         if self._watching:
             groups["disabled_observer"] = [end for place, end in ranges if place == f"{INPUT}.y"]
-        state = {name: [np.array(variable.numpy()) for variable in group] for name, group in groups.items()}
+        state = {name: [get(self._workflow.call, variable) for variable in group] for name, group in groups.items()}
         return state | {SWITCH: [np.array(self._workflow.parts[INPUT][-1].trainable)]} if self._watching else state
 
     def disable_one(self) -> None:
@@ -76,7 +76,10 @@ class _Fitting:
     def quantized_layers(self) -> int:
         return sum(place.endswith(".w") for place, _, _ in self._workflow.quantizers())
 
-    def integer_layers(self) -> int:
+    def integer_layers(self) -> int | None:
+        if self._workflow.call.device != "cpu":
+            self._workflow.call.omit("integer_layers", CPU_ONLY)
+            return None
         with written(self._workflow.model, self._workflow.converted()) as file:
             return sum(map(int, file.integer_flags().values()))
 
@@ -109,5 +112,5 @@ def qat_lifecycle(
         model = describe_model(layers, weights * np.float32(factor))
         return Workflow(call, model, x.shape[2:], Tuning(observer=observer), fuse)
 
-    with on_device(call):
+    with on_device(call), with_host_ops():
         return lifecycle(_Fitting(build, factor=1.0), x, **schedule)[1]

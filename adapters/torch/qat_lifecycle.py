@@ -11,10 +11,11 @@ from torch.ao import quantization
 from torch.ao.nn.intrinsic import qat
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.devices import NO_DEVICE
 from qconform.adapters.lifecycle import LEARNING_RATE, UNKNOWN, State, differ, lifecycle, refusal, without_a_trainer
 from qconform.adapters.models import Layer, Wishes, describe_model
 from qconform.adapters.torch import get, put, select
-from qconform.adapters.torch.eager import Eager, converted, integer_layers, on_the_cpu
+from qconform.adapters.torch.eager import CPU_ONLY, Eager, converted, integer_layers, on_the_cpu
 from qconform.adapters.torch.network import Network, to_fuse
 from qconform.adapters.torch.quantizers import fake_quantizers, model_state
 
@@ -75,9 +76,12 @@ class _Fitting:
         return int(self.workflow.quantized_layers())
 
     def integer_layers(self) -> int | None:
-        if isinstance(self.workflow, Eager):
+        if not isinstance(self.workflow, Eager):
+            self._call.omit("integer_layers", "a converted graph computes in float until a compiler lowers it")
+        elif self._call.device != "cpu":
+            self._call.omit("integer_layers", CPU_ONLY)
+        else:
             return integer_layers(converted(self._network))
-        self._call.omit("integer_layers", "a converted graph computes in float until a compiler lowers it")
         return None
 
 
@@ -106,7 +110,9 @@ def qat_lifecycle(
         supported_if(schedule["freeze_before"] is None, "a graph has no frozen mode")
         call.using("torchao prepare_qat_pt2e")
     else:
-        on_the_cpu(call)
+        supported_if(call.device == "cpu" or not mistake, NO_DEVICE)
+        if script:
+            on_the_cpu(call)
         call.using("torch.ao.quantization.prepare_qat")
     if mistake:
         return refusal(lambda mistaken: _fuse(describe_model(layers, weights), mistaken), AttributeError, UNKNOWN)

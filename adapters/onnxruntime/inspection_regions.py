@@ -70,7 +70,7 @@ class Regions:
             if op == "DequantizeLinear" or (from_codes and (is_constant or op in MOVES or op == "Cast")):
                 self._dequantized.update(node.output)
             if (reads_codes or _YIELDS_CODES.search(op)) and not _ENDS_CODES.search(op):
-                self._codes.update(node.output)
+                self._codes.update(node.output[:1] if op == "DynamicQuantizeLinear" else node.output)
             if _PRODUCTS.search(op):
                 simulates = self._dequantized.issuperset(inputs[:2])
             else:

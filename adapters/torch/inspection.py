@@ -20,7 +20,7 @@ from qconform.adapters.inspection import MOVE, Node, Outline, Port, Trace, distu
 from qconform.adapters.torch import select
 from qconform.adapters.torch.inspection_layers import Step, as_tensor, describe, holds_codes, role
 from qconform.adapters.torch.inspection_names import callers, name_nodes
-from qconform.adapters.torch.inspection_unreached import unreached
+from qconform.adapters.torch.inspection_unreached import packed_layers, unreached
 
 _TRANSPOSED = ("quantized::conv_transpose1d", "quantized::conv_transpose2d")
 
@@ -128,15 +128,14 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         self._nodes: list[Node] = []
         #: By `id`, the constants that were computed from stored codes.
         self._dequantized: dict[int, torch.Tensor] = {}
-        #: The hashes of the packed weights that were used.
-        self.packed: set[int] = set()
+        #: By their hashes, the packed weights that were used, each with the nodes that did so.
+        self.packed: dict[int, list[Node]] = defaultdict(list)
         self._calls: dict[str, list[Node | None]] = defaultdict(list)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, func._schema
         leaves = tree_leaves((args, kwargs))
         reads = [self._names[id(leaf)][0] for leaf in leaves if id(leaf) in self._names]
-        self.packed.update(hash(leaf) for leaf in leaves if isinstance(leaf, torch.ScriptObject))
         stored = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and id(leaf) not in self._names]
         from_codes = any(id(leaf) in self._dequantized or holds_codes(leaf) for leaf in stored)
         arguments = {item.name: item.default_value for item in schema.arguments}
@@ -150,6 +149,9 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         step = Step(schema.name, arguments, outputs, from_codes)
         node = self._node(schema.name, reads, step) if reads and outputs else None
         self._calls[schema.name].append(node)
+        for leaf in leaves:
+            if isinstance(leaf, torch.ScriptObject):
+                self.packed[hash(leaf)] += [node] if node else []
         return result
 
     def _node(self, kernel: str, reads: list[str], step: Step) -> Node:
@@ -168,5 +170,11 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         return node
 
     def trace(self, model: torch.jit.ScriptModule, changed: str) -> Trace:
-        name_nodes(model, self._calls)
+        owners = {
+            id(node): path
+            for path, _, keys in packed_layers(model)
+            for key in keys
+            for node in self.packed.get(key, ())
+        }
+        name_nodes(model, self._calls, owners)
         return Trace(self._input_names, self._nodes, changed)

@@ -1,7 +1,8 @@
 """Naming the calls of a TorchScript model for the modules that make them.
 
 The dispatcher is not told who calls it. But the graph knows the module of each op, and where a run makes as many calls
-of a kernel as the graph holds, the two pair up in order. Other calls are numbered.
+of a kernel as the graph holds, the two pair up in order. Other calls go by the module whose weights they
+use, or are numbered.
 """
 
 from __future__ import annotations
@@ -18,12 +19,15 @@ import torch
 from qconform.adapters.inspection import Node
 
 
-def name_nodes(model: torch.jit.ScriptModule, calls: Mapping[str, Sequence[Node | None]]) -> None:
-    """`calls` has those of each kernel, in order, with None for a call that is no node."""
+def name_nodes(
+    model: torch.jit.ScriptModule, calls: Mapping[str, Sequence[Node | None]], owners: Mapping[int, str]
+) -> None:
+    """`calls` has those of each kernel, in order, with None for a call that is no node. `owners` goes by `id`."""
     graphs = [callers(graph) for graph in (model.inlined_graph, frozen_graph(model)) if graph]
     parents = {path.rpartition(".")[0] for graph in graphs for paths in graph.values() for path in paths}
     for kernel, nodes in calls.items():
-        paths = next((graph[kernel] for graph in graphs if len(graph[kernel]) == len(nodes)), [""] * len(nodes))
+        by_weights = [owners.get(id(node), "") for node in nodes]
+        paths = next((graph[kernel] for graph in graphs if len(graph[kernel]) == len(nodes)), by_weights)
         for index, (node, path) in enumerate(zip(nodes, paths, strict=True)):
             if node and not path:
                 node.name += f"_{index}" * bool(index)

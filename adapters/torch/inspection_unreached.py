@@ -11,21 +11,25 @@ from qconform.adapters.inspection import Node
 from qconform.adapters.torch.inspection_names import callers, frozen_graph
 
 
+def packed_layers(model: torch.jit.ScriptModule) -> Iterator[tuple[str, str, set[int]]]:
+    """Each module that calls a quantized kernel: its path, the kernel, and the hashes of its packed weights."""
+    others = (model._c._get_method(name).inlined_graph for name in model._c._method_names() if name != "forward")
+    called: dict[str, str] = {}
+    for graph in (frozen_graph(model) or model.inlined_graph, *others):
+        for kernel, paths in callers(graph).items():
+            if "quantized" in kernel and "pack" not in kernel:
+                called = dict.fromkeys(paths, kernel) | called
+    for path, module in model.named_modules():
+        if path and path in called and (packed := set(map(hash, _packed(module)))):
+            yield path, called[path], packed
+
+
 def unreached(model: torch.jit.ScriptModule, used: Collection[int]) -> Iterator[Node]:
     """`used` has the hashes of the packed weights that the run handed to a kernel."""
-    others = (model._c._get_method(name).inlined_graph for name in model._c._method_names() if name != "forward")
-    called = {
-        path: kernel
-        for graph in (frozen_graph(model) or model.inlined_graph, *others)
-        for kernel, paths in callers(graph).items()
-        if "quantized" in kernel and "pack" not in kernel
-        for path in paths
-    }
-    for path, module in model.named_modules():
-        packed = [hash(item) for item in _packed(module)] if path and path in called else []
-        if packed and not any(item in used for item in packed):
+    for path, kernel, packed in packed_layers(model):
+        if packed.isdisjoint(used):
             reason = "no sample reached it: it is in another branch, or in another method than forward"
-            yield Node(path, called[path], "unreached", [], [], unchecked=reason, hidden=True)
+            yield Node(path, kernel, "unreached", [], [], unchecked=reason, hidden=True)
 
 
 def _packed(module: Any) -> Iterator[torch.ScriptObject]:

@@ -33,7 +33,9 @@ def main(folder):
         out = folder / f"{model}.results"
         command = ["inspect", model, "--inputs", inputs, "--float", twin, "--target", framework, "--out", out]
         done = subprocess.run(
-            [sys.executable, "-m", "qconform", *command, "--install"], cwd=folder, stdout=subprocess.DEVNULL
+            [sys.executable, "-m", "qconform", *command, "--install", "--allow-unchecked"],
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
         )
         if done.returncode == 2:
             failed = True

@@ -164,7 +164,8 @@ def test_a_partly_quantized_model_and_what_has_no_twin():
     for result in (live.compare_weights(model, quantized), live.compare_activations(model, quantized, data)):
         assert [entry.layer for entry in result.unmatched] == ["extra", "other"]
     model[1][0] = nn.Linear(8, 3)
-    assert "shape [8, 8], and in the float model [3, 8]" in live.compare_weights(model, quantized).unmatched[0].reason
+    with pytest.raises(ValueError, match=r"shape \[8, 8], and in the float model \[3, 8]"):
+        live.compare_weights(model, quantized)
 
 
 def state(*models):

@@ -115,7 +115,8 @@ def test_a_fault_is_blamed_on_its_layer_or_its_submodule():
     blocks = live.compare_shadow(model, quantized, DATA, layers=[Residual])
     assert [row.name for row in blocks.rows] == ["blocks.0", "blocks.1"]
     assert_blamed(blocks, "blocks.0")
-    assert "see the layer before it" in live.compare_shadow(model, quantized, DATA, layers="bn").unmatched[0].reason
+    with pytest.raises(ValueError, match="see the layer before it"):
+        live.compare_shadow(model, quantized, DATA, layers="bn")
 
     quantized = lowered(model)
     add = next(node for node in quantized.graph.nodes if str(node.target) == "quantized.add_relu")
@@ -152,7 +153,8 @@ def test_a_graph_inside_an_eager_model_is_compared_whole():
     model = seeded(lambda: nn.Sequential(Plain(), nn.Tanh()))
     quantized = nn.Sequential(lowered(model[0]), nn.Tanh())
     assert_sound(live.compare_shadow(model, quantized, DATA), "0")
-    assert "pass it and its twin" in live.compare_weights(model, quantized).unmatched[0].reason
+    with pytest.raises(ValueError, match="pass it and its twin"):
+        live.compare_weights(model, quantized)
 
 
 def test_pt2e():
@@ -195,3 +197,5 @@ def test_what_a_pt2e_graph_hides_is_listed():
     result = live.compare_activations(model, quantized, data)
     assert [row.name for row in result.rows] == ["(model)"]
     assert "torch.fx cannot trace the float model" in result.unmatched[0].reason
+    with pytest.raises(ValueError, match="no layer of the two models could be compared"):
+        live.compare_weights(model, quantized)

@@ -44,6 +44,28 @@ class Recurrent(nn.Module):
         return self.head(torch.tanh(self.lstm(x)[0]))
 
 
+class Forked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.taken, self.skipped, self.aside = (nn.Linear(6, 3) for _ in range(3))
+
+    def forward(self, x):
+        return self.taken(x) if bool(x.sum() > 0) else self.skipped(x)
+
+    @torch.jit.export
+    def other(self, x):
+        return self.aside(x)
+
+
+class Rooted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(6, 30)
+
+    def forward(self, x):
+        return self.head(x).sqrt()
+
+
 @torch.no_grad()
 def main(folder):
     warnings.simplefilter("ignore")
@@ -64,6 +86,12 @@ def main(folder):
     torch.jit.script(model).save(folder / "zoo-scripted.pt")
     dynamic = quantization.quantize_dynamic(Recurrent().eval())
     torch.jit.trace(dynamic, torch.randn(2, 5, 6), check_trace=False).save(folder / "dynamic.pt")
+    torch.jit.script(quantization.quantize_dynamic(Forked().eval())).save(folder / "forked.pt")
+    torch.jit.trace(quantization.quantize_dynamic(Rooted().eval()), torch.ones(2, 6)).save(folder / "nan.pt")
+    table = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 3)).eval()
+    qconfigs = {nn.Embedding: quantization.float_qparams_weight_only_qconfig}
+    table = quantization.quantize_dynamic(table, qconfigs | {nn.Linear: quantization.default_dynamic_qconfig})
+    torch.jit.trace(table, torch.zeros(2, dtype=torch.long)).save(folder / "table.pt")
 
 
 if __name__ == "__main__":

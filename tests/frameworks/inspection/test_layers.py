@@ -2,103 +2,24 @@
 
 import json
 import pickle
-import subprocess
+import shutil
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from qconform import host
-from qconform.environments.locate import locate
 from qconform.errors import UserError
-from qconform.inspection.examine import assemble, examine
-from qconform.inspection.inputs import Samples, random_samples
-from qconform.inspection.model import format_of, targets_for
-from qconform.inspection.runtime import ModelSession, Runtime
-from qconform.known import Known
-from qconform.outcome import shortfall
-from qconform.report.layers import models as inspected_models
+from qconform.inspection.runtime import Runtime
 from qconform.results import read_results
-from qconform.session import Settings
-from qconform.targets import ADAPTERS, frameworks
 from support import qconform
 
 IMAGE = {"image": np.random.default_rng(0).normal(0, 3, (1, 3, 16, 16)).astype(np.float32)}
 CHAIN = ["x_QuantizeLinear", "first", "second", "third", "third.relu.out_DequantizeLinear"]
-
-
-@pytest.fixture(scope="module")
-def runtimes():
-    chosen = [frameworks()[name] for name in ("onnxruntime", "litert", "torch")]
-    live = ModelSession(Settings(locate(chosen, "cpu", [], None, True, print)), Known())
-    yield live
-    live.close()
-
-
-@pytest.fixture(scope="module")
-def folder(runtimes, tmp_path_factory):
-    made = tmp_path_factory.mktemp("models")
-    for name, location in runtimes.settings.locations.items():
-        script = Path(__file__).with_name("inspected") / f"for_{name}.py"
-        subprocess.run([location.python, script, made, ADAPTERS], check=True)
-    return made
-
-
-class Inspected:
-    def __init__(self, results):
-        self.results, (self.model,) = results, inspected_models(results)
-        self.layers = {layer.case.partition("/")[2]: layer for layer in results.results}
-        self.lead = next(self.model.points())
-
-    def having(self, verdict):
-        return [name for name, layer in self.layers.items() if layer.verdict == verdict]
-
-    @property
-    def blamed(self):
-        return {name: self.layers[name].explanation for name in self.having("deviates")}
-
-    @property
-    def flaws(self):
-        return {(name, flaw.name) for name, layer in self.layers.items() for flaw in layer.flaws}
-
-    def sqnr(self, kind):
-        pairs = ((name, layer.metrics.get(f"sqnr_{kind}")) for name, layer in self.layers.items())
-        return {name: float(value) for name, value in pairs if value is not None}
-
-
-@pytest.fixture
-def inspect(runtimes, folder):
-    def run(model, target=None, twin=None, runs=None, runtime=Runtime):
-        path, kind = folder / model, format_of(folder / model)
-        [chosen] = targets_for(path, kind, [target] if target else [])
-        own = runtime(runtimes, chosen, path, kind)
-        outline = own.read()
-        samples = Samples(runs, "given") if runs else random_samples(path, outline.inputs, 0)
-        floating = twin and Runtime(runtimes, chosen, folder / twin, kind)
-        inspection, layers = examine(own, outline, samples, floating, ["inspect"], lambda *_: None)
-        return Inspected(assemble([inspection], layers, {chosen.name: runtimes.info(chosen.framework)}))
-
-    return run
-
-
-@pytest.fixture
-def planted(folder, tmp_path):
-    """A copy of chain.onnx in which functions have changed some constants."""
-
-    def plant(changes):
-        model = onnx.load(folder / "chain.onnx")
-        stored = {tensor.name: tensor for tensor in model.graph.initializer}
-        for name, change in changes.items():
-            values = numpy_helper.to_array(stored[name])
-            stored[name].CopyFrom(numpy_helper.from_array(np.asarray(change(values), values.dtype), name))
-        onnx.save(model, tmp_path / "chain.onnx")
-        return tmp_path / "chain.onnx"
-
-    return plant
 
 
 @pytest.mark.parametrize(
@@ -108,15 +29,15 @@ def planted(folder, tmp_path):
         ("zoo-qdq.onnx", "onnxruntime/unoptimized", "zoo-float.onnx", ["sigmoid", "sin"], ["sigmoid", "sin"]),
         ("zoo-operators.onnx", "onnxruntime/optimized", "zoo-float.onnx", ["sigmoid_quant", "sin"], ["sin"]),
         ("zoo-signed.onnx", "onnxruntime/optimized", "zoo-float.onnx", ["sigmoid", "sin"], ["sin"]),
-        ("dynamic.onnx", "onnxruntime/optimized", "dynamic-float.onnx", ["relu", "add"], []),
-        ("dynamic.onnx", "onnxruntime/unoptimized", None, ["bias", "relu", "add"], []),
+        ("dynamic.onnx", "onnxruntime/optimized", "dynamic-float.onnx", [], []),
+        ("dynamic.onnx", "onnxruntime/unoptimized", None, [], []),
         ("zoo.tflite", "litert/xnnpack", "zoo-float.tflite", ["t8", "t11"], ["t11"]),
         ("zoo.tflite", "litert/builtin", "zoo-float.tflite", ["t8", "t11"], ["t11"]),
         ("zoo.tflite", "litert/reference", None, ["t8", "t11"], ["t11"]),
         ("dynamic.tflite", "litert/xnnpack", None, [], []),
         ("zoo-traced.pt", "torch/fbgemm", "zoo-float.pt", ["swish", "sin"], ["sin"]),
         ("zoo-scripted.pt", "torch/x86", "zoo-float.pt", ["swish", "sin"], ["sin"]),
-        ("dynamic.pt", "torch/fbgemm", None, ["tanh"], []),
+        ("dynamic.pt", "torch/fbgemm", None, [], []),
     ],
 )
 def test_a_sound_model_has_no_layer_accused(inspect, model, target, twin, unchecked, islands):
@@ -124,7 +45,7 @@ def test_a_sound_model_has_no_layer_accused(inspect, model, target, twin, unchec
     assert found.blamed == {}
     assert found.having("not_run") == unchecked
     assert [name for name, flaw in sorted(found.flaws) if flaw == "float-island"] == islands
-    assert not shortfall(found.results)
+    assert (found.status, "not checked" in found.reasons) == ((2, True) if unchecked else (0, False))
     if twin:  # a wrong twin or layout would leave no signal
         paired = [name for name, layer in found.layers.items() if "quantize" not in layer.op]
         assert min(found.sqnr("alone")[name] for name in paired) > 8
@@ -162,7 +83,7 @@ def test_a_wrong_bias_scale_is_blamed_on_its_layer_alone(inspect, planted):
     assert "bias-scale-ignored" in found.blamed["second"]
     assert found.flaws == {("second", "bias-scale")}
     as_written = inspect(model, "onnxruntime/unoptimized")
-    assert (as_written.blamed, as_written.flaws, as_written.results.failed) == ({}, found.flaws, True)
+    assert (as_written.blamed, as_written.flaws, as_written.status) == ({}, found.flaws, 1)
 
 
 def test_a_bias_that_leaves_the_sum_no_room(inspect, planted):
@@ -197,7 +118,7 @@ def test_faults_planted_in_a_tflite_file(inspect, model, flaw, cause):
     assert found.flaws == {("t6", flaw)}
     assert list(found.blamed) == ["t6"]
     assert cause in found.blamed["t6"]
-    assert found.results.failed
+    assert found.status == 1
 
 
 def test_a_runtime_that_refuses_a_flawed_file_is_quoted_with_the_flaw(inspect):
@@ -240,7 +161,7 @@ def test_outputs_that_change_once_exposed_void_the_inspection(inspect, folder, t
     feeds = {"x": np.ones((1, 8, 8, 8), np.float32)}
     found = inspect(tmp_path / "noisy.onnx", runs=[feeds])
     assert found.lead.headline.startswith("Exposing the tensors changed the run: output 1")
-    assert "does not hold" in shortfall(found.results)
+    assert "does not hold" in found.reasons
 
 
 def test_sqnr_agrees_with_onnx_reference_and_blames_a_narrow_range_alone(inspect, planted, folder):
@@ -304,7 +225,7 @@ def test_torchscript_says_what_it_expects(inspect):
 
 
 def test_models_that_were_mixed_up(inspect):
-    assert "no layer could be checked" in shortfall(inspect("chain-float.onnx").results)
+    assert "no layer could be checked" in inspect("chain-float.onnx").reasons
     with pytest.raises(UserError, match="is quantized itself"):
         inspect("chain.onnx", twin="chain.onnx")
     with pytest.raises(UserError, match="has other inputs"):
@@ -314,11 +235,12 @@ def test_models_that_were_mixed_up(inspect):
 def test_the_command_and_its_report(planted, folder, tmp_path):
     model = planted({"second.2_quantized_scale": lambda scale: scale * 1.008})
     np.save(tmp_path / "x.npy", np.ones((3, 8, 8, 8), np.float32))
-    arguments = "--inputs", tmp_path / "x.npy", "--float", folder / "chain-float.onnx", "--out", tmp_path / "out"
-    done = qconform("inspect", model, *arguments)
+    arguments = "--inputs", "x.npy", "--float", "float.onnx", "--out", tmp_path / "out"
+    shutil.copy(folder / "chain-float.onnx", tmp_path / "float.onnx")
+    done = qconform("inspect", model.name, *arguments, cwd=tmp_path)
     assert done.returncode == 1, done.stderr
     assert "\nFirst layer that deviates: second (QLinearConv" in done.stdout[: len(str(model)) + 150]
-    assert "Checked 5 of 5 layers (100%)" in done.stdout
+    assert "Checked 5 of 5 layers (100%) and 100% of the quantized multiply-adds" in done.stdout
     written = json.loads((tmp_path / "out" / "results.json").read_text())
     assert [result["case"] for result in written["results"]] == [f"chain/{name}" for name in CHAIN]
 
@@ -326,15 +248,6 @@ def test_the_command_and_its_report(planted, folder, tmp_path):
     assert (again.returncode, again.stdout.splitlines()[:-1]) == (1, done.stdout.splitlines()[:-1])
     assert read_results(tmp_path / "merged") == read_results(tmp_path / "out")
     assert "First layer that deviates: second" in (tmp_path / "merged" / "summary.md").read_text()
-
-
-def test_a_known_fault_leads_and_fails_only_when_strict(folder, tmp_path):
-    for flags, status in (([], 0), (["--strict"], 1)):
-        done = qconform("inspect", folder / "wrapping.tflite", *flags, "--out", tmp_path)
-        assert done.returncode == status, done.stdout + done.stderr
-        assert "First layer that deviates: t6" in done.stdout.splitlines()[1]
-        assert "random inputs (seed 0)" in done.stdout
-        assert ("only with --strict" in done.stdout) == (not status)
 
 
 def test_a_damaged_file_exits_2_and_writes_nothing(folder, tmp_path):

@@ -4,7 +4,9 @@ import sys
 import types
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 for package, path in (("qconform", []), ("qconform.adapters", [sys.argv[2]])):
     sys.modules[package] = types.ModuleType(package)
@@ -97,6 +99,36 @@ def hybrid():
     return model.operators
 
 
+def not_a_number():
+    """The logarithm of a negative value, behind a layer that is right."""
+    model, x = Model(True), fed(np.zeros((4, 32), np.int8), SCALE, ZERO_POINT)
+    x = model.add("FULLY_CONNECTED", [x, *model.weights((32, 32))], [4, 32], "FullyConnected")
+    model.add("LOG", [model.convert("DEQUANTIZE", x)], [4, 32], real=True)
+    return model.operators
+
+
+def with_signatures(**files):
+    """One file with a signature for each of these, which must have the same operators."""
+    model, *others = (schema.ModelT.InitFromPackedBuf(data, 0) for data in files.values())
+    for other in others:
+        for tensor in other.subgraphs[0].tensors:
+            tensor.buffer += len(model.buffers)
+        model.buffers += other.buffers
+        model.subgraphs += other.subgraphs
+    model.signatureDefs = [
+        schema.SignatureDefT(
+            inputs=[schema.TensorMapT("x", int(graph.inputs[0]))],
+            outputs=[schema.TensorMapT("y", int(graph.outputs[0]))],
+            signatureKey=key,
+            subgraphIndex=index,
+        )
+        for index, (key, graph) in enumerate(zip(files, model.subgraphs, strict=True))
+    ]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
 if __name__ == "__main__":
     for name, operators in {
         "zoo": zoo(True),
@@ -106,5 +138,9 @@ if __name__ == "__main__":
         "wrapping": chain(first_bias=2**31 - 200),
         "refused": chain(bias_factor=1000),
         "dynamic": hybrid(),
+        "nan": not_a_number(),
     }.items():
         Path(sys.argv[1], f"{name}.tflite").write_bytes(serialize(operators))
+    for name, planted in {"signatures": {}, "signatures-misscaled": {"bias_factor": 2}}.items():
+        data = with_signatures(encode=serialize(chain()), decode=serialize(chain(**planted)))
+        Path(sys.argv[1], f"{name}.tflite").write_bytes(data)

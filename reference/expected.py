@@ -16,8 +16,6 @@ class Expected:
     basis: str = ""
     #: The size of one code, for a float output that lies on a grid. No tolerance ever covers half of it.
     step: Array | float | None = None
-    #: For a float output on no grid: how far it can move if each code that it is computed from moves by one.
-    inherited_step: Array | float = 0.0
     #: The second right answer where float noise precedes a rounding near a tie; elsewhere equal to `value`.
     other: Array | None = None
     #: Elements that have no defined value. What a target gives there is reported, not judged.
@@ -30,6 +28,8 @@ class Expected:
     optional: bool = False
     #: A scalar that is worth showing whatever the verdict, as an accuracy is.
     metric: bool = False
+    #: For a float output on no grid: how far it can move if each code that it is computed from moves by one.
+    inherited_step: Array | float = 0.0
 
 
 Outputs = dict[str, Expected]

@@ -12,6 +12,9 @@ from qconform.reference.floats import Array, f32
 from qconform.reference.registry import Arguments
 
 CodeType = Literal["int8", "uint8"]
+#: No guard raises a scale further than this, unless all values are 0. Then it may be 1.
+HIGHEST_FLOOR = 1e-4
+
 Scale = float | list[float]
 ZeroPoint = int | list[int]
 #: These may also be nested lists, with one value a block.

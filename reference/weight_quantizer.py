@@ -46,7 +46,8 @@ def quantize_weights(w: Bounded, grid: Grid | None, observed: Array | None, rule
     if observed is not None:
         right = np.minimum(np.abs(observed - central), np.abs(observed - other)) <= slack
         weights = Bounded.exact(observed).where(right, weights)
-        other = np.where(np.isnan(central), observed, other)  # NaN has no defined code
+        code = np.clip(np.rint(observed / scale), grid.qmin - 1, grid.qmax)
+        other = np.where(np.isnan(central), code * scale, other)  # NaN has no defined code, but may get any
     basis = "a weight within its float error of a tie may take either code"
     expected = Expected(f32(central), np.broadcast_to(slack, central.shape), basis, other=f32(other))
     return Quantized(weights, gate(passes, (below != passes) | (above != passes)), expected)

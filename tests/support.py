@@ -59,6 +59,10 @@ def causes(results, op, target):
     return {name for r in results.results if r.op == op and r.target == target for name in r.explanation}
 
 
+def has_vnni(suite, target):
+    return bool({"avx512_vnni", "avx_vnni"}.intersection(suite.targets[target].instruction_sets))
+
+
 def require_program(*names):
     """The path of a program that a test needs. CI installs it, so there its absence is a failure."""
     path = next(filter(None, map(shutil.which, names)), None)

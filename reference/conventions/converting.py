@@ -78,7 +78,7 @@ def quantizers_added() -> bool:
 @quantizers_added.convention("conversion-adds-quantizers", redefines=True)
 def _added() -> bool:
     """The converted model quantizes tensors that training left in float, so it rounds and clips where training did
-    not."""
+    not. Each added grid is within one bit of a range that its tensor had in training."""
     return True
 
 

@@ -13,7 +13,7 @@ def ranges_keep_up() -> bool:
 )
 def _lagging() -> bool:
     """The observers average so slowly that the activations outgrow their ranges and are clipped. The reference, trained
-    with the same momentum, misses the goal too."""
+    on from the same first ranges with the same momentum, ends with the same error."""
     return False
 
 

@@ -1,5 +1,9 @@
 """A trained model as a target describes it, for the ops that judge what comes after."""
 
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 
 from qconform.reference.batch_norm import Statistics
@@ -9,7 +13,8 @@ from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32
 from qconform.reference.grid import Grid
 from qconform.reference.models.description import INPUT, Node
-from qconform.reference.models.quantizer import Setting, usable_grid
+from qconform.reference.models.free_grids import Ranges, averaged, float_passes, held
+from qconform.reference.models.quantizer import TRACKING, Setting, usable_grid
 from qconform.reference.models.record import Record, flag
 from qconform.reference.models.simulation import Trained
 from qconform.reference.rules import Rules
@@ -36,7 +41,23 @@ def given_quantizer(
     return setting, usable_grid(setting, fallback, np.asarray(scale[row]), np.asarray(zero_point[row]))
 
 
-def given_model(model: list[Node], record: Record, bits: int) -> Trained:
+def held_quantizers(
+    record: Record, settings: Mapping[str, Setting], ranges: Ranges, bits: int | None = None
+) -> Outputs:
+    """The parameters of the activations' observers. The op does not ask how they came about, only that they suit."""
+    outputs: Outputs = {}
+    for name, setting in settings.items():
+        scale, zero_point = (record.reported(f"{name}_{part}") for part in ("scale", "zero_point"))
+        tracking = TRACKING[setting.tracking]
+        if not name.endswith(".w") and tracking != "learned" and scale is not None and zero_point is not None:
+            seen = averaged(ranges[name], {"ema": setting.momentum, "fixed": 1.0}.get(tracking, 0.0))
+            due = held(scale, zero_point, (setting.qmin, setting.qmax), seen, bits)
+            outputs |= {f"{record.stage}/{name}_{part}": expected for part, expected in due.items()}
+    return outputs
+
+
+def given_model(model: list[Node], record: Record, bits: int, batches: Array) -> Trained:
+    """It may have taken the `batches` in training mode, or been calibrated on them in evaluation mode."""
     trained = Trained(folded=bool(record.reported("folded")), integer_bias=bool(record.reported("integer_bias")))
     for name in places(model):
         if quantizer := given_quantizer(record, name, bits, -1, stored_bits=8):
@@ -49,7 +70,8 @@ def given_model(model: list[Node], record: Record, bits: int) -> Trained:
                     for part in ("running_mean", "running_var")
                 )
             )
-    return trained
+    passes = [(batch, training) for training in (True, False) for batch in batches]
+    return replace(trained, ranges=functools.cache(lambda: float_passes(model, passes, trained.grids)[0]))
 
 
 def _statistic(node: Node, part: str, record: Record) -> Array:

@@ -22,6 +22,7 @@ from qconform.reference.conventions.converting import (
     truncates_bias,
 )
 from qconform.reference.conventions.preparing import relu_after_preparing, sum_observed_after_relu
+from qconform.reference.conventions.tracking import average_start
 from qconform.reference.convolution import convolve
 from qconform.reference.expected import Expected
 from qconform.reference.floats import Array, f32, f64
@@ -29,6 +30,7 @@ from qconform.reference.folded_layer import per_filter
 from qconform.reference.grid import Grid
 from qconform.reference.layer import Layer
 from qconform.reference.models.description import INPUT, Node
+from qconform.reference.models.free_grids import averaged, held
 from qconform.reference.models.layers import activated, slope_of, unweighted
 from qconform.reference.models.quantizer import on_grid, usable_grid
 from qconform.reference.models.record import Record, flag
@@ -144,13 +146,16 @@ class Inference:
         return grid if name.endswith(".w") else self._rules[converted_range](grid)
 
     def _added_grid(self, name: str) -> Grid | None:
-        """A quantizer that only the converted model has. It is a miss, unless a convention admits it."""
-        parts = {part: self._record.reported(f"{name}_{part}") for part in ("scale", "zero_point")}
+        """A quantizer that only the converted model has. It is a miss, unless a convention admits it and it suits what
+        its place got in training."""
+        scale, zero_point = (self._record.reported(f"{name}_{part}") for part in ("scale", "zero_point"))
         settings = [item for key, item in self._trained.settings.items() if not key.endswith(".w")]
-        if not settings or any(part is None for part in parts.values()) or not self._rules[quantizers_added]():
+        if not settings or scale is None or zero_point is None or not self._rules[quantizers_added]():
             return None
-        due = {part: Expected(f64(np.asarray(values)).reshape(())) for part, values in parts.items()}
-        grid = usable_grid(settings[0], due, *(self._record.add(f"{name}_{part}", item) for part, item in due.items()))
+        setting = settings[0]
+        seen = averaged(self._trained.ranges()[name], setting.momentum, [self._rules[average_start]])
+        due = held(scale.reshape(()), zero_point.reshape(()), (setting.qmin, setting.qmax), seen)
+        grid = usable_grid(setting, due, *(self._record.add(f"{name}_{part}", item) for part, item in due.items()))
         return self._rules[converted_range](grid)
 
     def _weights(self, node: Node, factor: Bounded, entry: Grid | None) -> tuple[Bounded, Grid | None]:

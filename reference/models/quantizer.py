@@ -17,6 +17,7 @@ from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32, f64, gamma
 from qconform.reference.grid import Grid
 from qconform.reference.models.description import Node
+from qconform.reference.models.free_grids import averaged, held
 from qconform.reference.models.record import Record
 from qconform.reference.observer import follow
 from qconform.reference.rules import Rules
@@ -141,7 +142,7 @@ class Quantizer:
             seen = seen or values
             rows = seen.moved(lambda part: part.reshape(self._channels if self.setting.per_channel else 1, -1))
             self._extremes.append(np.stack([rows.value.min(1), rows.value.max(1), rows.rounded(1).error.max(1)]))
-            self._due.update(self._parameters(self._rules))
+            self._due.update(self._fixed_parameters() or self._parameters(self._rules))
         reported = (self._record.add(f"{self.name}_{part}", expected) for part, expected in self._due.items())
         self.grid = usable_grid(self.setting, self._due, *reported)
         return on_grid(values, self.grid)
@@ -165,13 +166,22 @@ class Quantizer:
         low, high, low_error, high_error = (part[-1] for part in follow(batches, momentum, self._rules))
         error = Range(low_error + errors.max(0), high_error + errors.max(0))
         due = choose_parameters(Range(low, high), error, scheme, rules)
-        return {part: self._shaped(part, expected) for part, expected in due.items()}
+        return {part: self._shaped(expected) for part, expected in due.items()}
 
-    def _shaped(self, part: str, due: Expected) -> Expected:
-        """One value, or one a channel. A fixed grid is whatever the target says it was at first."""
+    def _fixed_parameters(self) -> Outputs | None:
+        """A fixed grid is what the target says it was at first, if that suits the first batch.
+
+        An activation's may also be that of a bounded function, from (0, 1) to (0, 6).
+        """
+        scale, zero_point = (self._record.reported(f"{self.name}_{part}") for part in ("scale", "zero_point"))
+        if not self._is_fixed or scale is None or zero_point is None:
+            return None
+        low, high, _ = self._extremes[0][:, None]
+        seen = Range(low, high) if self._channels else averaged(Range(low[0], high[0]), momentum=1.0)
+        return held(scale[0], zero_point[0], (self.setting.qmin, self.setting.qmax), seen)
+
+    def _shaped(self, due: Expected) -> Expected:
+        """One value, or one a channel."""
         shape = (self._channels,) if self._channels else ()
         fields = {name: np.full(shape, getattr(due, name)) for name in ("value", "bound", "other", "unjudged")}
-        reported = self._record.reported(f"{self.name}_{part}")
-        if self._is_fixed and reported is not None:
-            return Expected(np.asarray(reported[0]), optional=True)
         return replace(due, **fields, optional=True)  # type: ignore[arg-type]

@@ -1,18 +1,21 @@
-"""The reference's training runs: its own in full, and the first steps on a target's grids."""
+"""The reference's training runs: its own in full, and those on a target's grids."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from qconform.reference.conventions.tracking import Range
 from qconform.reference.floats import Array, f64, gamma
 from qconform.reference.grid import Grid
 from qconform.reference.models.descent import Descent, Loss, Quantize, loss_and_gradient, unquantized
 from qconform.reference.models.description import Layers, Node, nodes
+from qconform.reference.models.free_grids import Ranges
 from qconform.reference.models.quantizer import Setting
 from qconform.reference.models.training_quantizers import Given, Grids, Method, Own
 from qconform.reference.rules import Rules
@@ -94,15 +97,33 @@ def own_run(plan: Plan, method: Method | None, bits: int = 8, momentum: float = 
     return Run(losses, by_place, score=plan.score(quantizers.descent), zeroed=quantizers.zeroed)
 
 
-def first_losses(plan: Plan, grids: Grids, folded: bool, rules: Rules) -> tuple[Array, Array]:
-    """The losses of the first steps on these grids, and how far another correct run can lie from them."""
+def first_losses(plan: Plan, grids: Grids, folded: bool, rules: Rules) -> tuple[Array, Array, Ranges]:
+    """The losses of the first steps on these grids, how far another correct run can lie from them, and what each
+    quantizer got."""
 
-    def run(seed: int | None) -> Array:
-        descent = plan.descent(Given(plan.model, grids, rules, seed), folded)
-        return f64(
-            [descent.step(*batch, plan.loss) for _, batch in zip(range(FIRST_STEPS), plan.batches(), strict=False)]
-        )
+    def run(quantizers: Given) -> Array:
+        descent = plan.descent(quantizers, folded)
+        return f64([descent.step(*batch, plan.loss) for batch in itertools.islice(plan.batches(), FIRST_STEPS)])
 
-    losses = run(None)
-    spread = np.sqrt(np.mean([(run(seed) - losses) ** 2 for seed in range(_REDRAWS)], axis=0))
-    return losses, _DEVIATIONS * np.maximum.accumulate(spread) + gamma(plan.batch + 8) * np.abs(losses)
+    losses = run(plain := Given(plan.model, grids, rules))
+    spread = _spread(losses, lambda seed: run(Given(plan.model, grids, rules, seed)))
+    bound = _DEVIATIONS * np.maximum.accumulate(spread) + gamma(plan.batch + 8) * np.abs(losses)
+    return losses, bound, {name: Range(*f64(rows).T) for name, rows in plain.extremes.items()}
+
+
+def continued_score(plan: Plan, grids: Grids, folded: bool, rules: Rules) -> tuple[float, float, float]:
+    """The score of a whole run whose observers go on from these first grids, how far another correct run can lie from
+    it, and the score if they kept up with every batch."""
+
+    def run(seed: int | None = None, momentum: float | None = None) -> Array:
+        descent = plan.descent(Given(plan.model, grids, rules, seed, momentum), folded)
+        for batch in plan.batches():
+            descent.step(*batch, plan.loss)
+        return f64(plan.score(descent))
+
+    score = run()
+    return float(score), float(_DEVIATIONS * _spread(score, run)), float(run(momentum=0.0))
+
+
+def _spread(centre: Array, redrawn: Callable[[int], Array]) -> Array:
+    return f64(np.sqrt(np.mean([(redrawn(seed) - centre) ** 2 for seed in range(_REDRAWS)], axis=0)))

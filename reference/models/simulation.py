@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -26,6 +27,7 @@ from qconform.reference.floats import Array, f64
 from qconform.reference.folded_layer import FoldedLayer
 from qconform.reference.grid import Grid
 from qconform.reference.models.description import EPS, INPUT, MOMENTUM, Node
+from qconform.reference.models.free_grids import Ranges, float_passes
 from qconform.reference.models.layers import activated, unweighted
 from qconform.reference.models.quantizer import Quantizer, Setting, Wishes
 from qconform.reference.models.record import Record, flag
@@ -48,6 +50,8 @@ class Trained:
     reported: dict[str, Outputs] = field(default_factory=dict)
     #: It already holds each bias in whole steps.
     integer_bias: bool = False
+    #: What each place for a quantizer got in training. Few conversions need it, so it is worked out on demand.
+    ranges: Callable[[], Ranges] = dict
 
 
 def folding(node: Node, running: Statistics | None) -> tuple[Bounded, Bounded]:
@@ -80,12 +84,14 @@ class Simulation:
             self._training = index < len(batches) - 1
             self._forward(Bounded.exact(batch))
         quantizers = self._quantizers.items()
+        grids, passes = {name: item.grid for name, item in quantizers}, [(batch, True) for batch in batches[:-1]]
         return Trained(
             not self._statistics or self._rules[folds_in_training](),
             self._statistics,
             {name: quantizer.setting for name, quantizer in quantizers},
-            {name: quantizer.grid for name, quantizer in quantizers},
+            grids,
             {name: due for name, quantizer in quantizers if (due := quantizer.for_conversion())},
+            ranges=functools.cache(lambda: float_passes(self._model, passes, grids)[0]),
         )
 
     def _forward(self, x: Bounded) -> None:

@@ -7,13 +7,15 @@ from typing import Literal
 
 import numpy as np
 
+from qconform.reference.conventions.calibration import Scheme, choose_parameters
 from qconform.reference.conventions.gradients import channel_view, gradient_mask
-from qconform.reference.floats import Array, f32, f64
+from qconform.reference.conventions.tracking import Range
+from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64
 from qconform.reference.grid import Grid
 from qconform.reference.models.descent import Backward, Descent, unquantized
 from qconform.reference.models.description import INPUT, Node
 from qconform.reference.models.quantizer import TRACKING, Setting
-from qconform.reference.rules import Rules
+from qconform.reference.rules import STANDARD, Rules
 
 Method = Literal["ema", "lsq"]
 #: For each quantizer, its scheme and the grid of each step.
@@ -95,17 +97,29 @@ class Own:
 
 
 class Given:
-    """A target's grids, one step after another. With a `seed`, every activation's rounding error is drawn anew."""
+    """A target's grids, one step after another. With a `seed`, every activation's rounding error is drawn anew.
 
-    def __init__(self, model: list[Node], grids: Grids, rules: Rules, seed: int | None = None) -> None:
-        self._grids, self._rules = {name: iter(steps) for name, steps in grids.items()}, rules
+    After the last that was given, each observer goes on from there, with its own momentum or with this `momentum`.
+    """
+
+    def __init__(
+        self, model: list[Node], grids: Grids, rules: Rules, seed: int | None = None, momentum: float | None = None
+    ) -> None:
+        self._grids, self._rules, self._momentum = grids, rules, momentum
+        #: By quantizer, the extremes of each batch in training.
+        self.extremes: dict[str, list[tuple[float, float]]] = {name: [] for name in grids}
+        self._ranges = {name: Range(f64(steps[-1][1].low), f64(steps[-1][1].high)) for name, steps in grids.items()}
         self._linear = {f"{node.name}.w" for node in model if node.type == "linear"}
         self._bits = None if seed is None else np.random.PCG64(seed)
 
     def __call__(self, name: str, values: Array, training: bool) -> tuple[Array, Backward]:
         if name not in self._grids:
             return unquantized(name, values, training)
-        setting, grid = next(self._grids[name])
+        steps, taken = self._grids[name], len(self.extremes[name])
+        setting, grid = steps[min(taken, len(steps) - 1)]
+        if taken >= len(steps) and TRACKING[setting.tracking] in ("minmax", "ema"):
+            grid = self._followed(name, setting, values if training else None)
+        self.extremes[name] += [(values.min(), values.max())] * training
         learned = TRACKING[setting.tracking] == "learned"
         if learned and name in self._linear:
             grid = self._as_stored(values, grid)
@@ -113,9 +127,26 @@ class Given:
         inside = _inside(values, grid) if learned else self._rules[gradient_mask](values, codes, grid)
         if self._bits is not None and not name.endswith(".w"):
             dither = ((self._bits.random_raw(values.size) >> np.uint64(11)) * 2.0**-53 - 0.5).reshape(values.shape)
-            dither *= values != 0
+            dither *= (values != 0) & (np.abs(values).max() >= grid.scale / 2)  # these reach no tie
             codes = _codes(values + dither * grid.scale, grid) - dither
         return _real(codes, grid), lambda grad: grad * inside
+
+    def _followed(self, name: str, setting: Setting, values: Array | None) -> Grid:
+        """The grid once its observer has taken these values in."""
+        span = self._ranges[name]
+        if values is not None:
+            axes = (1, 2, 3) if setting.per_channel and name.endswith(".w") else None
+            new = Range(values.min(axes, keepdims=bool(axes)), values.max(axes, keepdims=bool(axes)))
+            if TRACKING[setting.tracking] == "minmax":
+                span = Range(np.minimum(span.low, new.low), np.maximum(span.high, new.high))
+            else:
+                kept = setting.momentum if self._momentum is None else self._momentum
+                span = Range(*(kept * old + (1 - kept) * end for old, end in zip(span, new, strict=True)))
+            self._ranges[name] = span
+        scheme = Scheme(setting.qmin, setting.qmax, setting.symmetric)
+        due = choose_parameters(span, Range(f64(0), f64(0)), scheme, STANDARD)
+        scale = f32(np.maximum(due["scale"].value, SMALLEST_NORMAL))
+        return Grid(scale, f32(due["zero_point"].value), setting.qmin, setting.qmax)
 
     def _as_stored(self, filters: Array, grid: Grid) -> Grid:
         """The step of each weight of a linear layer that is stored as [in, out]."""

@@ -3,18 +3,22 @@
 from dataclasses import replace
 from typing import Literal, get_args
 
+import numpy as np
+
 from qconform.reference.arguments import require, require_choice
 from qconform.reference.bounded import Bounded
 from qconform.reference.conventions.converting import blocked_layout, loader_dequantizes, side_with_kernels
 from qconform.reference.expected import Expected, Outputs
 from qconform.reference.floats import Array, f32
 from qconform.reference.models.description import Layers, Node, complete_model, nodes
-from qconform.reference.models.given import described_state, given_model, quantized_layers
+from qconform.reference.models.free_grids import float_passes
+from qconform.reference.models.given import described_state, given_model, held_quantizers, quantized_layers
 from qconform.reference.models.inference import Inference
 from qconform.reference.models.misread import quantized_twice
 from qconform.reference.models.quantizer import Observer, Wishes
 from qconform.reference.models.record import Observed, Record, closed, context, flag
 from qconform.reference.models.simulation import Simulation, Trained
+from qconform.reference.models.stages import recalled
 from qconform.reference.registry import op
 from qconform.reference.rules import STANDARD, Rules
 
@@ -58,15 +62,20 @@ def export(
         described = described_state(before.outputs(), slice(-1, None))
         described |= {"before/folded": flag(trained.folded).value, "before/integer_bias": flag(False).value}
     else:
-        trained = given_model(model, before, bits)
+        given = (x, weights, layers, observed)
+        trained = recalled(f"given {bits}", given, rules, lambda _: given_model(model, before, bits, x[:-1]))
         described = {name: values for name, values in observed.items() if name.startswith("before/")}
     outputs = {name: context(values) for name, values in described.items()}
+    outputs |= held_quantizers(before, trained.settings, trained.ranges(), bits) if observed else {}
     outputs |= quantized_layers(model, set(trained.grids), before, rules)
 
     due = _infer(model, trained, x[-1], Record("", {}), STANDARD)
     earlier = before.reported("y")
     earlier = f32(due.value) if earlier is None else earlier
-    outputs["before/y"] = replace(context(earlier), optional=False)
+    rough = float_passes(model, [(x[-1], False)], trained.grids)[1]
+    last = trained.grids.get(f"{model[-1].name}.y")
+    step = max(float(np.abs(rough).max()) / 2 ** (bits - 1), float(last.scale) if last else 0.0)
+    outputs["before/y"] = _alive(earlier, rough, step)
     if route == "paddle-jit" and not rules[loader_dequantizes]():
         return closed(outputs | {"y": quantized_twice(model, trained, x[-1]).expected("float32 roundings")}, observed)
     if route in get_args(Same):
@@ -86,8 +95,21 @@ def export(
         outputs["exported/blocked"] = flag(rules[blocked_layout](model))
     shift = rules[side_with_kernels](moved.value - due.value)
     basis = "float32 roundings on both sides: a value within them of a tie may move by a code, and all that follows"
-    outputs["y"] = Bounded(earlier + shift, moved.error + due.error).expected(basis)
+    error = np.minimum(
+        moved.error + due.error, np.abs(rough).max() + step
+    )  # whatever grids the weights are said to have
+    outputs["y"] = replace(Bounded(earlier + shift, error).expected(basis), inherited_step=step)
     return closed(outputs, observed)
+
+
+def _alive(earlier: Array, rough: Array, step: float) -> Expected:
+    """The output before export is not judged, but it must tell its samples apart, if the reference's `rough` one does
+    by more than a step either way. A dead model would come through any export unchanged."""
+    axis = 0 if len(rough) > 1 else None
+    is_dead = not np.ptp(earlier, axis).any() and np.ptp(rough, axis).max() > 2 * step
+    if is_dead or not np.isfinite(earlier).all():
+        return Expected(f32(rough), basis="before export the output must be finite, and depend on the input")
+    return replace(context(earlier), optional=False)
 
 
 def _infer(model: list[Node], trained: Trained, batch: Array, record: Record, rules: Rules) -> Bounded:

@@ -22,7 +22,7 @@ from qconform.reference.conventions.learned_steps import (
 )
 from qconform.reference.expected import Outputs
 from qconform.reference.floats import Array, f32, f64
-from qconform.reference.grid import Grid, Scale
+from qconform.reference.grid import HIGHEST_FLOOR, Grid, Scale
 from qconform.reference.learned import Pass, check_codes
 from qconform.reference.ops.fake_quantize import complete_grad
 from qconform.reference.registry import DERIVED, Arguments, op
@@ -143,13 +143,16 @@ def _warm_offset(old: Array, step: Array, seen: Array, setup: Setup, rules: Rule
 
 
 def _step_in_use(due: Estimate, previous: Array, history: History, rules: Rules) -> Array:
-    """Add the step's row. Where the formula gives no positive step, any positive one is right."""
+    """Add the step's row. Where the formula gives no positive step, a guard may take the magnitude of what it gave or
+    the step before, and add a floor. So any positive step up to that is right, and any at all for data of zeros."""
     reported = history.reported("scale", due.value)
     usable = (reported > 0) & (reported < np.inf)
     binding = due.value > due.error
     unguarded = np.zeros_like(binding)
     if not binding.all():
         unguarded = ~binding & np.where(due.value < 0, rules[allows_negative](), rules[allows_zero]())
-    expected = np.where(binding | unguarded, due.value, np.where(usable, reported, previous))
+    most = f32(np.maximum(previous, np.abs(due.value) + due.error) + HIGHEST_FLOOR)
+    guarded = np.where((due.value == 0) & (due.error == 0), reported, np.minimum(reported, most))
+    expected = np.where(binding | unguarded, due.value, np.where(usable, guarded, previous))
     history.add("scale", parameter(Estimate(expected, np.where(binding | unguarded, due.error, 0.0))))
     return f32(np.where(usable | unguarded, reported, expected))

@@ -20,10 +20,10 @@ from qconform.reference.floats import Array, f32, f64
 from qconform.reference.grid import Grid
 from qconform.reference.models.descent import Loss
 from qconform.reference.models.description import Layers, complete_model
-from qconform.reference.models.given import given_quantizer, places, quantized_layers
+from qconform.reference.models.given import given_quantizer, held_quantizers, places, quantized_layers
 from qconform.reference.models.quantizer import TRACKING, Setting, Wishes
 from qconform.reference.models.record import Observed, Record, closed, context, flag
-from qconform.reference.models.runs import FIRST_STEPS, Plan, Run, first_losses, own_run
+from qconform.reference.models.runs import FIRST_STEPS, Plan, Run, continued_score, first_losses, own_run
 from qconform.reference.models.stages import recalled
 from qconform.reference.models.training_quantizers import Grids, Method
 from qconform.reference.registry import Arguments, op
@@ -100,27 +100,32 @@ def qat_training(
     outputs |= quantized_layers(plan.model, set(grids), first, rules)
 
     curve, bound = f64(own.losses), np.zeros(len(own.losses))
+    folded, run = bool(first.reported("folded")), f"{hash(plan), method, bits, momentum}"
     if observed is not None:
-        replay = partial(first_losses, plan, grids, bool(first.reported("folded")))
-        stage = f"first losses {hash(plan), method, bits, momentum}"
-        curve[:FIRST_STEPS], bound[:FIRST_STEPS] = recalled(stage, (observed,), rules, replay)
+        replay = partial(first_losses, plan, grids, folded)
+        curve[:FIRST_STEPS], bound[:FIRST_STEPS], ranges = recalled(f"first losses {run}", (observed,), rules, replay)
+        outputs |= held_quantizers(first, {name: steps[0][0] for name, steps in grids.items()}, ranges)
     basis = "8 times the spread of 6 runs of the reference whose activations' rounding errors were drawn anew"
     later = np.arange(len(curve)) >= FIRST_STEPS
     outputs["loss"] = Expected(f32(curve), bound, basis, unjudged=later, along="step", curve=True)
 
     seen = {name: float(values) for name, values in (observed or {}).items() if values.ndim == 0}
-    positive = seen.get("steps_positive", 1) or not (method == "lsq" and rules[allows_negative]())
-    outputs["steps_positive"], goals = flag(bool(positive)), {}
+    outputs["steps_positive"], goals = flag(not (method == "lsq" and rules[allows_negative]())), {}
+    lost = _lost_in_warm_up(plan, grids, rules)
     for node in (node for node in plan.model if node.weighted):
         name = f"{node.name}.zeroed"
-        goals[name] = _at_most(max_zeroed, own.zeroed[f"{node.name}.w"], seen.get(name), "max_zeroed")
+        most = max(max_zeroed, lost.get(node.name, 0.0))
+        goals[name] = _at_most(most, own.zeroed[f"{node.name}.w"], seen.get(name), "max_zeroed")
     if loss == "mse":
         plain = own_run(plan, None).score
         limit = max_error_ratio * seen.get("float_error", plain)
         goals["float_error"] = _at_most(max_error_ratio * plain, plain, seen.get("float_error"), "max_error_ratio")
         goals["error"] = _at_most(limit, own.score, seen.get("error"), "max_error_ratio")
-        if _lags(plan, grids, bits, limit, seen.get("error", 0.0), rules):
-            goals["error"] = _waived(seen["error"])
+        if method == "ema" and seen.get("error", 0.0) > limit and not rules[ranges_keep_up]():
+            whole = partial(continued_score, plan, grids, folded)
+            lagging, spread, keeping_up = recalled(f"whole {run}", (observed,), rules, whole)
+            if keeping_up <= limit:
+                goals["error"] = Expected(f64(lagging), min(spread, lagging), basis, metric=True)
         goals["size_ratio"] = _at_most(max_size_ratio, 0.25, seen.get("size_ratio"), "max_size_ratio")
         if copies := rules[float_copies]():  # the codes are there too, so at least half of their 0.25 shows
             ratio = _at_most(max_size_ratio, 0.25, seen.get("size_ratio", 0.0) - copies, "max_size_ratio")
@@ -131,8 +136,6 @@ def qat_training(
     else:
         shortfall = _at_most(1 - min_accuracy, 1 - own.score, 1 - seen.get("accuracy", 1.0), "min_accuracy")
         goals["accuracy"] = replace(shortfall, value=1 - shortfall.value)
-    if _is_ruined(plan, grids, max_zeroed, rules):
-        goals |= {name: _waived(seen[name]) for name in goals if name in seen}
     restarts = flag(method == "lsq" and rules[forgets_warm_up]())
     return closed(outputs | goals | {"reload_changes_outputs": replace(restarts, optional=True)}, observed)
 
@@ -142,10 +145,6 @@ def _at_most(limit: float, own: float, reported: float | None, param: str) -> Ex
     value = own if own <= limit else limit
     bound = limit - value if reported is not None and reported > value else value
     return Expected(f64(value), bound, f"up to the goal that `{param}` sets", metric=True)
-
-
-def _waived(reported: float) -> Expected:
-    return Expected(f64(reported), metric=True)
 
 
 def _described(plan: Plan, run: Run) -> Outputs:
@@ -177,33 +176,24 @@ def _given_grids(plan: Plan, record: Record, bits: int, method: Method, momentum
     return grids
 
 
-def _is_ruined(plan: Plan, grids: Grids, max_zeroed: float, rules: Rules) -> bool:
-    """Whether a warm-up under these rules makes a second learned step so large that most weights are lost.
+def _lost_in_warm_up(plan: Plan, grids: Grids, rules: Rules) -> dict[str, float]:
+    """By layer, the share of the weights that the second step of a warm-up under these rules turns into 0. Training
+    wins some of them back, so that is the most which the warm-up can account for.
 
-    No goal can be met after that. So the cause is judged in their place: the target's first two steps must be those
-    of the rules, the second to within half, since the weights have moved by then.
+    In some layer, the target's first two steps must be those of the rules: the second to within half, since the
+    weights have moved by then.
     """
     if rules[step_warm_up] is step_warm_up.standard:  # so a search tries each other warm-up with every first step
-        return False
+        return {}
+    lost, is_borne_out = {}, False
     for node in plan.model:
         name = f"{node.name}.w"
-        if name in grids and TRACKING[grids[name][0][0].tracking] == "learned" and node.type == "conv":
+        if name in grids and TRACKING[grids[name][0][0].tracking] == "learned":
             setting, steps = grids[name][0][0], f64([grid.scale.ravel() for _, grid in grids[name][:2]])
             rows = f64(node.tensors["w"]).reshape(node.channels, -1)
             setup = Setup(setting.qmin, setting.qmax, 0.9, False)
             first = rules[step_estimate](rows, setup, rules)
             second = rules[step_warm_up](steps[0], np.stack([rows, rows]), setup, rules).value
-            is_lost = np.mean(np.abs(rows) < second[:, None] / 2) > max(max_zeroed, 0.5)
-            if is_lost and (np.abs(steps - [first.value, second]) <= [first.error, second / 2]).all():
-                return True
-    return False
-
-
-def _lags(plan: Plan, grids: Grids, bits: int, limit: float, error: float, rules: Rules) -> bool:
-    """Whether the target's error is past the limit, and the reference's is too with the target's momentum."""
-    momenta = [steps[0][0].momentum for name, steps in grids.items() if not name.endswith(".w")]
-    return (
-        error > limit
-        and not rules[ranges_keep_up]()
-        and own_run(plan, "ema", bits, max(momenta, default=0)).score > limit
-    )
+            lost[node.name] = float(np.mean(np.abs(rows) < second[:, None] / 2))
+            is_borne_out |= bool((np.abs(steps - [first.value, second]) <= [first.error, second / 2]).all())
+    return lost if is_borne_out else {}

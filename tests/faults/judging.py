@@ -38,7 +38,8 @@ class InProcess(Session):
 
     def execute(self, prepared, target):
         outputs = self.implementation(**prepared.arguments)
-        return Reply("ok", api="plain", outputs={name: outputs[name] for name in prepared.truth})
+        due = (name for name, expected in prepared.truth.items() if name in outputs or not expected.optional)
+        return Reply("ok", api="plain", outputs={name: outputs[name] for name in due})
 
     def judge(self, prepared, *, explain=False):
         return self.assess(prepared, TARGET, self.execute(prepared, TARGET), explain=explain, whole=False)

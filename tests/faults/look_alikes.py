@@ -7,6 +7,7 @@ import functools
 
 from faults.judging import TARGET, InProcess, prepared_cases, size
 from qconform.judge.compare import count_misses
+from qconform.judge.search import NONE, Observation, neighbours
 from qconform.reference.rules import RecordingRules
 from qconform.spec.case import digest
 
@@ -27,10 +28,22 @@ def conventional_outputs(prepared):
     return list(distinct.values())[1:]
 
 
+def _fits_a_model(observation):
+    """What a convention predicts of a whole model depends on what the target reported of it."""
+    singles = list(neighbours([observation], NONE))
+    familiar = observation.trial(NONE)[1]
+    pairs = (pair for single in singles for pair in neighbours([observation], single, familiar))
+    return any(observation.trial(choice)[0] == 0 for choice in (*singles, *pairs))
+
+
 def looks_conventional(faulty):
     session = InProcess(faulty.implementation)
     for prepared in prepared_cases(faulty.op):
-        if size(prepared) <= SMALL and session.judge(prepared).is_finding:
+        if prepared.case.op.staged:
+            observation = Observation(prepared, session.execute(prepared, TARGET).outputs)
+            if observation.trial(NONE)[0] and _fits_a_model(observation):
+                return True
+        elif size(prepared) <= SMALL and session.judge(prepared).is_finding:
             judged = prepared.truth, session.execute(prepared, TARGET).outputs, prepared.case.tolerance
             if any(count_misses(outputs, *judged) == 0 for outputs in conventional_outputs(prepared)):
                 return True

@@ -12,8 +12,8 @@ from faults.plain import PLAIN, implementation
 from qconform.reference.registry import OPS
 
 
-def test_every_op_but_those_of_whole_models_has_faults():
-    assert {faulty.op for faulty in CATALOGUE} == set(PLAIN) == {op.name for op in OPS.values() if not op.staged}
+def test_every_op_has_faults():
+    assert {faulty.op for faulty in CATALOGUE} == set(PLAIN) == set(OPS)
     assert len({faulty.fault for faulty in CATALOGUE}) == len({faulty.change for faulty in CATALOGUE}) >= 300
 
 

@@ -9,7 +9,6 @@ from qconform.known import Known
 from qconform.results import read_results
 from qconform.session import Session, Settings
 from qconform.targets import frameworks
-from recorded_cpus import pytest_runtest_call  # noqa: F401 (a hook)
 from support import qconform
 
 

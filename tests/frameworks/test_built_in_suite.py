@@ -6,11 +6,15 @@ import pytest
 
 from qconform.reference.registry import OPS
 from qconform.report.wording import describe
-from qconform.results import DIFFERED, SKIPPED, read_results
+from qconform.results import DIFFERED, NOTHING_TO_JUDGE, SKIPPED, read_results
 from qconform.targets import frameworks
 from support import one, qconform
 
 TRAINING_FRAMEWORKS = {"torch", "paddle", "megengine", "tensorflow"}
+UNEXPLAINED = {
+    *((f"fake_quantize/scalar-{grid}", "megengine") for grid in ("int8", "narrow", "uint8-odd-zero-point")),
+    *(("kernels/transposed-doubling", f"torch/{engine}") for engine in ("fbgemm", "x86")),
+}
 
 
 @pytest.mark.parametrize("op", sorted(OPS))
@@ -19,13 +23,11 @@ def test_nothing_is_outside_the_known_deviations(suite, op):
     assert not new, "\n".join(new[:20])
 
 
-@pytest.mark.any_cpu
 def test_every_op_ran(suite):
     assert suite.complete
     assert {result.op for result in suite.results if result.verdict not in SKIPPED} >= set(OPS)
 
 
-@pytest.mark.any_cpu
 def test_every_target_ran_at_its_tested_version(suite):
     ran = {result.target for result in suite.results if result.verdict not in SKIPPED}
     for framework in frameworks().values():
@@ -34,24 +36,21 @@ def test_every_target_ran_at_its_tested_version(suite):
             assert suite.targets[target.name].version.partition("+")[0] == framework.manifest.version
 
 
-@pytest.mark.any_cpu
 def test_only_missing_hardware_keeps_a_case_from_running(suite):
-    assert not {r.message for r in suite.results if r.verdict == "not_run" and "GPU" not in r.message}
+    reasons = {r.message for r in suite.results if r.verdict == "not_run" and "GPU" not in r.message}
+    assert reasons == {NOTHING_TO_JUDGE}
 
 
-@pytest.mark.any_cpu
 def test_every_result_names_its_api_or_its_reason(suite):
     assert not [r.case for r in suite.results if not (r.message if r.verdict in SKIPPED else r.api)]
 
 
-@pytest.mark.any_cpu
-def test_nearly_every_difference_is_explained(suite):
-    differing = [result for result in suite.results if result.verdict in DIFFERED]
-    assert sum(bool(result.explanation) for result in differing) >= 0.95 * len(differing)
+def test_every_difference_is_explained_but_those_named(suite):
+    unexplained = {(r.case, r.target) for r in suite.results if r.verdict in DIFFERED and not r.explanation}
+    assert unexplained <= UNEXPLAINED
 
 
 @pytest.mark.parametrize("op", ["quantize", "dequantize", "fake_quantize", "observe_minmax", "observe_ema"])
-@pytest.mark.any_cpu
 def test_the_four_frameworks_meet_on_the_same_cases(suite, op):
     judged = defaultdict(set)
     for result in suite.results:
@@ -74,7 +73,6 @@ def test_the_four_frameworks_meet_on_the_same_cases(suite, op):
         ("quantize/signed-zero-point", "paddle/ptq", "deviates", ["zero-point-ignored"], 0),
     ],
 )
-@pytest.mark.any_cpu
 def test_well_known_differences_get_their_cause(suite, case, target, verdict, explanation, actual):
     result = one(suite, case, target)
     assert (result.verdict, result.explanation, result.alternatives) == (verdict, explanation, [])

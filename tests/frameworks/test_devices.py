@@ -10,8 +10,6 @@ from qconform.session import Session, Settings
 from qconform.spec.loader import built_in_cases
 from qconform.targets import select_targets
 
-pytestmark = pytest.mark.any_cpu
-
 TRAINED = ["float", "off", "on"]
 PARITY, LIFECYCLE = "qat_parity/default-conv-bn-linear", "qat_lifecycle/default-conv-bn-linear"
 #: By target: the stages of a case that runs on a GPU, or None for one that is unsupported there.

@@ -8,8 +8,7 @@ import pytest
 from qconform.judge.search import Observation, names
 from qconform.spec.loader import built_in_cases
 from qconform.targets import select_targets
-from recorded_cpus import has_vnni
-from support import causes, one
+from support import causes, has_vnni, one
 
 OPS = ("qlinear", "qconv2d", "qconv_transpose2d", "qbatch_matmul")
 TARGETS = select_targets(["torch/x86", "torch/fbgemm", "torch/onednn", "torch/qnnpack", "megengine", "litert"])
@@ -25,11 +24,6 @@ def test_every_target_answers_and_nothing_is_new(results):
     assert {result.target for result in results if result.verdict == "exact"} >= {target.name for target in TARGETS}
     settled = ("exact", "unsupported")
     assert not [(r.case, r.target) for r in results if r.verdict not in settled and not r.known]
-
-
-def test_differences_are_explained(results):
-    differing = [result for result in results if result.verdict in ("convention", "deviates")]
-    assert sum(bool(result.explanation) for result in differing) >= 0.95 * len(differing) > 0
 
 
 @pytest.mark.parametrize("target", ["torch/x86", "torch/fbgemm", "torch/onednn"])

@@ -1,7 +1,6 @@
 import pytest
 
-from recorded_cpus import has_vnni
-from support import causes, one
+from support import causes, has_vnni, one
 
 TARGET = "paddle/onednn"
 OPS = ["qlinear", "qconv2d", "qbatch_matmul"]

@@ -5,8 +5,6 @@ import pytest
 from qconform.results import read_results
 from support import qconform_here
 
-pytestmark = pytest.mark.any_cpu
-
 
 def messages(locations, tmp_path, target, *cases):
     """For each case, why it was not run. Empty if it was judged."""

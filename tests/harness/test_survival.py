@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from qconform.results import read_results
+from qconform.resume import _note_of
 from support import is_running, qconform_here, wait_for
 
 FINE, HANGS = (1.0, 0, [3.0]), (103, 0, [3.0])
@@ -24,6 +25,7 @@ def hanging(launch, faithful, tmp_path):
         )
         wait_for(lambda: pids.exists() and pids.read_text().endswith("\n"))
         wait_for(lambda: '"verdict"' in (tmp_path / "out/results.json").read_text())
+        wait_for(_note_of(tmp_path / "out").exists)
         return controller, pids.read_text().split()
 
     return call

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from plain_model import PlainModel, float_model_as_quantized
+from faults.catalogue import preparing, workflows
+from faults.plain import implementation
 from qconform import reference
-from qconform.adapters.models import staged, state_of
-from qconform.adapters.workflows import parity, train_and_evaluate
 from qconform.judge.compare import Tolerance, misses
 from qconform.reference.arguments import InvalidArgument
 from qconform.reference.models.descent import Descent, loss_and_gradient, unquantized
@@ -26,91 +25,117 @@ def departing(prepared, outputs, *conventions):
     return [name for name in judged if misses(truth[name], outputs[name], Tolerance(), truth[name].unjudged).any()]
 
 
-def through_parity(prepared, fault="", at=""):
-    layers, weights, x = (prepared.arguments[name] for name in ("layers", "weights", "x"))
+def through(prepared, *changes):
+    return implementation(prepared.case.op.name, *changes)(**prepared.arguments)
 
-    def build(stage):
-        return PlainModel(layers, weights, stage == "on", fault if stage != "float" else "", at)
 
-    return parity(build("float").model, x, build, prepared.arguments["converted"])
+class TiesAway:
+    def round(self, steps):
+        return np.trunc(steps + np.copysign(np.float32(0.5), steps))
 
 
 @pytest.mark.parametrize("model", ["conv-bn-linear", "conv-relu", "conv-bn-groups4-bias", "mlp", "mobilenet"])
 def test_a_float32_implementation_passes_every_stage(model):
     for seed in range(4):
         prepared = CASES[f"qat_parity/default-{model}"].with_inputs(seed)
-        assert departing(prepared, through_parity(prepared)) == []
+        assert departing(prepared, through(prepared, TiesAway)) == []
+
+
+class WeightScalesStretched:
+    def converted_weights(self, layer):
+        self.state["weight_scales"][f"{layer.name}.w"] *= np.float32(127 / 127.3 if layer.batch_norm else 1)
+        return super().converted_weights(layer)
+
+
+class NoReluAfterConversion:
+    def requantized(self, layer, real, scale, zero_point):
+        return self.codes(real, scale, zero_point, 0, 255)
 
 
 @pytest.mark.parametrize(
-    ("fault", "at", "blamed"),
+    ("fault", "blamed"),
     [
-        ("converted-scale", "conv", ["int8/conv.w_scale"]),
-        ("bias-dropped", "conv", ["int8/conv.bias"]),
-        ("bias-dropped", "fc", ["int8/fc.bias"]),
-        ("relu-dropped", "conv", []),
-        ("float-kernel", "fc", ["int8/fc.integer"]),
-        ("momentum-swapped", "conv", ["on/conv.y_scale"]),
-        ("statistics", "conv", [f"{s}/conv.running_{part}" for s in ("off", "on") for part in ("mean", "var")]),
+        (WeightScalesStretched, ["int8/conv.w_scale"]),
+        (preparing.ConvertedBiasNotFolded, ["int8/conv.bias"]),
+        (preparing.ConvertedBiasInWeightSteps, ["int8/conv.bias", "int8/fc.bias"]),
+        (NoReluAfterConversion, []),
+        (preparing.LinearLayersLeftInFloat, ["int8/fc.integer"]),
+        (preparing.ConvertedFlattenIsChannelsLast, ["int8/flatten.y"]),
+        (preparing.ModelKeepsBiasedVariance, [f"{stage}/conv.running_var" for stage in ("float", "off", "on")]),
     ],
 )
-def test_a_fault_is_blamed_on_its_own_tensor_alone(fault, at, blamed):
+def test_a_fault_is_blamed_on_its_own_tensor_alone(fault, blamed):
     """A ReLU before an unsigned quantizer changes nothing, and so dropping it is no fault."""
     prepared = CASES["qat_parity/default-conv-bn-linear"].with_inputs()
-    assert departing(prepared, through_parity(prepared, fault, at)) == blamed
+    assert departing(prepared, through(prepared, fault)) == blamed
+
+
+class NoQuantizerAfterConv:
+    def quantizes(self, place):
+        return super().quantizes(place) and place != "conv.y"
 
 
 @pytest.mark.parametrize(
-    ("fault", "first"), [("no-quantizer", "on/fc.y"), ("observes-in-evaluation", "on/conv.y_scale")]
+    ("fault", "first"),
+    [(NoQuantizerAfterConv, "on/fc.y_scale"), (preparing.ObserverSeesLastBatchToo, "on/input.y_scale")],
 )
 def test_the_first_departure_is_where_the_fault_first_shows(fault, first):
     prepared = CASES["qat_parity/default-conv-bn-linear"].with_inputs()
-    assert departing(prepared, through_parity(prepared, fault, "conv"))[0] in (first, first.replace(".y", ".y_scale"))
+    prepared = prepared.case.given(prepared.arguments | {"converted": False})
+    assert departing(prepared, through(prepared, fault))[0] == first
+
+
+class FlattenSharesQuantizer:
+    def flattened(self, layer, x):
+        ranges = self.state["ranges"]
+        if self.stage != "on":
+            return super().flattened(layer, x)
+        ranges["flatten.y"] = ranges["conv.y"]
+        y = self.activation("flatten.y", super().flattened(layer, x))
+        ranges["conv.y"] = ranges["flatten.y"]
+        return y
 
 
 def test_a_quantizer_that_serves_two_places_is_told_from_two_quantizers():
     prepared = CASES["qat_parity/default-conv-bn-linear"].with_inputs()
-    outputs = through_parity(prepared, "shared-quantizer", "conv")
+    outputs = through(prepared, FlattenSharesQuantizer)
     assert departing(prepared, outputs)[0] == "on/conv.y_scale"
     assert departing(prepared, outputs, "shared-quantizer-observes-again") == []
 
 
 def test_an_unconverted_case_owes_no_integer_stage_and_still_finds_earlier_faults():
     prepared = CASES["qat_parity/unconverted-residual"].with_inputs()
-    outputs = through_parity(prepared, "momentum-swapped", "conv2")
+    outputs = through(prepared, preparing.MomentumOnNewRange)
     due = prepared.case.op.expect(prepared.arguments, observed=outputs)
     assert {name.partition("/")[0] for name in due} == {"float", "off", "on"}
-    assert departing(prepared, outputs)[0] == "on/conv2.y_scale"
+    assert departing(prepared, outputs)[0] == "on/input.y_scale"
 
 
 def test_a_float_model_does_not_pass_for_a_quantized_one():
     prepared = CASES["qat_parity/default-conv-bn-linear"].with_inputs()
-    outputs = float_model_as_quantized(*(prepared.arguments[name] for name in ("layers", "weights", "x")))
+    floats = {name.removeprefix("float"): values for name, values in through(prepared).items() if "float/" in name}
+    outputs = {stage + name: values for stage in ("float", "off", "on") for name, values in floats.items()}
+    outputs |= {f"int8{name}": values[-1:] for name, values in floats.items() if name.endswith(".y")}
+    outputs |= {"on/conv.quantized": np.array(1), "on/fc.quantized": np.array(1)}
     assert {"on/conv.y", "on/fc.y", "int8/conv.y", "int8/fc.y"} <= set(departing(prepared, outputs))
 
 
-def exported(route, quantized=True, fault="", at=""):
+def exported(route, *changes):
     prepared = CASES[f"export/to-{route}-conv-bn-linear"].with_inputs()
-    x = prepared.arguments["x"]
-    plain = PlainModel(prepared.arguments["layers"], prepared.arguments["weights"], quantized, fault, at)
-    trace = train_and_evaluate(plain, x)[-1]
-    outputs = staged("before", [state_of(plain.model, trace, folded=True)])
-    return prepared, outputs | {"before/y": trace["fc.y"], "y": plain.trace_converted(x[-1])["fc.y"]}
+    return prepared, through(prepared, *changes)
 
 
 @pytest.mark.parametrize("route", ["torchscript", "tflite"])
 def test_export_must_keep_the_outputs(route):
     assert departing(*exported(route)) == []
-    assert departing(*exported(route, fault="bias-dropped", at="fc")) == ["y"]
-    assert departing(*exported(route, fault="converted-scale", at="conv")) == ["y"]
-    assert departing(*exported(route, quantized=False)) == ["before/conv.quantized", "before/fc.quantized"]
+    assert departing(*exported(route, workflows.FileLacksBiases)) == ["y"]
+    assert departing(*exported(route, workflows.WeightScalesSavedInHalfPrecision)) == ["y"]
+    assert departing(*exported(route, preparing.LastWeightsNotQuantized))[0] == "before/fc.quantized"
 
 
 def test_only_a_convolution_without_an_output_quantizer_is_spared_saturation():
     prepared = CASES["export/to-onnx-optimized-conv-relu"].with_inputs()
-    plain = PlainModel(prepared.arguments["layers"], prepared.arguments["weights"], True, "", "")
-    trace = train_and_evaluate(plain, prepared.arguments["x"])[-1]
-    whole = staged("before", [state_of(plain.model, trace, folded=True)])
+    whole = {name: values for name, values in through(prepared).items() if name not in ("before/y", "y")}
     open_ended = {name: values for name, values in whole.items() if "second.y" not in name}
     saturated = ("product-pairs-saturate",)
     spared = (*saturated, "unquantized-output-summed-in-float")

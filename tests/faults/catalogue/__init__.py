@@ -11,7 +11,9 @@ from faults.catalogue import (  # noqa: F401
     loops,
     observers,
     pooling,
+    preparing,
     quantize,
+    workflows,
 )
 from faults.catalogue.registry import CATALOGUE
 

@@ -3,7 +3,18 @@
 Each is a class of short methods, so that a fault is a class that overrides one of them.
 """
 
-from faults.plain import conv_bn, dynamic, elementwise, histogram, kernels, learned, observers, pooling, quantize
+from faults.plain import (
+    conv_bn,
+    dynamic,
+    elementwise,
+    histogram,
+    kernels,
+    learned,
+    observers,
+    pooling,
+    quantize,
+    workflows,
+)
 
 PLAIN = {
     "quantize": quantize.Quantize,
@@ -34,6 +45,10 @@ PLAIN = {
     "tqt_training": learned.TqtTraining,
     "conv_bn": conv_bn.ConvBn,
     "fold_bn": conv_bn.FoldBn,
+    "qat_parity": workflows.Parity,
+    "qat_lifecycle": workflows.Lifecycle,
+    "qat_training": workflows.Training,
+    "export": workflows.Export,
 }
 
 

@@ -52,6 +52,8 @@ def binary_api(call: Call, name: str, a: Array, b: Array) -> str:
         kernel = "XNNPACK"
     elif call.variant == "qnnpack" and a.dtype == np.uint8 and name == "add" and a.shape == b.shape:
         kernel = "QNNPACK"
+    elif name == "mul":  # in some releases the two types work out their multipliers differently
+        kernel = f"ATen {a.dtype}"
     return f"torch.ops.quantized.{name}, {kernel} kernel"
 
 

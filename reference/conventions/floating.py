@@ -72,6 +72,14 @@ for _width in (8, 16, 64):
     _register_tail(_width)
 
 
+@scalar_tail.convention("tail-of-64-zero-point-not-premultiplied")
+def _plain_tail(codes: Array, scalar_path: Kernel, loop: Loop) -> Array:
+    """Elements after the last whole block of 64 take a scalar path that subtracts the zero point before it scales an
+    operand, so equal inputs can get different codes."""
+    tail = loop.tail(64)
+    return np.where(tail, scalar_path(Rules.named("multiply-by-reciprocal")), codes) if tail.any() else codes
+
+
 @Step
 def domain(on_integers: Kernel, on_floats: Kernel) -> Kernel:
     return on_integers

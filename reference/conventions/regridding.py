@@ -68,6 +68,17 @@ def _halved(node: Node, entry: Grid) -> int:
     return 2 if node.type == "conv" and is_direct and not _is_unsigned(entry) else 1
 
 
+@weight_multiple.convention(
+    "signed-input-halves-weights-in-any-group",
+    fault=True,
+    advice="Use a CPU with VNNI, where the kernel takes all 8 bits.",
+)
+def _all_halved(node: Node, entry: Grid) -> int:
+    """Every convolution with a signed input halves its weights before rounding, whatever its groups, so each loses its
+    last bit."""
+    return 2 if node.type == "conv" and not _is_unsigned(entry) else 1
+
+
 @Step
 def rectified_input_grid(trained: Grid) -> Grid | None:
     """Another grid that the input of a weighted layer may take if it comes from a ReLU."""

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from qconform.environments.install import InstallError, run_uv
 from qconform.environments.pip_settings import uv_options
-from qconform.environments.recipe import PYTHONS, cache_root
+from qconform.environments.recipe import PYTHONS
 from qconform.errors import UserError, unknown
 from qconform.files import make_folder
 
@@ -39,8 +39,7 @@ def build(folder: Path, python: str, platform: str | None) -> int:
         raise UserError(f"--python-version: {unknown('version', python, PYTHONS)}")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder}: exists already; remove it, or name another folder with --out")
-    for parent in (folder.absolute().parent, cache_root()):
-        make_folder(parent)
+    make_folder(folder.absolute().parent)
     with tempfile.TemporaryDirectory(dir=folder.absolute().parent, prefix=".qconform-") as scratch:
         draft = Path(scratch, "bundle")
         _add_dependencies(draft, python, platform)

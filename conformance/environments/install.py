@@ -60,6 +60,7 @@ def _is_remote(package: dict[str, Any]) -> bool:
 def run_uv(*arguments: str | Path, stdin: str = "") -> str:
     command = [find_uv_bin(), "--quiet", "--color=never", *arguments]
     # From the cache folder, so that the settings of whatever project the user is in do not apply.
+    make_folder(cache_root())
     done = run_tethered(command, stdin, env=uv_environment(), cwd=cache_root())
     if done.returncode:
         words = " ".join(without_url_paths(done.stderr).split())

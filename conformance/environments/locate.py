@@ -101,7 +101,7 @@ def locate(
 def _own_interpreter(python: str) -> str:
     """Accepts a command, a path, or the folder of a virtual environment. Links stay: they select the environment."""
     folders = (str(Path(python, part)) for part in ("bin", "Scripts", ""))  # conda on Windows has it at the top
-    path = shutil.which(python) or shutil.which("python", path=os.pathsep.join(folders))
+    path = shutil.which("python", path=os.pathsep.join(folders)) or shutil.which(python)  # a folder may be named `env`
     if path is None:
         raise UserError(f"--python: {python} is not a program; give the path of a Python interpreter")
     try:

@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from qconform.results import read_results
+from qconform.known import Known
+from qconform.results import Result, TargetInfo, read_results
 from support import qconform_here
 
 FINE, TIE, DECLINED = (1.0, 0, [3.0]), (1.0, 0, [2.5]), (106, 0, [3.0])
@@ -137,3 +138,17 @@ def test_pytests_own_junit_file_fails_with_the_gate(pytester, spec, faithful, mo
     monkeypatch.setenv("QCONFORM_CACHE", str(pytester.path / "cache"))
     done = pytester.runpytest_subprocess(spec(a=FINE), f"--target={faithful}", "--junitxml=junit.xml", *more)
     assert (done.ret, ElementTree.parse(pytester.path / "junit.xml").find("testsuite").get("errors")) == (2, "1")
+
+
+@pytest.mark.parametrize(
+    ("version", "cause", "known", "same_as"),
+    [
+        ("2.13.0", "multiply-by-reciprocal", True, ""),
+        ("2.11.0+cu130", "multiply-by-reciprocal", False, "2.13"),
+        ("2.11.0+cu130", "zero-point-ignored", False, ""),
+    ],
+)
+def test_another_release_is_told_what_the_tested_one_does_too(version, cause, known, same_as):
+    found = Result(case="a/b", op="quantize", target="torch/x86", device="cpu", verdict="deviates", explanation=[cause])
+    marked = Known().mark(found, TargetInfo(framework="torch", version=version))
+    assert (marked.known, marked.same_as, marked.is_new) == (known, same_as, not known)

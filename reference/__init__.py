@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from qconform.reference import ops
-from qconform.reference.arguments import InvalidArgument
-from qconform.reference.registry import OPS
+from qconform.reference.core.arguments import InvalidArgument
+from qconform.reference.core.registry import OPS
 
 for _module in pkgutil.iter_modules(ops.__path__):
     importlib.import_module(f"{ops.__name__}.{_module.name}")

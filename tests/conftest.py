@@ -1,6 +1,6 @@
 from hypothesis import HealthCheck, settings
 
-from qconform import defaults
+from qconform.base import defaults
 
 defaults.limit_blas_threads()
 

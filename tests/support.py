@@ -14,6 +14,9 @@ import pytest
 
 from qconform.cli import main
 
+TESTS = Path(__file__).parent
+FAKES = TESTS / "fakes"
+
 
 def qconform(*arguments, cwd=None, env=None):
     command = [sys.executable, "-m", "qconform", *map(str, arguments)]

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from qconform import defaults
+from qconform.base import defaults
+from qconform.base.errors import UserError
 from qconform.cli import diff, environments, inspect, listing, port, report, repro, run, vectors
-from qconform.errors import UserError
 
 app = typer.Typer(
     help="Check how frameworks compute quantization, and see why they differ.",
@@ -54,7 +54,7 @@ def _note_bad_usage(words: list[str]) -> None:
     import argparse
     import contextlib
 
-    from qconform.out_folder import RESULTS, OutFolder, is_ours
+    from qconform.run.out_folder import RESULTS, OutFolder, is_ours
 
     command = " ".join(words[: 1 + (words[:1] == ["vectors"])])
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
@@ -79,7 +79,7 @@ def main() -> None:
             _note_bad_usage(sys.argv[1:])
         raise
     except UserError as error:
-        from qconform.privacy import printable
+        from qconform.base.privacy import printable
 
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

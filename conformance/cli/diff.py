@@ -15,11 +15,11 @@ def diff(
     Exits 1 on a regression: a worse verdict, a new fault, a larger unexplained error, or a case that no longer
     runs. Known deviations play no part.
     """
-    from qconform import gate
     from qconform.cli.display import leave, say
-    from qconform.diff import compare
     from qconform.report.changes import describe_changes
-    from qconform.results import read_results
+    from qconform.results import gate
+    from qconform.results.diff import compare
+    from qconform.results.stored import read_results
 
     before, after = read_results(old), read_results(new)
     difference = compare(before, after)

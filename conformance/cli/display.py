@@ -10,13 +10,13 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.segment import Segment
 
-from qconform import gate
-from qconform.adapters.loaded import Stamps
-from qconform.errors import UserError
-from qconform.out_folder import REPORT, OutFolder
-from qconform.privacy import printable
+from qconform.adapters.worker.loaded import Stamps
+from qconform.base.errors import UserError
+from qconform.base.privacy import printable
 from qconform.report.terminal import print_summary
-from qconform.results import Results
+from qconform.results import gate
+from qconform.results.records import Results
+from qconform.run.out_folder import REPORT, OutFolder
 
 
 class _Screen(Console):

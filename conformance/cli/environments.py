@@ -21,7 +21,7 @@ def bundle(
     """Build a folder that runs without a network, on the frameworks that a machine already has."""
     import shlex
 
-    from qconform.bundle import build
+    from qconform.targets.bundle import build
 
     size = build(out, ".".join(python_version.split(".")[:2]), platform)
     print(f"Wrote {out} ({size / 1e6:,.0f} MB). Copy it over, and run there: python {shlex.quote(out.name)} run")
@@ -33,7 +33,7 @@ def clean(
     ] = None,
 ) -> None:
     """Remove the environments that --install has built."""
-    from qconform.environments.recipe import cached_folders, remove
+    from qconform.targets.environments.recipe import cached_folders, remove
 
     folders = cached_folders(frameworks or [])
     for folder in folders:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qconform import defaults
+from qconform.base import defaults
 from qconform.cli import options
 
 
@@ -55,16 +55,17 @@ def inspect(
 
     from msgspec.structs import replace
 
+    from qconform.base.errors import UserError
     from qconform.cli.display import conclude, progress_bar, say
-    from qconform.environments.locate import locate
-    from qconform.errors import UserError
     from qconform.inspection.examine import assemble, examine
     from qconform.inspection.inputs import random_samples, read_samples
     from qconform.inspection.model import format_of, targets_for
-    from qconform.inspection.runtime import ModelSession, Runtime
-    from qconform.known import Known
-    from qconform.out_folder import OutFolder
-    from qconform.session import Settings
+    from qconform.inspection.runtime import Runtime
+    from qconform.results.known import Known
+    from qconform.run.executor import Settings
+    from qconform.run.out_folder import OutFolder
+    from qconform.run.session import Session
+    from qconform.targets.environments.locate import locate
 
     given = {"--inputs": inputs, "--float": [float_model], "--python": [python], "--pin": pin, "--seed": [seed]}
     words = [word for flag, values in given.items() for value in values or [] if value for word in (flag, str(value))]
@@ -75,7 +76,7 @@ def inspect(
         targets, accepted = targets_for(model, kind, target or []), Known(known or [])
         locations = locate([targets[0].framework], "cpu", pin or [], python, install, say)
         inspections, layers = [], []
-        with contextlib.closing(ModelSession(Settings(locations, seed=seed, timeout=timeout), accepted)) as session:
+        with contextlib.closing(Session(Settings(locations, seed=seed, timeout=timeout), accepted)) as session:
             outline = Runtime(session, targets[0], model, kind).read()
             samples = read_samples(inputs, outline.inputs) if inputs else random_samples(model, outline.inputs, seed)
             with progress_bar(len(targets) * len(samples.runs)) as advance:

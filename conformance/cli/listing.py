@@ -27,8 +27,8 @@ def _print_table(headers: list[str], rows: Iterable[list[str]]) -> None:
 @app.command()
 def targets(device: options.DeviceOption = options.Device.cpu) -> None:
     """Every target, its tested version, and whether it is installed."""
-    from qconform.environments.locate import find
-    from qconform.targets import frameworks
+    from qconform.targets.environments.locate import find
+    from qconform.targets.manifest import frameworks
 
     rows = []
     for framework in frameworks().values():
@@ -41,7 +41,7 @@ def targets(device: options.DeviceOption = options.Device.cpu) -> None:
 @app.command()
 def ops() -> None:
     """Every op, with the number of built-in cases."""
-    from qconform.reference.registry import OPS
+    from qconform.reference.core.registry import OPS
     from qconform.spec.loader import built_in_cases
 
     counts = Counter(case.op.name for case in built_in_cases())
@@ -61,7 +61,7 @@ def cases(
 @app.command()
 def conventions() -> None:
     """Every named departure from the ground truth."""
-    from qconform.reference.rules import CONVENTIONS
+    from qconform.reference.core.rules import CONVENTIONS
 
     rows = ([name, "fault" if item.fault else "legitimate", item.description] for name, item in CONVENTIONS.items())
     _print_table(["convention", "kind", "arithmetic"], rows)
@@ -87,7 +87,7 @@ def generators() -> None:
 @app.command()
 def environments() -> None:
     """The folders that --install has built, one a line."""
-    from qconform.environments.recipe import cached_folders
+    from qconform.targets.environments.recipe import cached_folders
 
     for folder in cached_folders():
         print(folder)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from qconform import defaults
+from qconform.base import defaults
 from qconform.cli import options
 
 
@@ -25,16 +25,17 @@ def port(
     """
     import contextlib
 
+    from qconform.base.errors import UserError
     from qconform.cli.display import progress_bar, say
-    from qconform.environments.locate import locate
-    from qconform.errors import UserError
-    from qconform.known import Known
-    from qconform.port import Port
-    from qconform.report.porting import describe_port
+    from qconform.port.display import describe_port
+    from qconform.port.pairing import Port
     from qconform.report.wording import setting
-    from qconform.session import Session, Settings
+    from qconform.results.known import Known
+    from qconform.run.executor import Settings
+    from qconform.run.session import Session
     from qconform.spec import loader
-    from qconform.targets import select_targets
+    from qconform.targets.environments.locate import locate
+    from qconform.targets.manifest import select_targets
 
     sides = select_targets([source]), select_targets([destination])
     why = "each workflow puts a whole model on grids of its own, so outputs cannot be paired; use `qconform run --op`"

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qconform import defaults
+from qconform.base import defaults
 from qconform.cli import options
 
 OneRun = Annotated[Path, typer.Argument(metavar="RESULTS", help="A results file, or its folder.")]
@@ -27,17 +27,17 @@ def report(
     import contextlib
 
     from qconform.cli.display import conclude
-    from qconform.known import Known
-    from qconform.merge import merge
-    from qconform.out_folder import RESULTS, OutFolder, find_results
-    from qconform.results import read_results
+    from qconform.results.known import Known
+    from qconform.results.stored import read_results
+    from qconform.run.out_folder import RESULTS, OutFolder, find_results
+    from qconform.run.stale import merged_with_stale
 
     files = find_results(results, out)
     with contextlib.ExitStack() as stack:
         folder = OutFolder(out, exports=True)
         if is_apart := (out / RESULTS).resolve() not in map(Path.resolve, files):
             stack.enter_context(folder)
-        merged = merge([read_results(file) for file in files], Known(known or []))
+        merged = merged_with_stale([read_results(file) for file in files], Known(known or []))
         conclude(merged, folder if is_apart else stack.enter_context(folder))
 
 
@@ -50,10 +50,10 @@ def draft_known(
     import io
     import sys
 
-    from qconform.draft import draft
-    from qconform.errors import counted
-    from qconform.files import write_new
-    from qconform.results import read_results
+    from qconform.base.errors import counted
+    from qconform.base.files import write_new
+    from qconform.results.draft import draft
+    from qconform.results.stored import read_results
 
     drafted = draft(read_results(results), versions)
     if out is None:
@@ -72,11 +72,11 @@ def accept(
     versions: Versions = None,
 ) -> None:
     """Make a run the new baseline, and print what that accepts. Your entries and their reasons stay."""
+    from qconform.base.files import make_folder, write_whole
     from qconform.cli.display import say
-    from qconform.draft import draft
-    from qconform.files import make_folder, write_whole
     from qconform.report.acceptance import describe_draft
-    from qconform.results import read_results
+    from qconform.results.draft import draft
+    from qconform.results.stored import read_results
 
     drafted = draft(read_results(results), versions, known if known.exists() else None)
     for line in describe_draft(drafted):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qconform import defaults
+from qconform.base import defaults
 from qconform.cli import options
 
 
@@ -28,15 +28,16 @@ def repro(
     import contextlib
     import re
 
+    from qconform.base.errors import UserError
+    from qconform.base.files import write_new
     from qconform.cli.display import say
-    from qconform.environments.locate import locate
-    from qconform.errors import UserError
-    from qconform.files import write_new
-    from qconform.known import Known
     from qconform.repro.reproduce import reproduce
-    from qconform.session import Session, Settings
+    from qconform.results.known import Known
+    from qconform.run.executor import Settings
+    from qconform.run.session import Session
     from qconform.spec import loader
-    from qconform.targets import select_targets
+    from qconform.targets.environments.locate import locate
+    from qconform.targets.manifest import select_targets
 
     targets = select_targets([target])
     chosen, *others = loader.select(loader.load([spec] if spec else []), [], [case], full=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from qconform import defaults
+from qconform.base import defaults
 from qconform.cli import options
 
 
@@ -46,23 +46,26 @@ def run(
     """
     defaults.limit_blas_threads()
 
-    from qconform import exhaustive as sweeping
-    from qconform import plan, runner
+    from qconform.base.files import BUILT_IN
     from qconform.cli.display import conclude, interruptible, progress_bar, say
-    from qconform.environments.locate import locate
-    from qconform.known import Known
-    from qconform.out_folder import OutFolder
-    from qconform.recorder import Recorder
-    from qconform.results import Plan, Result, TargetInfo
-    from qconform.resume import EarlierRun
-    from qconform.session import Session, Settings
+    from qconform.results import plan
+    from qconform.results.known import Known
+    from qconform.results.records import Plan, Result, TargetInfo
+    from qconform.run import exhaustive as sweeping
+    from qconform.run import runner
+    from qconform.run.executor import Settings
+    from qconform.run.jobs import jobs_for
+    from qconform.run.out_folder import OutFolder
+    from qconform.run.recorder import Recorder
+    from qconform.run.resume import EarlierRun
     from qconform.spec import loader
-    from qconform.targets import select_targets
+    from qconform.targets.environments.locate import locate
+    from qconform.targets.manifest import select_targets
 
     with OutFolder(out) as folder:
         targets = select_targets(target or [])
         if exhaustive and not specs and not case:
-            specs = [loader.BUILT_IN / "exhaustive"]
+            specs = [BUILT_IN / "exhaustive"]
         loaded = loader.load(specs or [])
         selected = loader.select(loaded, op or [], case or [], full)
         selected = sweeping.sweeps(selected) if exhaustive else selected
@@ -81,13 +84,14 @@ def run(
         )
         accepted = Known(known or [])
         previous = folder.previous() if resume else None
-        earlier = EarlierRun(previous, out, names, accepted) if previous else None
+        earlier = EarlierRun(previous, out, names, accepted, seed) if previous else None
         frameworks = list(dict.fromkeys(chosen.framework for chosen in targets))
         locations = locate(frameworks, device.value, pin or [], python, install, say)
         settings = Settings(locations, device.value, seed, timeout)
-        sessions = [Session(settings, accepted) for _ in range(jobs or min(os.cpu_count() or 1, 4))]
+        # A sweep spends its time in NumPy, so threads will do.
+        pool = jobs_for(jobs or min(os.cpu_count() or 1, 4), settings, accepted, [] if exhaustive else cases, targets)
 
-        with contextlib.closing(Recorder(folder, accepted, [asked], sessions, earlier)) as recorder:
+        with contextlib.closing(Recorder(folder, accepted, [asked], pool, earlier)) as recorder:
             recorder.problems += [location.note for location in locations.values() if location.failed]
             with interruptible(), progress_bar(len(cases) * len(targets)) as advance:
 
@@ -96,7 +100,7 @@ def run(
                     advance(0 if exhaustive else 1, f"{info.framework} {result.op}")
 
                 task = sweeping.task(advance) if exhaustive else runner.sampling(earlier)
-                runner.run_cases(cases, targets, sessions, task, record)
+                runner.run_cases(cases, targets, pool, task, record)
             if not exhaustive:
                 recorder.record_gone(names)
             results, files = recorder.finish()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qconform import defaults
+from qconform.base import defaults
 from qconform.cli import options
 
 app = typer.Typer(help="Test an implementation that has no Python, through files.", no_args_is_help=True)
@@ -22,12 +22,12 @@ def export(
     seed: options.Seed = 0,
 ) -> None:
     """Write each case's params, inputs and expected outputs."""
-    from qconform import vectors
     from qconform.spec import loader
+    from qconform.vectors import folders
 
     chosen = loader.select(loader.load(specs or []), op or [], case or [], full)
-    cases = loader.single_ops(chosen, vectors.NO_MODELS, print)
-    vectors.export(cases, folder, seed)
+    cases = loader.single_ops(chosen, folders.NO_MODELS, print)
+    folders.export(cases, folder, seed)
     print(f"Wrote {len(cases):,} cases to {folder}. Add outputs/NAME.npy to each, then run `qconform vectors check`.")
 
 
@@ -47,20 +47,24 @@ def check(
 
     from msgspec.structs import replace
 
-    from qconform import vectors
     from qconform.cli.display import conclude, progress_bar
-    from qconform.known import Known
-    from qconform.out_folder import OutFolder
-    from qconform.recorder import Recorder
-    from qconform.results import Plan
+    from qconform.results.known import Known
+    from qconform.results.records import Plan
+    from qconform.run.executor import Settings
+    from qconform.run.out_folder import OutFolder
+    from qconform.run.recorder import Recorder
+    from qconform.run.session import Session
     from qconform.spec.loader import require_distinct
+    from qconform.vectors import folders
+    from qconform.vectors.answers import Answers
 
     with OutFolder(out) as destination:
-        cases, accepted = vectors.read_cases(folder), Known(known or [])
+        cases, accepted = folders.read_cases(folder), Known(known or [])
         require_distinct(cases)
-        session = vectors.VectorSession(cases, name, version, accepted)
+        answers = Answers(name, version)
+        session = Session(Settings({}), accepted, answers, probes=cases)
         asked = Plan(
-            targets={session.target.name: ""},
+            targets={answers.target.name: ""},
             origin="vectors",
             specs=["vectors"],
             cases=sorted(case.name for case in cases),
@@ -70,9 +74,9 @@ def check(
             progress_bar(len(cases)) as advance,
         ):
             for case in cases:
-                result = session.run(case.prepare(), session.target)
+                result = session.run(case.prepare(), answers.target)
                 command = ["vectors", "check", str(case.path.parent)]
-                recorder.record(replace(result, command=command), session.info(session.target.framework))
+                recorder.record(replace(result, command=command), session.info(answers.target.framework))
                 advance(1, case.op.name)
             recorder.record_gone(set(asked.cases))
             results, _ = recorder.finish()

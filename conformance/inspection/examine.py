@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from qconform import outcome
-from qconform.adapters.inspection import MOVE, Bias, Node, Outline, Trace, has_nan
-from qconform.errors import UserError
+from qconform.adapters.inspection.records import MOVE, Bias, Node, Outline, Trace, has_nan
+from qconform.base.errors import UserError
 from qconform.inspection import flaws
 from qconform.inspection.inputs import Feeds, Samples, expectation
 from qconform.inspection.replay import CAUSES, combined, replay
 from qconform.inspection.runtime import RunFailed, Runtime
 from qconform.inspection.sqnr import FloatModel
-from qconform.results import PASSED, Flaw, Inspection, Result, Results, TargetInfo
+from qconform.results import outcome
+from qconform.results.records import PASSED, Flaw, Inspection, Result, Results, TargetInfo
 
 
 def examine(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.inspection import DEQUANTIZED, MOVE, Bias, Check, Node
-from qconform.reference.floats import Array, f64
-from qconform.results import Flaw
+from qconform.adapters.inspection.records import DEQUANTIZED, MOVE, Bias, Check, Node
+from qconform.reference.core.arrays import Array, f64
+from qconform.results.records import Flaw
 
 #: Far more than the roundings of a float32 product, however an exporter orders them.
 _SCALE_SLACK = 2.0**-20

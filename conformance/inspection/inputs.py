@@ -10,9 +10,9 @@ from tokenize import TokenError
 
 import numpy as np
 
-from qconform.adapters.inspection import Port
-from qconform.errors import UserError
-from qconform.reference.floats import Array
+from qconform.adapters.inspection.records import Port
+from qconform.base.errors import UserError
+from qconform.reference.core.arrays import Array
 
 #: One value for each input, in the model's order.
 Feeds = dict[str, Array]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from qconform.errors import UserError
-from qconform.targets import Target, select_targets
+from qconform.base.errors import UserError
+from qconform.targets.manifest import Target, select_targets
 
 
 @dataclass(frozen=True)

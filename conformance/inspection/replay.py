@@ -6,17 +6,18 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from qconform.adapters.inspection import Bias, Check, Node
+from qconform.adapters.inspection.records import Bias, Check, Node
 from qconform.inspection.flaws import scale_ratio
 from qconform.inspection.simulated import with_float_noise
-from qconform.process import Reply, as_text
-from qconform.reference.arguments import InvalidArgument
-from qconform.reference.floats import Array, f32
-from qconform.reference.registry import OPS
-from qconform.results import VERDICTS, Cause, Result
-from qconform.session import Session
+from qconform.reference.core.arguments import InvalidArgument
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.registry import OPS
+from qconform.results.records import VERDICTS, Cause, Result
+from qconform.results.reply import Reply
+from qconform.run.session import Session
 from qconform.spec.case import Case, Prepared
-from qconform.targets import Target
+from qconform.targets.manifest import Target
+from qconform.targets.process import as_text
 
 #: These causes lie in how a runtime reads a file or a tensor, and so are no conventions of any op.
 BIAS_SCALE_IGNORED = "bias-scale-ignored"

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qconform.adapters.inspection import Outline, Trace, pack, unpack
-from qconform.errors import UserError
+from qconform.adapters.inspection.records import Outline, Trace
+from qconform.adapters.inspection.wire import pack, unpack
+from qconform.base.errors import UserError
 from qconform.inspection.inputs import Feeds
 from qconform.inspection.model import Format, damaged
-from qconform.process import Reply
-from qconform.session import Session
-from qconform.targets import Target
+from qconform.results.reply import Reply
+from qconform.run.session import Session
+from qconform.targets.manifest import Target
 
 #: The exception's type, ONNX Runtime's preamble, and the place and signature of a C++ function.
 _NOISE = (
@@ -26,23 +27,9 @@ class RunFailed(UserError):
     """The file can be read, but the runtime refuses it or its inputs."""
 
 
-class ModelSession(Session):
-    def ask(self, target: Target, function: str, **arguments: Any) -> Reply:
-        """Call a function of the adapter's `inspection` module."""
-        greeting = self._greet(target.framework)
-        if greeting.status == "ok" and not self._is_alive(target.framework):
-            greeting = self._start(target.framework)
-        if greeting.status != "ok":
-            return Reply("not_run", greeting.message)
-        arrays: Feeds = {}
-        params = {"arguments": pack(arguments, arrays)}
-        request = {"variant": target.variant, "topic": "inspection", "op": function, "params": params}
-        return self._workers[target.framework].call(request, arrays, self.settings.timeout)
-
-
 @dataclass(frozen=True)
 class Runtime:
-    session: ModelSession
+    session: Session
     target: Target
     path: Path
     kind: Format
@@ -60,7 +47,11 @@ class Runtime:
         return trace
 
     def _ask(self, function: str, **arguments: Any) -> Any:
-        reply = self.session.ask(self.target, function, path=str(self.path.absolute()), **arguments)
+        """Call a function of the adapter's `inspection` module."""
+        arrays: Feeds = {}
+        params = {"arguments": pack({"path": str(self.path.absolute()), **arguments}, arrays)}
+        request = {"variant": self.target.variant, "topic": "inspection", "op": function, "params": params}
+        reply = self.session.executor.ask(self.target.framework, request, arrays)
         if reply.status == "ok":
             return unpack(reply.facts["answer"], reply.outputs)
         if reply.status == "not_run":

@@ -6,12 +6,13 @@ value within their noise of the exact one.
 
 import numpy as np
 
-from qconform.reference.convolution import Geometry, as_pair
-from qconform.reference.expected import Expected
-from qconform.reference.floats import Array, f32, f64, gamma
-from qconform.reference.layer import Layer
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected
+from qconform.reference.core.registry import Arguments
+from qconform.reference.numerics.floats import gamma
 from qconform.reference.ops.pooling import window_means
-from qconform.reference.registry import Arguments
+from qconform.reference.tensors.convolution import Geometry, as_pair
+from qconform.reference.tensors.layer import Layer
 from qconform.spec.case import Prepared
 
 #: Beside the sum itself: each operand, each product, the bias and its addition, a divisor, and the output's scale.

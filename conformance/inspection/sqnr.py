@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qconform.adapters.inspection import MOVE, Node, Port, Tensor, Trace
-from qconform.errors import UserError
+from qconform.adapters.inspection.records import MOVE, Node, Port, Tensor, Trace
+from qconform.base.errors import UserError
 from qconform.inspection.inputs import Feeds, expectation
 from qconform.inspection.runtime import Runtime
 from qconform.inspection.twins import find_twins
-from qconform.reference.floats import Array, f32, f64
-from qconform.results import Number
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.results.records import Number
 
 ACCUMULATED, ALONE = "sqnr_accumulated", "sqnr_alone"
 

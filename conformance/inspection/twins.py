@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from qconform.adapters.inspection import MOVE, Node
+from qconform.adapters.inspection.records import MOVE, Node
 
 #: These have no twin, and the search for a layer's neighbours passes through them.
 PASSIVE = (MOVE, "quantize", "dequantize", "requantize")

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconform.judge.compare import misses
 from qconform.judge.gross import is_gross
 from qconform.judge.search import (
     NONE,
@@ -27,7 +26,8 @@ from qconform.judge.search import (
     smallest_part,
     within,
 )
-from qconform.reference.rules import Convention
+from qconform.reference.core.compare import misses
+from qconform.reference.core.rules import Convention
 
 _TRIALS_FOR_A_DIALECT = 1500
 _TRIALS_FOR_A_CASE = 400

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconform.judge.compare import allowance, distance
 from qconform.judge.search import Choice, Observation, is_faulty
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64
-from qconform.reference.formats import spacing
-from qconform.reference.registry import Arguments
-from qconform.reference.rules import Rules
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.compare import allowance, distance
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import Arguments
+from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.floats import SMALLEST_NORMAL
+from qconform.reference.tensors.formats import spacing
 
 #: A kernel rounds to whole steps at most three times: two operands and their sum. With the ground truth's own rounding,
 #: that is four half steps.

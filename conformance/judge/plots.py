@@ -6,9 +6,9 @@ import numpy as np
 
 from qconform.judge.search import Observation
 from qconform.judge.verdict import number
-from qconform.reference.expected import Expected
-from qconform.reference.floats import Array, f64
-from qconform.results import DIFFERED, Number, Plot, Result
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.core.expected import Expected
+from qconform.results.records import DIFFERED, Number, Plot, Result
 
 _POINTS = 40
 _BINS = 9

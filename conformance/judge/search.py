@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any
 
-from qconform.judge.compare import count_misses
-from qconform.reference.expected import Outputs
-from qconform.reference.floats import Array
-from qconform.reference.rules import Convention, RecordingRules, Rules, Step
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.compare import count_misses
+from qconform.reference.core.expected import Outputs
+from qconform.reference.core.rules import Convention, RecordingRules, Rules, Step
 from qconform.spec.case import Prepared, digest
 
 Choice = frozenset[Convention]

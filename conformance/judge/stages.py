@@ -3,12 +3,12 @@
 import numpy as np
 from msgspec.structs import replace
 
-from qconform.judge.compare import misses
 from qconform.judge.search import Choice, Observation, names
 from qconform.judge.verdict import number
-from qconform.reference.expected import Outputs
-from qconform.reference.rules import Rules
-from qconform.results import Result
+from qconform.reference.core.compare import misses
+from qconform.reference.core.expected import Outputs
+from qconform.reference.core.rules import Rules
+from qconform.results.records import Result
 
 
 def with_departure(result: Result, observation: Observation, dialect: Choice) -> Result:

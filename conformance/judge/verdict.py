@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from qconform.judge.compare import allowance, distance, misses
 from qconform.judge.explain import Explanation
 from qconform.judge.search import Observation, is_faulty, names
-from qconform.reference.expected import Expected
-from qconform.reference.floats import Array
-from qconform.results import NOTHING_TO_JUDGE, Number, Result, Worst
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.compare import allowance, distance, misses
+from qconform.reference.core.expected import Expected
+from qconform.results.records import NOTHING_TO_JUDGE, Number, Result, Worst
 
 _EXAMPLES = 8
 

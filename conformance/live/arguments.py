@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.live import Arguments, Tensors, Twins
-from qconform.adapters.live_nests import leaves, mapped
-from qconform.errors import unknown
+from qconform.adapters.live.contract import Arguments, Tensors, Twins
+from qconform.adapters.live.nests import leaves, mapped
+from qconform.base.errors import unknown
 
 #: The package and name of each framework's base class, and the adapter for it.
 _BASES = {
@@ -32,7 +32,7 @@ def paired(float_model: Any, quantized_model: Any) -> AbstractContextManager[Twi
         )
     if float_model is quantized_model:
         raise ValueError("both arguments are the same model; quantizing may work in place, so quantize a copy")
-    adapter = importlib.import_module(f"qconform.adapters.{first}.live")
+    adapter = importlib.import_module(f"qconform.adapters.frameworks.{first}.live")
     twins: AbstractContextManager[Twins] = adapter.pair(float_model, quantized_model)
     return twins
 

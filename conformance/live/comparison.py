@@ -8,9 +8,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from qconform import files
-from qconform.adapters.live import Unmatched
-from qconform.errors import UserError, unknown
+from qconform.adapters.live.contract import Unmatched
+from qconform.base import files
+from qconform.base.errors import UserError, unknown
 
 FORMAT = 1
 #: Rounding to 8 bits leaves 30 to 45 dB. Below this, more than a tenth of the amplitude is error.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from qconform.adapters.live import listed
+from qconform.adapters.live.contract import listed
 from qconform.live.comparison import SUSPECT_BELOW, Comparison, Row, score
 
 _HERE = Path(__file__).parent

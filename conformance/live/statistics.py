@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qconform.adapters.api import Array
-from qconform.adapters.live import Limits
+from qconform.adapters.live.contract import Limits
 
 #: A symmetric grid puts the largest weight exactly half a step beyond its last code. That is rounding, not clipping.
 _HALF_STEP = 0.501

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from qconform.baseline import Pin
-from qconform.draft import Change, Draft
-from qconform.errors import counted
-from qconform.files import listed
+from qconform.base.errors import counted
+from qconform.base.files import listed
 from qconform.report import wording
+from qconform.results.baseline import Pin
+from qconform.results.draft import Change, Draft
 
 _KINDS = ("worse", "added", "better")
 

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from qconform.diff import KINDS, Change, Difference
 from qconform.report import wording
-from qconform.results import Result, Results
+from qconform.results.diff import KINDS, Change, Difference
+from qconform.results.records import Result, Results
 
 
 def describe_changes(difference: Difference, old: Results, new: Results) -> Iterator[str]:

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 
-from qconform import gate
-from qconform.files import write_whole
+from qconform.base.files import write_whole
 from qconform.report import findings, layers, wording
-from qconform.results import BROKE, SKIPPED, Result, Results
+from qconform.results import gate
+from qconform.results.records import BROKE, SKIPPED, Result, Results
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from qconform.results import BROKE, SKIPPED, VERDICTS, Result, Results, Verdict
+from qconform.results.records import BROKE, SKIPPED, VERDICTS, Result, Results, Verdict
 
 Kind = Literal["lost", "fault", "unexplained", "failure", "convention"]
 _ORDER: tuple[Kind, ...] = ("lost", "fault", "unexplained", "failure", "convention")

@@ -12,10 +12,10 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from qconform import gate
-from qconform.files import write_whole
+from qconform.base.files import write_whole
 from qconform.report import findings, layers, wording
-from qconform.results import VERDICTS, Result, Results
+from qconform.results import gate
+from qconform.results.records import VERDICTS, Result, Results
 
 _TEMPLATES = Path(__file__).parent / "templates"
 

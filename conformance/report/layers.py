@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from qconform.errors import counted
+from qconform.base.errors import counted
 from qconform.report import wording
-from qconform.results import Flaw, Inspection, Number, Plot, Result, Results
+from qconform.results.records import Flaw, Inspection, Number, Plot, Result, Results
 
 Tone = Literal["bad", "warn", "good", "plain"]
 SQNR = {"sqnr_accumulated": "accumulated", "sqnr_alone": "alone"}

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from qconform.report import layers, wording
 from qconform.report.findings import Finding, findings, matrix, tally
-from qconform.results import BROKE, PASSED, Result, Results
+from qconform.results.records import BROKE, PASSED, Result, Results
 
 _STYLES = {"lost": "red", "fault": "red", "unexplained": "red", "failure": "magenta", "convention": "yellow"}
 _MARKS = (

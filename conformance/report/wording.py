@@ -4,9 +4,9 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable
 
-from qconform.reference.registry import OPS
+from qconform.reference.core.registry import OPS
 from qconform.report.findings import tally
-from qconform.results import Result, Results, TargetInfo
+from qconform.results.records import Result, Results, TargetInfo
 
 _NOTABLE_SETS = ("amx_int8", "avx512_vnni", "avx_vnni", "avx512f", "avx2", "i8mm", "asimddp")
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from qconform.targets import ADAPTERS
+from qconform.adapters.worker.folders import ADAPTERS
 
 _PACKAGE = "qconform.adapters"
 #: Calls that only talk to the harness.

@@ -3,17 +3,18 @@
 import shlex
 from collections.abc import Sequence
 
-from qconform import outcome
-from qconform.errors import UserError
-from qconform.reference.rules import CONVENTIONS
+from qconform.base.errors import UserError
+from qconform.reference.core.rules import CONVENTIONS
 from qconform.report import wording
 from qconform.repro.script import Writer
 from qconform.repro.shrink import shrink
 from qconform.repro.verify import objection
-from qconform.results import Result
-from qconform.session import Session, Settings
+from qconform.results import outcome
+from qconform.results.records import Result
+from qconform.run.executor import Settings
+from qconform.run.session import Session
 from qconform.spec.case import Case, Prepared
-from qconform.targets import Target
+from qconform.targets.manifest import Target
 
 
 def reproduce(session: Session, case: Case, targets: Sequence[Target]) -> tuple[str, Result, str]:

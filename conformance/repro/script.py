@@ -8,19 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from qconform.adapters.transcript.literals import literal
-from qconform.adapters.transcript.values import UNKNOWN
-from qconform.errors import UserError
-from qconform.process import Worker, worker_environment
+from qconform.adapters.worker.folders import ADAPTERS
+from qconform.adapters.worker.transcript.literals import literal
+from qconform.adapters.worker.transcript.values import UNKNOWN
+from qconform.base.errors import UserError
 from qconform.report import wording
 from qconform.repro.condense import condense, variable_for
 from qconform.repro.excerpt import Excerpt
 from qconform.repro.layout import WIDTH, wrapped
 from qconform.repro.steps import Transcript
-from qconform.results import Results
-from qconform.session import Settings, request_for
+from qconform.results.records import Results
+from qconform.run.executor import Settings, request_for
 from qconform.spec.case import Prepared
-from qconform.targets import ADAPTERS, Target
+from qconform.targets.manifest import Target
+from qconform.targets.process import Worker, worker_environment
 
 #: Printed before a call that crashes or hangs, which tells that from a failure to import.
 STARTED = "calling the framework"
@@ -45,7 +46,7 @@ class Writer:
     def drafts(self) -> Iterator[str]:
         """The best first: the framework's calls alone, and else the lines of the adapter that ran."""
         executed, log = self._trace(transcribe=True)
-        if any(Path(path) == ADAPTERS / "subworker.py" for path in executed):
+        if any(Path(path) == ADAPTERS / "drivers/subworker.py" for path in executed):
             raise UserError(
                 f"{self._result.case} runs on several processes, which one script cannot hold; "
                 "attach the report.html of `qconform run --case` instead"

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from qconform.reference.arguments import InvalidArgument
-from qconform.reference.registry import Arguments
+from qconform.reference.core.arguments import InvalidArgument
+from qconform.reference.core.registry import Arguments
 from qconform.spec.case import Prepared
 
 _TRIALS = 400

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from qconform.repro.script import STARTED
-from qconform.results import Result
-from qconform.tether import run_tethered
+from qconform.results.records import Result
+from qconform.targets.tether import run_tethered
 
 _IMPORT_SECONDS = 60
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from qconform.errors import MissingData, UserError, unknown
-from qconform.judge.compare import Tolerance, misses
-from qconform.reference.arguments import InvalidArgument, as_tensor, require_shape
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array
-from qconform.reference.registry import Arguments, Op
+from qconform.base.errors import MissingData, UserError, unknown
+from qconform.reference.core.arguments import InvalidArgument, as_tensor, require_shape
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.compare import Tolerance, misses
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import Arguments, Op
 from qconform.spec.generators import Source
 from qconform.spec.inputs import make_tensor
 from qconform.spec.schema import Table
@@ -144,6 +144,8 @@ class Prepared:
         #: Why it has no inputs, and cannot run.
         self.missing = missing
         self.arguments = arguments
+        #: It is a probe as dialects are learned from it, so what is worked out for it is worth keeping.
+        self.is_evidence = False
         self._truth = truth
 
     @property

@@ -11,10 +11,10 @@ from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
-from qconform.errors import UserError, unknown
-from qconform.files import convert
-from qconform.reference.arguments import InvalidArgument
-from qconform.reference.floats import Array
+from qconform.base.errors import UserError, unknown
+from qconform.base.files import convert
+from qconform.reference.core.arguments import InvalidArgument
+from qconform.reference.core.arrays import Array
 from qconform.spec import generators
 from qconform.spec.generators import GENERATORS, Source, check_shape
 

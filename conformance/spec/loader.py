@@ -1,24 +1,22 @@
 """Reading spec files into cases, and choosing among them."""
 
-import fnmatch
 import functools
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import qconform.specs
-from qconform.errors import UserError, unknown
-from qconform.files import check_format, convert, read_toml
-from qconform.judge.compare import Tolerance
-from qconform.reference.registry import OPS, Op
+from qconform.base.errors import UserError, unknown
+from qconform.base.files import BUILT_IN, check_format, convert, read_toml
+from qconform.base.names import matches
+from qconform.reference.core.compare import Tolerance
+from qconform.reference.core.registry import OPS, Op
 from qconform.spec.case import Case
 from qconform.spec.discovery import find_specs
 from qconform.spec.inputs import typed_keywords
 from qconform.spec.matrix import as_letters, expand, substitute
 from qconform.spec.schema import FORMAT, CaseEntry, SettingsFile, SpecFile, Table
 
-BUILT_IN = Path(qconform.specs.__file__).parent
 _ID = re.compile(r"\w[\w.+ -]{0,199}(?<![. ])")
 
 
@@ -104,12 +102,6 @@ def shard(cases: Sequence[Case], part: str | None) -> list[Case]:
     if not match or not int(match[1]) <= int(match[2]) <= len(cases):
         raise UserError(f"--shard: {part!r} is no part of {len(cases)} cases; write it like 2/4, counting from 1")
     return list(cases[int(match[1]) - 1 :: int(match[2])])
-
-
-def matches(name: str, pattern: str) -> bool:
-    """Whether `--case` with this pattern chooses the case of this name."""
-    name, pattern = (unicodedata.normalize("NFC", text) for text in (name, pattern))
-    return pattern == name or any(fnmatch.fnmatchcase(text, pattern) for text in (name, name.partition("/")[2]))
 
 
 def require_distinct(cases: Sequence[Case]) -> None:

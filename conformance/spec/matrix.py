@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from qconform.errors import UserError, unknown
+from qconform.base.errors import UserError, unknown
 from qconform.spec.schema import MatrixAxis, Table
 
 MAX_CASES = 10_000

@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.layer import Layer
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.tensors.layer import Layer
 
 _ADVICE = "Keep activations or weights to 7 bits, or use a kernel that adds in 32 bits, as most do on CPUs with VNNI."
 

@@ -8,12 +8,12 @@ from qconform.reference.conventions.encoding import multiply_add, origin, scale_
 from qconform.reference.conventions.floating import clamped, nearest_in_runs, quantized, scalar_tail
 from qconform.reference.conventions.requantization import multiply_twice_rounded
 from qconform.reference.conventions.rounding import nearest
-from qconform.reference.exact import exact_steps
-from qconform.reference.fixed_point import high_product, i64, split_multiplier
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.grid import Grid
-from qconform.reference.loops import Loop
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.exact import exact_steps
+from qconform.reference.numerics.fixed_point import high_product, i64, split_multiplier
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.loops import Loop
 
 _UP_THEN_AWAY = Rules.named("ties-toward-positive", "tail-of-16-ties-away")
 

@@ -8,8 +8,8 @@ from qconform.reference.conventions.accumulation import in_accumulator
 from qconform.reference.conventions.encoding import multiply_add
 from qconform.reference.conventions.requantization import BEYOND_FLOAT32, Scaled, around
 from qconform.reference.conventions.rounding import nearest
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules, Step
 
 
 def _is_whole(bias: Array) -> bool:

@@ -15,13 +15,13 @@ from qconform.reference.conventions.requantization import (
 )
 from qconform.reference.conventions.rescaling import scaled_steps, with_folded_offset
 from qconform.reference.conventions.rounding import nearest
-from qconform.reference.exact import exact_steps
-from qconform.reference.fixed_point import high_product, i64, split_multiplier
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.grid import Grid
-from qconform.reference.loops import Loop
-from qconform.reference.operands import Operand
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.exact import exact_steps
+from qconform.reference.numerics.fixed_point import high_product, i64, split_multiplier
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.loops import Loop
+from qconform.reference.tensors.operands import Operand
 
 _HEADROOM = 20
 _ROUNDED_ONCE = Rules.named("fixed-point-rounded-once", "ties-toward-positive")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconform.reference.expected import Expected
-from qconform.reference.floats import Array, f32, gamma
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.expected import Expected
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.floats import gamma
 
 Span = tuple[float, float]
 

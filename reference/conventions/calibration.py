@@ -7,9 +7,10 @@ import numpy as np
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.conventions.scale_limits import scale_floor
 from qconform.reference.conventions.tracking import Range
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import SMALLEST_SUBNORMAL, Array, f32, f64, gamma
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.floats import SMALLEST_SUBNORMAL, gamma
 
 
 @dataclass(frozen=True)

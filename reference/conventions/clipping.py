@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qconform.reference.floats import Array, gamma
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.floats import gamma
 
 
 @Step

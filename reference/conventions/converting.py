@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.bounded import Bounded
-from qconform.reference.floats import Array
-from qconform.reference.grid import Grid
-from qconform.reference.models.description import Node
-from qconform.reference.models.layers import leaky
-from qconform.reference.rules import Step
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.rules import Step
+from qconform.reference.numerics.bounded import Bounded, leaky
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.nodes import Node
 
 
 def _as_stored(grid: Grid) -> Grid:

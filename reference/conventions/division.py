@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.grid import BlockScale, Grid, along_axis
-from qconform.reference.rules import Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Step
+from qconform.reference.tensors.grid import BlockScale, Grid, along_axis
 
 #: Another way to compute x / scale, for the ops in which one has been seen. None: it is done as for int8.
 Divider = Callable[[Array, Grid], Array | None]

@@ -12,9 +12,10 @@ from qconform.reference.conventions.encoding import origin
 from qconform.reference.conventions.rounding import loop_tail, nearest
 from qconform.reference.conventions.scale_limits import scale_floor
 from qconform.reference.conventions.tracking import Range
-from qconform.reference.floats import UNIT_ROUNDOFF, Array, f32, f64, gamma
-from qconform.reference.grid import Grid
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.floats import UNIT_ROUNDOFF, gamma
+from qconform.reference.tensors.grid import Grid
 
 #: From a range to a count of steps: max - min, the division by 255, a reciprocal and the product with x, and the
 #: two roundings of the scale that the reference itself uses.

@@ -8,9 +8,10 @@ from qconform.reference.conventions.division import Divider, quotient
 from qconform.reference.conventions.integer_sum import zero_point_sum
 from qconform.reference.conventions.rounding import in_tail, nearest_in_loop
 from qconform.reference.conventions.scale_limits import scale_floor, threshold_guard
-from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64, fma
-from qconform.reference.grid import Grid
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.floats import SMALLEST_NORMAL, fma
+from qconform.reference.tensors.grid import Grid
 
 
 @Step

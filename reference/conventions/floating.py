@@ -6,11 +6,12 @@ import numpy as np
 
 from qconform.reference.conventions.encoding import multiplier, origin, saturation, scale_and_shift
 from qconform.reference.conventions.rounding import loop_tail, nearest
-from qconform.reference.floats import Array, f32, fma
-from qconform.reference.grid import Grid
-from qconform.reference.loops import Loop
-from qconform.reference.operands import Operand
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.floats import fma
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.loops import Loop
+from qconform.reference.tensors.operands import Operand
 
 Kernel = Callable[[Rules], Array]
 

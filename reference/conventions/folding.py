@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from qconform.reference.floats import Array
-from qconform.reference.rules import Step
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.rules import Step
 
 
 @Step

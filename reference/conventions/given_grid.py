@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from qconform.reference.floats import f32
-from qconform.reference.grid import Grid
-from qconform.reference.rules import Step
+from qconform.reference.core.arrays import f32
+from qconform.reference.core.rules import Step
+from qconform.reference.tensors.grid import Grid
 
 
 @Step

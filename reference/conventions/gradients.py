@@ -7,9 +7,9 @@ import numpy as np
 
 from qconform.reference.conventions.encoding import count_steps, grid_in_use, origin, subnormals
 from qconform.reference.conventions.rounding import nearest
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.grid import Grid
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.tensors.grid import Grid
 
 
 @Step

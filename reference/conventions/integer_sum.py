@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.rules import Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Step
 
 
 @Step

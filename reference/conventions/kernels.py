@@ -14,10 +14,10 @@ from qconform.reference.conventions.accumulation import (
 from qconform.reference.conventions.bias import biased
 from qconform.reference.conventions.requantization import BEYOND_FLOAT32, Scaled, around, requantized
 from qconform.reference.conventions.rounding import in_tail, nearest_in_loop
-from qconform.reference.floats import Array, f32
-from qconform.reference.grid import Grid
-from qconform.reference.layer import Layer
-from qconform.reference.rules import STANDARD, Rules, Step
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.rules import STANDARD, Rules, Step
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.layer import Layer
 
 _BLOCK = 1 << 15
 _TIES_AWAY = Rules.named("ties-away-from-zero")

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qconform.reference.conventions.scale_limits import scale_floor
-from qconform.reference.floats import Array, f32, f64, gamma
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.floats import gamma
 
 _PADDING = f32(1e-5)
 

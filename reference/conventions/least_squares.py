@@ -9,9 +9,9 @@ import numpy as np
 from qconform.reference.conventions.binning import Histogram
 from qconform.reference.conventions.calibration import Scheme, choose_parameters
 from qconform.reference.conventions.tracking import Range
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.rules import Rules, Step
 
 #: A range passes if its squared error is within one decibel of the best range's.
 ALLOWED_EXCESS = 10**0.1

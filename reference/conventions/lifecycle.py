@@ -1,7 +1,7 @@
 """What a training run does to a prepared model between its batches."""
 
-from qconform.reference.models.description import Node
-from qconform.reference.rules import Step
+from qconform.reference.core.rules import Step
+from qconform.reference.tensors.nodes import Node
 
 
 @Step

@@ -6,10 +6,10 @@ import numpy as np
 
 from qconform.reference.conventions.division import Divider
 from qconform.reference.conventions.encoding import count_steps, decode, encode, subnormals
-from qconform.reference.floats import Array, f32
-from qconform.reference.formats import round_to
-from qconform.reference.grid import Grid
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.tensors.formats import round_to
+from qconform.reference.tensors.grid import Grid
 
 _LARGER_SCALES = "Keep scales above 1.53e-5, or quantize from float32."
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from qconform.reference.bounded import Bounded
-from qconform.reference.floats import Array, f64
-from qconform.reference.rules import Step
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.core.rules import Step
+from qconform.reference.numerics.bounded import Bounded
 
 _KEEP_THE_DEFAULT = "Keep the default, or check the batch norm's arguments after preparing the model."
 _DROP_THE_BATCH = "Drop a last batch that has one value a channel."

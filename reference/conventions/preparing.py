@@ -6,9 +6,9 @@ import numpy as np
 
 from qconform.reference.conventions.calibration import Scheme
 from qconform.reference.conventions.tracking import Range, balanced_to_grid
-from qconform.reference.floats import Array
-from qconform.reference.models.description import Node
-from qconform.reference.rules import Step
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.rules import Step
+from qconform.reference.tensors.nodes import Node
 
 
 @Step

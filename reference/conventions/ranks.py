@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qconform.reference.conventions.tracking import Range
-from qconform.reference.floats import Array, gamma
-from qconform.reference.observer import State
-from qconform.reference.rules import Step
+from qconform.reference.conventions.tracking import Range, State
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.rules import Step
+from qconform.reference.numerics.floats import gamma
 
 Tracker = Callable[[Range], State]
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from qconform.reference.conventions.accumulation import weight_scales_in_use, weights_in_use
 from qconform.reference.conventions.requantization import Scaled, Steps, requantization
-from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64
-from qconform.reference.grid import Grid
-from qconform.reference.layer import Layer
-from qconform.reference.rules import Rules
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.floats import SMALLEST_NORMAL
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.layer import Layer
 
 _HIGHEST = 127
 

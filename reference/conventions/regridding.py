@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64, gamma
-from qconform.reference.grid import Grid
-from qconform.reference.models.description import Node
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.floats import SMALLEST_NORMAL, gamma
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.nodes import Node
 
 #: Unsigned codes, as int8 holds them.
 _UNSIGNED = -128

@@ -10,11 +10,11 @@ import numpy as np
 
 from qconform.reference.conventions.encoding import multiplier, multiply_add, origin, saturation, scale_and_shift
 from qconform.reference.conventions.rounding import nearest_in_loop
-from qconform.reference.exact import exact_steps
-from qconform.reference.fixed_point import high_product, i64, shifted, split_multiplier, wrap_int32
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.grid import Grid
-from qconform.reference.rules import STANDARD, Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import STANDARD, Rules, Step
+from qconform.reference.numerics.exact import exact_steps
+from qconform.reference.numerics.fixed_point import high_product, i64, shifted, split_multiplier, wrap_int32
+from qconform.reference.tensors.grid import Grid
 
 Precision = Callable[[Array], Array]
 #: Steps to be rounded, and what is added to them afterwards.

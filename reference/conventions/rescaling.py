@@ -9,11 +9,11 @@ from qconform.reference.conventions.encoding import multiply_add
 from qconform.reference.conventions.floating import clamped, nearest_in_runs, through_floats
 from qconform.reference.conventions.requantization import Scaled, ratio, requantized
 from qconform.reference.conventions.rounding import nearest
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.grid import Grid
-from qconform.reference.loops import Loop
-from qconform.reference.operands import Operand
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import Rules, Step
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.loops import Loop
+from qconform.reference.tensors.operands import Operand
 
 _FUSED_QUANTIZER = Rules.named("multiply-by-reciprocal", "zero-point-before-rounding", "fused-multiply-add")
 _IN_BLOCKS = Rules.named("multiply-by-reciprocal", "zero-point-premultiplied", "tail-of-8-zero-point-first")

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qconform.reference.floats import Array
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.rules import Rules, Step
 
 VECTOR_WIDTHS = (4, 8, 16, 32, 64)
 

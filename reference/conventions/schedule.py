@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from qconform.reference.arguments import require, require_choice
-from qconform.reference.floats import Array
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.arguments import require, require_choice
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.rules import Rules, Step
 
 Event = Literal["disable", "enable", "eval", "train", "reload", "empty"]
 #: For each batch, what happens just before it.

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qconform.reference.floats import Array, f32, f64, gamma
-from qconform.reference.rules import STANDARD, Rules, Step
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import STANDARD, Rules, Step
+from qconform.reference.numerics.floats import gamma
 
 
 class Range(NamedTuple):
@@ -234,3 +235,12 @@ def moving_average(
         fresh = gamma(4) * (np.abs(old) + np.abs(batch)) if weight or index else np.zeros_like(start)
         errors.append(np.where(np.isfinite(fresh), weight * errors[-1] + fresh, 0.0))
     return np.array(states[1:]), np.array(errors[1:])
+
+
+class State(NamedTuple):
+    """The range after each batch, and the bounds on its ends. Before any data it runs from inf to -inf."""
+
+    low: Array
+    high: Array
+    low_error: Array
+    high_error: Array

@@ -1,6 +1,6 @@
 """Why a training run can miss its goals."""
 
-from qconform.reference.rules import Step
+from qconform.reference.core.rules import Step
 
 
 @Step

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from qconform.reference.convolution import Geometry, windows
-from qconform.reference.floats import Array
-from qconform.reference.rules import Step
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.rules import Step
+from qconform.reference.tensors.convolution import Geometry, windows
 
 
 @Step

@@ -7,11 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from qconform.reference.convolution import convolve
-from qconform.reference.convolution_gradients import input_gradient, weight_gradient
-from qconform.reference.floats import Array, f64
-from qconform.reference.models.description import EPS, INPUT, MOMENTUM, Node
+from qconform.reference.blocks.convolution_gradients import input_gradient, weight_gradient
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.models.description import EPS, INPUT, MOMENTUM
 from qconform.reference.models.layers import pool_windows, slope_of
+from qconform.reference.tensors.convolution import convolve
+from qconform.reference.tensors.nodes import Node
 
 Loss = Literal["cross_entropy", "mse"]
 #: From the gradient of an output to that of the input.

@@ -9,14 +9,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from qconform.reference.bounded import Bounded
 from qconform.reference.conventions.tracking import Range, average_start, blend, moving_average
-from qconform.reference.convolution import convolve
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import SMALLEST_SUBNORMAL, Array, f64
-from qconform.reference.grid import HIGHEST_FLOOR, Grid
-from qconform.reference.models.description import EPS, INPUT, Node
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.models.description import EPS, INPUT
 from qconform.reference.models.layers import unweighted
+from qconform.reference.numerics.bounded import Bounded
+from qconform.reference.numerics.floats import SMALLEST_SUBNORMAL
+from qconform.reference.tensors.convolution import convolve
+from qconform.reference.tensors.grid import HIGHEST_FLOOR, Grid
+from qconform.reference.tensors.nodes import Node
 
 #: By place, such as `conv.y`: the extremes of each batch.
 Ranges = dict[str, Range]

@@ -6,18 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.batch_norm import Statistics
-from qconform.reference.bounded import Bounded
+from qconform.reference.blocks.batch_norm import Statistics
 from qconform.reference.conventions.preparing import output_needs_quantizer
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f32
-from qconform.reference.grid import Grid
-from qconform.reference.models.description import INPUT, Node
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.rules import Rules
+from qconform.reference.models.description import INPUT
 from qconform.reference.models.free_grids import Ranges, averaged, float_passes, held
 from qconform.reference.models.quantizer import TRACKING, Setting, usable_grid
 from qconform.reference.models.record import Record, flag
 from qconform.reference.models.simulation import Trained
-from qconform.reference.rules import Rules
+from qconform.reference.numerics.bounded import Bounded
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.nodes import Node
 
 
 def places(model: list[Node]) -> dict[str, int]:

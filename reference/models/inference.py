@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.bounded import Bounded, sum_of_products
+from qconform.reference.blocks.folded_layer import per_filter
 from qconform.reference.conventions import accumulation, kernels, regridding, requantization, rounding
 from qconform.reference.conventions.bias import float_bias_in_use
 from qconform.reference.conventions.converting import (
@@ -23,19 +23,20 @@ from qconform.reference.conventions.converting import (
 )
 from qconform.reference.conventions.preparing import relu_after_preparing, sum_observed_after_relu
 from qconform.reference.conventions.tracking import average_start
-from qconform.reference.convolution import convolve
-from qconform.reference.expected import Expected
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.folded_layer import per_filter
-from qconform.reference.grid import Grid
-from qconform.reference.layer import Layer
-from qconform.reference.models.description import INPUT, Node
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected
+from qconform.reference.core.rules import CONVENTIONS, Rules
+from qconform.reference.models.description import INPUT
 from qconform.reference.models.free_grids import averaged, held
 from qconform.reference.models.layers import activated, slope_of, unweighted
 from qconform.reference.models.quantizer import on_grid, usable_grid
 from qconform.reference.models.record import Record, flag
 from qconform.reference.models.simulation import Trained, folding, in_steps
-from qconform.reference.rules import CONVENTIONS, Rules
+from qconform.reference.numerics.bounded import Bounded, sum_of_products
+from qconform.reference.tensors.convolution import convolve
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.nodes import Node
 
 #: A value within float error of a tie may fall either way here, which leaves only these steps of a kernel to tell.
 _SUMMING = (

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from qconform.reference.bounded import Bounded, rectify
-from qconform.reference.floats import UNIT_ROUNDOFF, Array, f32
-from qconform.reference.models.description import Node
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.numerics.bounded import Bounded, leaky, rectify
+from qconform.reference.numerics.floats import UNIT_ROUNDOFF
+from qconform.reference.tensors.nodes import Node
 
 
 def pool_windows(x: Array, size: int) -> Array:
@@ -30,10 +31,6 @@ def unweighted(node: Node, x: Bounded, skip: Bounded | None) -> Bounded:
         # Its slope is at most 1/4. Libraries promise a few ulp of 1, not of a small result.
         return Bounded(1 / (1 + np.exp(-x.value)), x.error / 4 + 8 * UNIT_ROUNDOFF)
     return leaky(x, slope_of(node))
-
-
-def leaky(x: Bounded, slope: float) -> Bounded:
-    return Bounded(np.where(x.value > 0, x.value, x.value * slope), x.error * max(1, abs(slope))).rounded(2)
 
 
 def activated(node: Node, y: Bounded) -> Bounded:

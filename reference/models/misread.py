@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.bounded import Bounded, sum_of_products
-from qconform.reference.convolution import convolve
-from qconform.reference.floats import Array, f64
-from qconform.reference.grid import Grid
-from qconform.reference.models.description import INPUT, Node
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.models.description import INPUT
 from qconform.reference.models.layers import activated, unweighted
 from qconform.reference.models.quantizer import on_grid
 from qconform.reference.models.simulation import Trained, folding
+from qconform.reference.numerics.bounded import Bounded, sum_of_products
+from qconform.reference.tensors.convolution import convolve
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.nodes import Node
 
 
 def quantized_twice(model: list[Node], trained: Trained, batch: Array) -> Bounded:

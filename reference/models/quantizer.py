@@ -7,20 +7,21 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from qconform.reference.arguments import require, require_choice
-from qconform.reference.bounded import Bounded
+from qconform.reference.blocks.observer import follow
 from qconform.reference.conventions.calibration import Scheme, choose_parameters, reporting_rules
 from qconform.reference.conventions.converting import keeps_zero_point
 from qconform.reference.conventions.preparing import symmetry, weights_per_channel
 from qconform.reference.conventions.tracking import Range, statistic
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f32, f64, gamma
-from qconform.reference.grid import Grid
-from qconform.reference.models.description import Node
+from qconform.reference.core.arguments import require, require_choice
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.rules import Rules
 from qconform.reference.models.free_grids import averaged, held
 from qconform.reference.models.record import Record
-from qconform.reference.observer import follow
-from qconform.reference.rules import Rules
+from qconform.reference.numerics.bounded import Bounded
+from qconform.reference.numerics.floats import gamma
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.nodes import Node
 
 Observer = Literal["minmax", "ema"]
 #: How a quantizer gets its grid. A scheme holds the index.

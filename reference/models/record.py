@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.bounded import Bounded
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array
-from qconform.reference.grid import Grid
-from qconform.reference.models.description import Node
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.numerics.bounded import Bounded
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.nodes import Node
 
 Observed = Mapping[str, Array] | None
 BASIS = "float32 roundings carried through the layer, from the input that it really received"

@@ -11,14 +11,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from qconform.reference.conventions.tracking import Range
-from qconform.reference.floats import Array, f64, gamma
-from qconform.reference.grid import Grid
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.core.rules import Rules
 from qconform.reference.models.descent import Descent, Loss, Quantize, loss_and_gradient, unquantized
-from qconform.reference.models.description import Layers, Node, nodes
+from qconform.reference.models.description import Layers, nodes
 from qconform.reference.models.free_grids import Ranges
 from qconform.reference.models.quantizer import Setting
 from qconform.reference.models.training_quantizers import Given, Grids, Method, Own
-from qconform.reference.rules import Rules
+from qconform.reference.numerics.floats import gamma
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.nodes import Node
 
 FIRST_STEPS = 5
 #: One flipped tie shifts the next layer's values, and so every rounding after it. Two correct runs therefore differ at

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from qconform.reference.batch_norm import Statistics
-from qconform.reference.bounded import Bounded, sum_of_products
+from qconform.reference.blocks.batch_norm import Statistics
+from qconform.reference.blocks.convolution_gradients import Convolution
+from qconform.reference.blocks.folded_layer import FoldedLayer
+from qconform.reference.blocks.weight_quantizer import Quantized
 from qconform.reference.conventions.folding import folds_in_training
 from qconform.reference.conventions.preparing import (
     bias_in_training,
@@ -20,19 +22,18 @@ from qconform.reference.conventions.preparing import (
     sum_observed_after_relu,
     sum_takes_settings,
 )
-from qconform.reference.convolution import convolve
-from qconform.reference.convolution_gradients import Convolution
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f64
-from qconform.reference.folded_layer import FoldedLayer
-from qconform.reference.grid import Grid
-from qconform.reference.models.description import EPS, INPUT, MOMENTUM, Node
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.rules import Rules
+from qconform.reference.models.description import EPS, INPUT, MOMENTUM
 from qconform.reference.models.free_grids import Ranges, float_passes
 from qconform.reference.models.layers import activated, unweighted
 from qconform.reference.models.quantizer import Quantizer, Setting, Wishes
 from qconform.reference.models.record import Record, flag
-from qconform.reference.rules import Rules
-from qconform.reference.weight_quantizer import Quantized
+from qconform.reference.numerics.bounded import Bounded, sum_of_products
+from qconform.reference.tensors.convolution import convolve
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.nodes import Node
 
 
 @dataclass

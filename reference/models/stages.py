@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from qconform.reference.rules import Rules, Step
+from qconform.reference.core.rules import Rules, Step
 
 Outcome = TypeVar("Outcome")
 _Asked = dict[Step[Any], Callable[..., Any]]

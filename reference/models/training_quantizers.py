@@ -10,12 +10,14 @@ import numpy as np
 from qconform.reference.conventions.calibration import Scheme, choose_parameters
 from qconform.reference.conventions.gradients import channel_view, gradient_mask
 from qconform.reference.conventions.tracking import Range
-from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64
-from qconform.reference.grid import Grid
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.models.descent import Backward, Descent, unquantized
-from qconform.reference.models.description import INPUT, Node
+from qconform.reference.models.description import INPUT
 from qconform.reference.models.quantizer import TRACKING, Setting
-from qconform.reference.rules import STANDARD, Rules
+from qconform.reference.numerics.floats import SMALLEST_NORMAL
+from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.nodes import Node
 
 Method = Literal["ema", "lsq"]
 #: For each quantizer, its scheme and the grid of each step.

@@ -7,20 +7,21 @@ from typing import cast, get_args
 
 import numpy as np
 
-from qconform.reference.arguments import as_tensor, require, require_choice, require_shape
-from qconform.reference.batch_norm import Statistics
-from qconform.reference.bounded import Bounded, rectify
+from qconform.reference.blocks.batch_norm import Statistics
+from qconform.reference.blocks.convolution_gradients import Convolution
+from qconform.reference.blocks.folded_layer import FoldedLayer, Mode
+from qconform.reference.blocks.weight_quantizer import quantize_weights
 from qconform.reference.conventions.folding import folded_axis, fusion_applied, mode_after_fusion
 from qconform.reference.conventions.normalization import epsilon_in_use, freezes, settings_after_switch
-from qconform.reference.convolution import Geometry, Pair
-from qconform.reference.convolution_gradients import Convolution
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import SMALLEST_NORMAL, Array, f32
-from qconform.reference.folded_layer import FoldedLayer, Mode
-from qconform.reference.grid import Grid, Scale, as_scale
-from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import Rules
-from qconform.reference.weight_quantizer import quantize_weights
+from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import DERIVED, Arguments, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.bounded import Bounded, rectify
+from qconform.reference.numerics.floats import SMALLEST_NORMAL
+from qconform.reference.tensors.convolution import Geometry, Pair
+from qconform.reference.tensors.grid import Grid, Scale, as_scale
 
 _CHANNEL_DEFAULTS = {"gamma": 1.0, "beta": 0.0, "running_mean": 0.0, "running_var": 1.0}
 _PARAMETERS = dict.fromkeys(("w", "bias", *_CHANNEL_DEFAULTS), "float32")

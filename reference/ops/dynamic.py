@@ -8,14 +8,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qconform.reference.arguments import require, require_room, require_shape
-from qconform.reference.dynamic_product import Product, Weights, dynamic_product, misfit
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f32, f64, gamma
-from qconform.reference.grid import Scale, ZeroPoint, as_scale, as_zero_point
-from qconform.reference.lstm_cell import Bounded, advance
-from qconform.reference.registry import op
-from qconform.reference.rules import Rules
+from qconform.reference.blocks.dynamic_product import Product, Weights, dynamic_product, misfit
+from qconform.reference.blocks.lstm_cell import Bounded, advance
+from qconform.reference.core.arguments import require, require_room, require_shape
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import op
+from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.floats import gamma
+from qconform.reference.tensors.grid import Scale, ZeroPoint, as_scale, as_zero_point
 
 _EITHER_CODE = "an input within float noise of a tie may get either code"
 

@@ -6,16 +6,17 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.arguments import as_tensor, require, require_choice
 from qconform.reference.conventions.binary import addition, multiplication, scalar_addition
 from qconform.reference.conventions.floating import computed
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import SMALLEST_NORMAL, Array, f32, f64
-from qconform.reference.grid import CodeType, Grid, complete_range
-from qconform.reference.loops import Layout, Loop
-from qconform.reference.operands import Operand, output_grid
-from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import Rules
+from qconform.reference.core.arguments import as_tensor, require, require_choice
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import DERIVED, Arguments, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.floats import SMALLEST_NORMAL
+from qconform.reference.tensors.grid import CodeType, Grid, complete_range
+from qconform.reference.tensors.loops import Layout, Loop
+from qconform.reference.tensors.operands import Operand, output_grid
 
 
 @op(inputs={"a": "dtype", "b": "dtype"}, complete=complete_range, elementwise=True)

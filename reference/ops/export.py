@@ -5,12 +5,13 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.arguments import require, require_choice
-from qconform.reference.bounded import Bounded
 from qconform.reference.conventions.converting import blocked_layout, loader_dequantizes, side_with_kernels
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f32
-from qconform.reference.models.description import Layers, Node, complete_model, nodes
+from qconform.reference.core.arguments import require, require_choice
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import op
+from qconform.reference.core.rules import STANDARD, Rules
+from qconform.reference.models.description import Layers, complete_model, nodes
 from qconform.reference.models.free_grids import float_passes
 from qconform.reference.models.given import described_state, given_model, held_quantizers, quantized_layers
 from qconform.reference.models.inference import Inference
@@ -19,8 +20,8 @@ from qconform.reference.models.quantizer import Observer, Wishes
 from qconform.reference.models.record import Observed, Record, closed, context, flag
 from qconform.reference.models.simulation import Simulation, Trained
 from qconform.reference.models.stages import recalled
-from qconform.reference.registry import op
-from qconform.reference.rules import STANDARD, Rules
+from qconform.reference.numerics.bounded import Bounded
+from qconform.reference.tensors.nodes import Node
 
 #: The framework that saved the model runs it again, with the same kernels.
 Same = Literal["torchscript", "torchscript-traced", "pt2e", "saved-model", "keras", "dump", "paddle-jit"]

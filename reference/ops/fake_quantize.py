@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qconform.reference.arguments import as_tensor, require_shape
+from qconform.reference.blocks.on_grid import on_grid
 from qconform.reference.conventions.encoding import (
     decode,
     grid_in_use,
@@ -11,12 +11,12 @@ from qconform.reference.conventions.encoding import (
     unclipped_codes,
 )
 from qconform.reference.conventions.gradients import gradient_mask
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f32
-from qconform.reference.grid import CodeType, Grid, Scale, ZeroPoint, complete_range
-from qconform.reference.ops.quantize import on_grid
-from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import Rules
+from qconform.reference.core.arguments import as_tensor, require_shape
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import DERIVED, Arguments, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.tensors.grid import CodeType, Grid, Scale, ZeroPoint, complete_range
 
 
 def complete_grad(arguments: Arguments) -> None:

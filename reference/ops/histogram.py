@@ -6,18 +6,19 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.arguments import require, require_choice
+from qconform.reference.blocks.observer import check_stream, checked_scheme
 from qconform.reference.conventions.binning import Histogram, has_bins
 from qconform.reference.conventions.calibration import Scheme
 from qconform.reference.conventions.clipping import divergence_thresholds, percentile_thresholds
 from qconform.reference.conventions.least_squares import Choice, least_squares
 from qconform.reference.conventions.schedule import Events, Schedule
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f32, f64, gamma
-from qconform.reference.grid import CodeType, complete_range
-from qconform.reference.observer import check_stream, checked_scheme
-from qconform.reference.registry import DERIVED, op
-from qconform.reference.rules import Rules
+from qconform.reference.core.arguments import require, require_choice
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import DERIVED, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.floats import gamma
+from qconform.reference.tensors.grid import CodeType, complete_range
 
 Method = Literal["l2", "percentile", "kl"]
 

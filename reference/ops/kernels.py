@@ -9,17 +9,17 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.arguments import InvalidArgument, require, require_choice, require_room, require_shape
 from qconform.reference.conventions import reconversion  # noqa: F401 (registers its conventions)
 from qconform.reference.conventions.kernels import bias_axis, output_codes
-from qconform.reference.convolution import Geometry, Padding, Pair, as_pair
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array
-from qconform.reference.grid import CodeType, Grid, Scale, ZeroPoint, as_scale, as_zero_point, complete_range
-from qconform.reference.layer import Layer
-from qconform.reference.memo import remembered
-from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import Rules
+from qconform.reference.core.arguments import InvalidArgument, require, require_choice, require_room, require_shape
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.memo import remembered
+from qconform.reference.core.registry import DERIVED, Arguments, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.tensors.convolution import Geometry, Padding, Pair, as_pair
+from qconform.reference.tensors.grid import CodeType, Grid, Scale, ZeroPoint, as_scale, as_zero_point, complete_range
+from qconform.reference.tensors.layer import Layer
 
 MAX_THREADS = 64
 

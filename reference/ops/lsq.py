@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from qconform.reference.arguments import as_tensor, require, require_shape
+from qconform.reference.blocks.learned import Pass, check_codes
 from qconform.reference.conventions.gradients import learned_mask
-from qconform.reference.expected import Outputs
-from qconform.reference.floats import Array, f64
-from qconform.reference.grid import Grid, Scale, ZeroPoint, along_axis
-from qconform.reference.learned import Pass, check_codes
+from qconform.reference.core.arguments import as_tensor, require, require_shape
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.core.expected import Outputs
+from qconform.reference.core.registry import DERIVED, op
+from qconform.reference.core.rules import Rules
 from qconform.reference.ops.fake_quantize import complete_grad
-from qconform.reference.registry import DERIVED, op
-from qconform.reference.rules import Rules
+from qconform.reference.tensors.grid import Grid, Scale, ZeroPoint, along_axis
 
 
 @op(inputs={"x": "float32", "grad": "float32"}, complete=complete_grad, elementwise=True)

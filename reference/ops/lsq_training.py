@@ -5,7 +5,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.arguments import as_axis, require, require_choice
+from qconform.reference.blocks.learned import Pass, check_codes
+from qconform.reference.blocks.trajectory import History, check_schedule, descend, parameter
 from qconform.reference.conventions.gradients import learned_mask
 from qconform.reference.conventions.learned_steps import (
     Estimate,
@@ -20,14 +21,13 @@ from qconform.reference.conventions.learned_steps import (
     step_warm_up,
     stored_step,
 )
-from qconform.reference.expected import Outputs
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.grid import HIGHEST_FLOOR, Grid, Scale
-from qconform.reference.learned import Pass, check_codes
+from qconform.reference.core.arguments import as_axis, require, require_choice
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Outputs
+from qconform.reference.core.registry import DERIVED, Arguments, op
+from qconform.reference.core.rules import Rules
 from qconform.reference.ops.fake_quantize import complete_grad
-from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import Rules
-from qconform.reference.trajectory import History, check_schedule, descend, parameter
+from qconform.reference.tensors.grid import HIGHEST_FLOOR, Grid, Scale
 
 Role = Literal["weight", "activation"]
 

@@ -9,17 +9,17 @@ import math
 
 import numpy as np
 
-from qconform.reference.arguments import as_axis, require
+from qconform.reference.blocks.observer import batch_statistics, check_stream, checked_scheme, range_outputs, track
 from qconform.reference.conventions.calibration import Scheme
 from qconform.reference.conventions.encoding import subnormals
 from qconform.reference.conventions.schedule import Events, Schedule
 from qconform.reference.conventions.tracking import group_length, observed_axis
-from qconform.reference.expected import Outputs
-from qconform.reference.floats import Array, f64
-from qconform.reference.grid import CodeType, complete_range
-from qconform.reference.observer import batch_statistics, check_stream, checked_scheme, range_outputs, track
-from qconform.reference.registry import DERIVED, op
-from qconform.reference.rules import Rules
+from qconform.reference.core.arguments import as_axis, require
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.core.expected import Outputs
+from qconform.reference.core.registry import DERIVED, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.tensors.grid import CodeType, complete_range
 
 
 @op(inputs={"x": "float32"}, complete=complete_range)

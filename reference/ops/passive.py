@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from qconform.reference.arguments import require
+from qconform.reference.blocks.observer import check_stream
 from qconform.reference.conventions.given_grid import given_grid
 from qconform.reference.conventions.schedule import Events, Schedule
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f32, f64, gamma
-from qconform.reference.grid import CodeType, Grid, Scale, ZeroPoint, as_scale, as_zero_point, complete_range
-from qconform.reference.observer import check_stream
-from qconform.reference.registry import DERIVED, op
-from qconform.reference.rules import Rules
+from qconform.reference.core.arguments import require
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import DERIVED, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.floats import gamma
+from qconform.reference.tensors.grid import CodeType, Grid, Scale, ZeroPoint, as_scale, as_zero_point, complete_range
 
 
 @op(inputs={"x": "float32"}, complete=complete_range)

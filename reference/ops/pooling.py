@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.arguments import InvalidArgument, as_tensor, require
 from qconform.reference.conventions.averaging import Counts, Mean, averaging, divisor
 from qconform.reference.conventions.floating import computed
 from qconform.reference.conventions.windowing import adds_window, candidates
-from qconform.reference.convolution import Geometry, Padding, Pair, as_pair, windows
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f32
-from qconform.reference.grid import CodeType, complete_range
-from qconform.reference.loops import Layout, memory_order
-from qconform.reference.operands import Operand, output_grid, whole_grid
-from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import STANDARD, Rules
+from qconform.reference.core.arguments import InvalidArgument, as_tensor, require
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import DERIVED, Arguments, op
+from qconform.reference.core.rules import STANDARD, Rules
+from qconform.reference.tensors.convolution import Geometry, Padding, Pair, as_pair, windows
+from qconform.reference.tensors.grid import CodeType, complete_range
+from qconform.reference.tensors.loops import Layout, memory_order
+from qconform.reference.tensors.operands import Operand, output_grid, whole_grid
 
 #: Up to here, a tie times a count times a float32 scale is exact in float64.
 LARGEST_WINDOW = 1 << 20

@@ -5,7 +5,6 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.arguments import require, require_choice
 from qconform.reference.conventions.converting import runs_on_integers
 from qconform.reference.conventions.lifecycle import (
     check_keeps_switches,
@@ -20,12 +19,13 @@ from qconform.reference.conventions.lifecycle import (
 from qconform.reference.conventions.normalization import freezes
 from qconform.reference.conventions.regridding import stripped_layers
 from qconform.reference.conventions.schedule import Switches, is_observing, switch_allows
-from qconform.reference.expected import Outputs
-from qconform.reference.floats import Array
+from qconform.reference.core.arguments import require, require_choice
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.expected import Outputs
+from qconform.reference.core.registry import DERIVED, Arguments, op
+from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.models.description import Layers, complete_model, nodes
 from qconform.reference.models.record import flag
-from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import STANDARD, Rules
 
 Stage = Literal["train", "validate", "test", "predict"]
 Trigger = Literal["always", "never", "even-epochs", "last-epoch"]

@@ -2,17 +2,18 @@
 
 from functools import partial
 
-from qconform.reference.arguments import require
-from qconform.reference.expected import Outputs
-from qconform.reference.floats import Array
-from qconform.reference.models.description import Layers, Node, complete_model, nodes
+from qconform.reference.core.arguments import require
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.expected import Outputs
+from qconform.reference.core.registry import op
+from qconform.reference.core.rules import Rules
+from qconform.reference.models.description import Layers, complete_model, nodes
 from qconform.reference.models.inference import Inference
 from qconform.reference.models.quantizer import Observer, Wishes
 from qconform.reference.models.record import Observed, Record, closed
 from qconform.reference.models.simulation import Simulation, Trained
 from qconform.reference.models.stages import recalled
-from qconform.reference.registry import op
-from qconform.reference.rules import Rules
+from qconform.reference.tensors.nodes import Node
 
 
 @op(inputs={"x": "float32", "weights": "float32"}, complete=complete_model, staged=True)

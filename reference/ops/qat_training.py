@@ -6,7 +6,6 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.arguments import as_tensor, require, require_choice, require_shape
 from qconform.reference.conventions.learned_steps import (
     Setup,
     allows_negative,
@@ -15,9 +14,11 @@ from qconform.reference.conventions.learned_steps import (
     step_warm_up,
 )
 from qconform.reference.conventions.training import float_copies, ranges_keep_up, stores_codes
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.grid import Grid
+from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import Arguments, op
+from qconform.reference.core.rules import Rules
 from qconform.reference.models.descent import Loss
 from qconform.reference.models.description import Layers, complete_model
 from qconform.reference.models.given import given_quantizer, held_quantizers, places, quantized_layers
@@ -26,8 +27,7 @@ from qconform.reference.models.record import Observed, Record, closed, context, 
 from qconform.reference.models.runs import FIRST_STEPS, Plan, Run, continued_score, first_losses, own_run
 from qconform.reference.models.stages import recalled
 from qconform.reference.models.training_quantizers import Grids, Method
-from qconform.reference.registry import Arguments, op
-from qconform.reference.rules import Rules
+from qconform.reference.tensors.grid import Grid
 
 _INPUTS = dict.fromkeys(("x", "labels", "test_x", "test_labels", "weights"), "float32")
 _MOST_STEPS = 100_000

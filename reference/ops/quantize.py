@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from qconform.reference.arguments import as_tensor, require
+from qconform.reference.blocks.on_grid import GRID_BASIS, grid_noise
 from qconform.reference.conventions.division import written_scale
 from qconform.reference.conventions.encoding import decode, encode
 from qconform.reference.conventions.narrow_floats import decode_half, division, encode_float8, encode_half
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import SMALLEST_SUBNORMAL, Array, f32, f64, gamma
-from qconform.reference.formats import FloatType, Format, complete_format, is_float8, round_to, spacing, storage
-from qconform.reference.grid import BlockScale, BlockZeroPoint, Grid
-from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import Rules
+from qconform.reference.core.arguments import as_tensor, require
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import DERIVED, Arguments, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.tensors.formats import FloatType, Format, complete_format, is_float8, round_to, spacing, storage
+from qconform.reference.tensors.grid import BlockScale, BlockZeroPoint, Grid
 
 
 def _complete_quantize(arguments: Arguments) -> None:
@@ -94,27 +95,13 @@ def dequantize(
         values = decode(x, grid, rules) if float_dtype == "float32" else decode_half(x, grid, float_dtype, rules)
         step = grid.scale
     if float_dtype == "float32":
-        return {"y": Expected(values, _noise(values), _BASIS, step=step)}
+        return {"y": Expected(values, grid_noise(values), GRID_BASIS, step=step)}
     return {"y": _rounded(values, float_dtype, step)}
-
-
-_BASIS = "6 float32 roundings: 4 for a scale given as a range, and the product on either side"
-
-
-def _noise(values: Array) -> Array:
-    """A scale that travels as a range is rounded at the range's ends, in their difference, in 1 / steps and in
-    the product with it. Multiplying by the code rounds once more in the target, and once here."""
-    return f64(gamma(6) * np.abs(f64(values)) + SMALLEST_SUBNORMAL)
-
-
-def on_grid(values: Array, grid: Grid, unjudged: Array | None = None) -> Expected:
-    """Expect the real values of codes. The bound is a few ulps, so a wrong code can never pass."""
-    return Expected(values, _noise(values), _BASIS, step=grid.scale, unjudged=unjudged)
 
 
 def _rounded(values: Array, float_dtype: str, step: Array) -> Expected:
     """Expect float32 products, rounded to a narrower type. Only within their noise of a tie is there a choice."""
-    noise = np.where(np.isfinite(values), _noise(values), 0)
+    noise = np.where(np.isfinite(values), grid_noise(values), 0)
     y, below, above = (round_to(f32(values + offset), float_dtype) for offset in (0, -noise, noise))
-    basis = f"either neighbour in {float_dtype} is right near a tie, to within {_BASIS}"
+    basis = f"either neighbour in {float_dtype} is right near a tie, to within {GRID_BASIS}"
     return Expected(y, basis=basis, step=step, other=np.where(below != y, below, above))

@@ -4,15 +4,15 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.arguments import InvalidArgument, as_axis, require, require_choice
 from qconform.reference.conventions.rescaling import rescaling
-from qconform.reference.expected import Expected, Outputs
-from qconform.reference.floats import Array
-from qconform.reference.grid import CodeType, Scale, ZeroPoint, complete_range
-from qconform.reference.loops import Layout, Loop
-from qconform.reference.operands import Operand, output_grid
-from qconform.reference.registry import DERIVED, Arguments, op
-from qconform.reference.rules import Rules
+from qconform.reference.core.arguments import InvalidArgument, as_axis, require, require_choice
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import DERIVED, Arguments, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.tensors.grid import CodeType, Scale, ZeroPoint, complete_range
+from qconform.reference.tensors.loops import Layout, Loop
+from qconform.reference.tensors.operands import Operand, output_grid
 
 
 def _complete_types(arguments: Arguments) -> None:

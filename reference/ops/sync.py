@@ -1,14 +1,14 @@
 """Observers in data-parallel training."""
 
-from qconform.reference.arguments import require
+from qconform.reference.blocks.observer import batch_statistics, checked_scheme, range_outputs, track
 from qconform.reference.conventions.ranks import across_ranks
 from qconform.reference.conventions.schedule import Events, Schedule
-from qconform.reference.expected import Outputs
-from qconform.reference.floats import Array, f64
-from qconform.reference.grid import CodeType, complete_range
-from qconform.reference.observer import batch_statistics, checked_scheme, range_outputs, track
-from qconform.reference.registry import DERIVED, op
-from qconform.reference.rules import Rules
+from qconform.reference.core.arguments import require
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.core.expected import Outputs
+from qconform.reference.core.registry import DERIVED, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.tensors.grid import CodeType, complete_range
 
 #: Each rank is a process with a framework loaded.
 MOST_RANKS = 8

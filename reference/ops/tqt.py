@@ -5,17 +5,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qconform.reference.arguments import as_tensor, require, require_shape
+from qconform.reference.blocks.learned import Pass, check_codes
+from qconform.reference.blocks.trajectory import History, check_schedule, descend, parameter
 from qconform.reference.conventions.gradients import Position, gradient_mask
 from qconform.reference.conventions.learned_steps import Estimate, exponent
-from qconform.reference.expected import Outputs
-from qconform.reference.floats import Array, f32, f64, gamma
-from qconform.reference.grid import Grid, along_axis
-from qconform.reference.learned import Pass, check_codes
+from qconform.reference.core.arguments import as_tensor, require, require_shape
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Outputs
+from qconform.reference.core.registry import DERIVED, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.floats import gamma
 from qconform.reference.ops.fake_quantize import complete_grad
-from qconform.reference.registry import DERIVED, op
-from qconform.reference.rules import Rules
-from qconform.reference.trajectory import History, check_schedule, descend, parameter
+from qconform.reference.tensors.grid import Grid, along_axis
 
 
 @op(inputs={"x": "float32", "grad": "float32"}, complete=complete_grad, elementwise=True)

@@ -15,8 +15,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from qconform.results import SKIPPED, read_results
-from qconform.spec.loader import BUILT_IN
+from qconform.base.files import BUILT_IN
+from qconform.results.records import SKIPPED
+from qconform.results.stored import read_results
 
 HERE = Path(__file__).resolve().parent
 IDLE_ADAPTER = """
@@ -84,7 +85,7 @@ def warm(targets):
 
 
 def overhead(targets, ops):
-    run = measure("qconform", "run", *flags("target", targets), *flags("op", ops))
+    run = measure("qconform", "run", *flags("target", targets), *flags("op", ops), "-n", 1)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "idle.py").write_text(IDLE_ADAPTER)
         idle = measure("qconform", "run", "--target", Path(folder, "idle.py"), "-n", 1, statuses=[2])

@@ -12,7 +12,7 @@ from pathlib import Path
 import networks
 
 from qconform.report import layers, wording
-from qconform.results import read_results
+from qconform.results.stored import read_results
 
 #: The quantized model, the float one, the inputs and the framework.
 NETWORKS = [

@@ -31,7 +31,24 @@ def note_usage():
     note(controller=own.ru_utime + own.ru_stime, workers=children.ru_utime + children.ru_stime, peak=peak)
 
 
-sys.addaudithook(note_workers)
+def note_shares():
+    """The jobs of `qconform run` start their workers in other processes, but each tells the schedule."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from qconform.run.schedule import Schedule
+
+    imported = Schedule.imported
+
+    def noted(schedule, framework, seconds):
+        note(job=[os.getpid(), threading.get_ident()], framework=framework.name)
+        imported(schedule, framework, seconds)
+
+    Schedule.imported = noted
+
+
+if sys.argv[2:3] == ["qconform"]:
+    note_shares()
+else:
+    sys.addaudithook(note_workers)
 
 if __name__ == "__main__":
     os.environ["BENCHMARK_LOG"], sys.argv = sys.argv[1], sys.argv[2:]

@@ -20,8 +20,8 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from qconform import reference
-from qconform.environments.locate import locate
-from qconform.targets import frameworks
+from qconform.targets.environments.locate import locate
+from qconform.targets.manifest import frameworks
 
 PARAMS = {"x_scale": 0.02, "x_zero_point": 101, "w_scale": 0.011, "y_scale": 0.37, "y_zero_point": 119}
 IN_THE_RUNTIME = """

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from faults.plain.base import F
+from faults.plain.base import F, wide
 
 
 def fma(a, b, c):
@@ -15,7 +15,7 @@ def flushed(values):
 
 def to_integer(values, dtype):
     """Rounds to even, and saturates. Sums of the result wrap, as they do on the GPU."""
-    limits, whole = np.iinfo(dtype), np.rint(np.nan_to_num(np.float64(values), nan=0.0))
+    limits, whole = np.iinfo(dtype), np.rint(np.nan_to_num(wide(values), nan=0.0))
     beyond = np.abs(whole) >= -float(limits.min)
     ends = np.where(whole > 0, dtype(limits.max), dtype(limits.min))
     return np.where(beyond, ends, np.where(beyond, 0, whole).astype(dtype))

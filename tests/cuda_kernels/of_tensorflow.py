@@ -3,7 +3,7 @@
 import numpy as np
 
 from cuda_kernels.instructions import block_sum, flushed, fma
-from faults.plain.base import F, Plain, by_channel
+from faults.plain.base import F, Plain, by_channel, wide
 
 
 class FakeQuantize(Plain):
@@ -19,7 +19,7 @@ class FakeQuantize(Plain):
         steps = self.qmax - self.qmin
         first = F(steps % 2 == 0)
         scale, inverse = (high - low) / F(steps), F(steps) / (high - low)
-        zero_point = F(np.floor(np.float64(np.clip(first - low / scale, first, first + steps)) + 0.5))
+        zero_point = F(np.floor(wide(np.clip(first - low / scale, first, first + steps)) + 0.5))
         return (first - zero_point) * scale, (first + F(steps) - zero_point) * scale, scale, inverse
 
     def run(self):

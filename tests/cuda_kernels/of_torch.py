@@ -3,7 +3,7 @@
 import numpy as np
 
 from cuda_kernels.instructions import block_sum, fma, to_integer
-from faults.plain.base import F, Plain, by_channel, integers
+from faults.plain.base import F, Plain, by_channel, integers, wide
 from faults.plain.observers import MinMax
 from faults.plain.quantize import Quantizer
 
@@ -15,13 +15,13 @@ class Quantize(Quantizer):
         return f"by channel: {self.axis is not None}" if plain and self.qmax - self.qmin == 255 else None
 
     def run(self):
-        steps = np.rint(np.float64(self.x) / np.float64(self.scales()))
+        steps = np.rint(wide(self.x) / wide(self.scales()))
         return {"y": np.clip(to_integer(steps + self.zero_points(), np.int64), self.qmin, self.qmax)}
 
 
 class Dequantize(Quantize):
     def run(self):
-        return {"y": F(np.float64(F(self.x) - self.zero_points()) * np.float64(self.scales()))}
+        return {"y": F(wide(F(self.x) - self.zero_points()) * wide(self.scales()))}
 
 
 def fake_quantize(x, scale, zero_point, qmin, qmax, per_channel):
@@ -48,9 +48,9 @@ def fused_parameters(low, high, qmin, qmax, symmetric):
     """Unlike the CPU's, this has no smallest scale of 6.1e-5."""
     centred = (low < 0) & (high > 0) & symmetric
     top = (qmax - qmin) // 2
-    step = np.float64(np.maximum(np.abs(low / F(-top - 1)), np.abs(high / F(top))))
+    step = wide(np.maximum(np.abs(low / F(-top - 1)), np.abs(high / F(top))))
     low, high = np.where(centred, F(step * (-top - 1)), low), np.where(centred, F(step * top), high)
-    low, high = np.float64(np.minimum(low, 0)), np.float64(np.maximum(high, 0))
+    low, high = wide(np.minimum(low, 0)), wide(np.maximum(high, 0))
     scale = F((high - low) / (qmax - qmin))
     scale = np.where(np.isinf(F(1) / scale), F(0.1), scale)
     below, above = low / scale, high / scale
@@ -136,6 +136,6 @@ class Requantize(Plain):
         return "dequantize, then quantize" if self.qmax - self.qmin == 255 else None
 
     def run(self):
-        values = F((np.float64(self.x) - self.x_zero_point) * np.float64(F(self.x_scale)))
-        steps = np.rint(np.float64(values) / np.float64(F(self.y_scale)))
+        values = F((wide(self.x) - self.x_zero_point) * wide(F(self.x_scale)))
+        steps = np.rint(wide(values) / wide(F(self.y_scale)))
         return {"y": np.clip(to_integer(steps + self.y_zero_point, np.int64), self.qmin, self.qmax)}

@@ -3,12 +3,13 @@
 import functools
 from pathlib import Path
 
-from qconform.known import Known
-from qconform.process import Reply
-from qconform.results import TargetInfo
-from qconform.session import Session, Settings
+from qconform.results.known import Known
+from qconform.results.records import TargetInfo
+from qconform.results.reply import Reply
+from qconform.run.executor import Settings
+from qconform.run.session import Session
 from qconform.spec.loader import built_in_cases
-from qconform.targets import Framework, Manifest, Target
+from qconform.targets.manifest import Framework, Manifest, Target
 
 TARGET = Target(Framework("plain", Path(), Manifest()), "")
 known = functools.cache(Known)
@@ -30,7 +31,7 @@ def prepared_cases(op):
 
 class InProcess(Session):
     def __init__(self, implementation):
-        super().__init__(Settings({}), known())
+        super().__init__(Settings({}), known(), source=self)
         self.implementation = implementation
 
     def info(self, framework):

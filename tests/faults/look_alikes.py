@@ -6,9 +6,9 @@ Learning a dialect that fits nothing takes seconds, so the judge is tested where
 import functools
 
 from faults.judging import TARGET, InProcess, prepared_cases, size
-from qconform.judge.compare import count_misses
 from qconform.judge.search import NONE, Observation, neighbours
-from qconform.reference.rules import RecordingRules
+from qconform.reference.core.compare import count_misses
+from qconform.reference.core.rules import RecordingRules
 from qconform.spec.case import digest
 
 SMALL = 3000

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from faults.plain import changed
-from qconform.reference.registry import OPS
+from qconform.reference.core.registry import OPS
 
 OPERATORS = {
     "quantize": ["QuantizeLinear"],

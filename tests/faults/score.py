@@ -7,7 +7,7 @@ import onnx
 from faults.catalogue import CATALOGUE
 from faults.judging import InProcess, prepared_cases
 from faults.node_cases import OPERATORS, expressible, node_cases, passes
-from qconform.reference.registry import OPS
+from qconform.reference.core.registry import OPS
 
 
 def caught(faulty, cases):

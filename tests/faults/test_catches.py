@@ -9,7 +9,7 @@ import pytest
 from faults.catalogue import CATALOGUE
 from faults.judging import InProcess, prepared_cases
 from faults.plain import PLAIN, implementation
-from qconform.reference.registry import OPS
+from qconform.reference.core.registry import OPS
 
 
 def test_every_op_has_faults():

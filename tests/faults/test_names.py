@@ -7,7 +7,7 @@ import pytest
 from faults.catalogue import CATALOGUE
 from faults.judging import InProcess, prepared_cases
 from faults.look_alikes import looks_conventional
-from qconform.outcome import settle
+from qconform.results.outcome import settle
 
 KNOWN = [faulty for faulty in CATALOGUE if faulty.named]
 UNKNOWN = [faulty for faulty in CATALOGUE if not faulty.named]

@@ -5,12 +5,12 @@ import pytest
 
 from faults.plain import implementation
 from qconform import reference
-from qconform.judge.compare import Tolerance, count_misses, misses
 from qconform.reference import InvalidArgument
-from qconform.reference.convolution import Geometry, convolve
-from qconform.reference.convolution_gradients import input_gradient, weight_gradient
-from qconform.reference.registry import OPS
-from qconform.reference.rules import CONVENTIONS, RecordingRules, Rules
+from qconform.reference.blocks.convolution_gradients import input_gradient, weight_gradient
+from qconform.reference.core.compare import Tolerance, count_misses, misses
+from qconform.reference.core.registry import OPS
+from qconform.reference.core.rules import CONVENTIONS, RecordingRules, Rules
+from qconform.reference.tensors.convolution import Geometry, convolve
 from qconform.spec.loader import built_in_cases
 
 OP = OPS["conv_bn"]

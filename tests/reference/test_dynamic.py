@@ -6,9 +6,9 @@ import pytest
 from faults.catalogue.dynamic import GatesInTorchOrder, InputNotQuantized
 from faults.plain import implementation
 from qconform import reference
-from qconform.judge.compare import Tolerance, count_misses
-from qconform.reference.registry import OPS
-from qconform.reference.rules import Rules
+from qconform.reference.core.compare import Tolerance, count_misses
+from qconform.reference.core.registry import OPS
+from qconform.reference.core.rules import Rules
 
 F = np.float32
 #: Ways to count steps in float32 that are all right.

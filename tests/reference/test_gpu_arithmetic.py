@@ -7,16 +7,18 @@ import pytest
 
 from cuda_kernels import of_onnxruntime, of_tensorflow, of_torch
 from faults.judging import InProcess, known, prepared_cases
+from faults.plain.base import wide
 from faults.plain.quantize import Quantize
-from qconform.files import read_toml
-from qconform.outcome import settle
-from qconform.process import Reply
-from qconform.reference.registry import OPS
-from qconform.reference.rules import Rules
-from qconform.results import DIFFERED, PASSED, TargetInfo
-from qconform.session import Session, Settings
-from qconform.spec.loader import BUILT_IN
-from qconform.targets import covers, select_targets
+from qconform.base.files import BUILT_IN, read_toml
+from qconform.base.names import covers
+from qconform.reference.core.registry import OPS
+from qconform.reference.core.rules import Rules
+from qconform.results.outcome import settle
+from qconform.results.records import DIFFERED, PASSED, TargetInfo
+from qconform.results.reply import Reply
+from qconform.run.executor import Settings
+from qconform.run.session import Session
+from qconform.targets.manifest import select_targets
 
 KERNELS = {
     ("torch/x86", "quantize"): of_torch.Quantize,
@@ -38,7 +40,7 @@ KERNELS = {
 
 class Transcribed(Session):
     def __init__(self, kernel):
-        super().__init__(Settings({}, "cuda"), known())
+        super().__init__(Settings({}, "cuda"), known(), source=self)
         self.kernel = kernel
 
     def info(self, framework):
@@ -85,12 +87,12 @@ def test_the_order_of_a_sum_stays_within_the_bound_and_needs_no_name():
 
 class InFloat64(Quantize):
     def steps(self, x, scale):
-        return np.float64(x) / np.float64(scale)
+        return wide(x) / wide(scale)
 
 
 class ByThePythonFloat(InFloat64):
     def scales(self):
-        return super().scales() if self.float8 or self.block_size else self.spread(np.float64(self.scale))
+        return super().scales() if self.float8 or self.block_size else self.spread(wide(self.scale))
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from faults.judging import InProcess
-from qconform.reference.registry import OPS
-from qconform.reference.rules import CONVENTIONS, Rules
+from qconform.reference.core.registry import OPS
+from qconform.reference.core.rules import CONVENTIONS, Rules
 from qconform.spec.case import Case
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from faults.plain import implementation
 from qconform import reference
-from qconform.judge.compare import Tolerance, count_misses
 from qconform.reference.conventions.clipping import divergences
-from qconform.reference.registry import OPS
+from qconform.reference.core.compare import Tolerance, count_misses
+from qconform.reference.core.registry import OPS
 
 INT4 = {"dtype": "int8", "qmin": -8, "qmax": 7, "symmetric": True}
 

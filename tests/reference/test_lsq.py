@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from faults.orders import REORDERED
 from faults.plain import implementation
 from qconform import reference
-from qconform.judge.compare import Tolerance, count_misses
-from qconform.reference.registry import OPS
-from qconform.reference.rules import RecordingRules, Rules
+from qconform.reference.core.compare import Tolerance, count_misses
+from qconform.reference.core.registry import OPS
+from qconform.reference.core.rules import RecordingRules, Rules
 
 F = np.float32
 GRIDS = [(-2, 1), (0, 3), (-4, 3), (0, 7), (-8, 7), (0, 15), (-128, 127), (0, 255)]

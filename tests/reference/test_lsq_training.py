@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from faults.orders import Ascending
 from faults.plain import implementation
 from qconform import reference
-from qconform.judge.compare import Tolerance, misses
-from qconform.reference.registry import OPS
-from qconform.reference.rules import CONVENTIONS, STANDARD, RecordingRules, Rules
+from qconform.reference.core.compare import Tolerance, misses
+from qconform.reference.core.registry import OPS
+from qconform.reference.core.rules import CONVENTIONS, STANDARD, RecordingRules, Rules
 
 F = np.float32
 OP = OPS["lsq_training"]

@@ -8,12 +8,12 @@ import pytest
 from faults.catalogue import preparing, workflows
 from faults.plain import implementation
 from qconform import reference
-from qconform.judge.compare import Tolerance, misses
-from qconform.reference.arguments import InvalidArgument
+from qconform.reference.core.arguments import InvalidArgument
+from qconform.reference.core.compare import Tolerance, misses
+from qconform.reference.core.rules import Rules
 from qconform.reference.models.descent import Descent, loss_and_gradient, unquantized
 from qconform.reference.models.description import completed, nodes
 from qconform.reference.models.runs import Plan, own_run
-from qconform.reference.rules import Rules
 from qconform.spec.loader import built_in_cases
 
 CASES = {case.name: case for case in built_in_cases() if case.op.staged}

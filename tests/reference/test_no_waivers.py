@@ -6,9 +6,9 @@ import pytest
 from faults.catalogue import preparing, workflows
 from faults.judging import InProcess
 from faults.plain import implementation
-from qconform.judge.compare import Tolerance, misses
+from qconform.reference.core.compare import Tolerance, misses
+from qconform.reference.core.rules import Rules
 from qconform.reference.models.description import nodes
-from qconform.reference.rules import Rules
 from qconform.spec.loader import built_in_cases
 
 CASES = {case.name: case for case in built_in_cases()}

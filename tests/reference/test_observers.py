@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from faults.orders import AverageByDifference
 from faults.plain import implementation
 from qconform import reference
-from qconform.judge.compare import Tolerance, count_misses
-from qconform.reference.registry import OPS
-from qconform.reference.rules import CONVENTIONS, RecordingRules, Rules
+from qconform.reference.core.compare import Tolerance, count_misses
+from qconform.reference.core.registry import OPS
+from qconform.reference.core.rules import CONVENTIONS, RecordingRules, Rules
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
 values = st.integers(-(2**20), 2**20).map(lambda n: n / 1024)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from qconform import reference
-from qconform.judge.compare import Tolerance, count_misses
-from qconform.reference.registry import OPS
+from qconform.reference.core.compare import Tolerance, count_misses
+from qconform.reference.core.registry import OPS
 
 
 def test_fake_quantize_with_the_given_parameters_passes_on_100_seeds():

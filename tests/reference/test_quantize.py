@@ -13,9 +13,9 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.case import node as node_cases
 
 from qconform.reference import dequantize, fake_quantize, quantize
-from qconform.reference.arguments import InvalidArgument
-from qconform.reference.registry import OPS
-from qconform.reference.rules import CONVENTIONS, RecordingRules, Rules
+from qconform.reference.core.arguments import InvalidArgument
+from qconform.reference.core.registry import OPS
+from qconform.reference.core.rules import CONVENTIONS, RecordingRules, Rules
 
 seeded = settings(max_examples=120)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from qconform.adapters.api import supported_if
-from qconform.adapters.lifecycle import UNKNOWN, differ, refusal
+from qconform.adapters.drivers.lifecycle import UNKNOWN, differ, refusal
 
 
 def raising(error):

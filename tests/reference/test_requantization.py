@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from qconform.reference.conventions.requantization import Scaled, requantized
-from qconform.reference.floats import f32
-from qconform.reference.grid import Grid
-from qconform.reference.rules import Rules
+from qconform.reference.core.arrays import f32
+from qconform.reference.core.rules import Rules
+from qconform.reference.tensors.grid import Grid
 
 WIDE = 2**23
 

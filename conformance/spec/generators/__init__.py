@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from qconform.reference.arguments import require
-from qconform.reference.floats import Array
+from qconform.reference.core.arguments import require
+from qconform.reference.core.arrays import Array
 
 MAX_ELEMENTS = 1 << 26
 MAX_RANK = 8

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from qconform.reference.arguments import require
-from qconform.reference.floats import Array
+from qconform.reference.core.arguments import require
+from qconform.reference.core.arrays import Array
 from qconform.spec.generators import Source, check_shape, generator
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from qconform.reference.arguments import as_tensor, require
-from qconform.reference.convolution import Geometry
-from qconform.reference.floats import Array
+from qconform.reference.core.arguments import as_tensor, require
+from qconform.reference.core.arrays import Array
+from qconform.reference.tensors.convolution import Geometry
 from qconform.spec.generators import Source, generator
 from qconform.spec.generators.basic import uniform
 

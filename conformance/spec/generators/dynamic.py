@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qconform.reference.arguments import require
-from qconform.reference.floats import Array, f32
+from qconform.reference.core.arguments import require
+from qconform.reference.core.arrays import Array, f32
 from qconform.spec.generators import Source, generator
 from qconform.spec.generators.quantize import nudge
 

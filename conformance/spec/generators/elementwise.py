@@ -4,10 +4,10 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.arguments import as_tensor, require, require_choice
-from qconform.reference.floats import Array, f64
-from qconform.reference.grid import CodeType
-from qconform.reference.operands import whole_grid
+from qconform.reference.core.arguments import as_tensor, require, require_choice
+from qconform.reference.core.arrays import Array, f64
+from qconform.reference.tensors.grid import CodeType
+from qconform.reference.tensors.operands import whole_grid
 from qconform.spec.generators import Source, check_shape, generator
 
 #: `tying` picks among so many partners of a code.

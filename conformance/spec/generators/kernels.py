@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from qconform.reference.arguments import require, require_choice
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.grid import as_scale
+from qconform.reference.core.arguments import require, require_choice
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.tensors.grid import as_scale
 from qconform.spec.generators import Source, check_shape, generator
 
 Operand = Literal["x", "w", "a", "b"]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qconform.reference.arguments import as_tensor
-from qconform.reference.floats import Array
+from qconform.reference.core.arguments import as_tensor
+from qconform.reference.core.arrays import Array
 from qconform.spec.generators import Source, check_shape, generator
 from qconform.spec.generators.quantize import edges, ties
 

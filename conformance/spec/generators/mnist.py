@@ -15,9 +15,9 @@ from typing import Literal
 
 import numpy as np
 
-from qconform.errors import MissingData, UserError
-from qconform.reference.arguments import require
-from qconform.reference.floats import Array
+from qconform.base.errors import MissingData, UserError
+from qconform.reference.core.arguments import require
+from qconform.reference.core.arrays import Array
 from qconform.spec.generators import Source, generator
 
 Part = Literal["train", "test"]

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from qconform.reference.arguments import require
-from qconform.reference.floats import Array, f32, f64
-from qconform.reference.formats import complete_format, is_float8, numpy_type
-from qconform.reference.grid import Grid
+from qconform.reference.core.arguments import require
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.tensors.formats import complete_format, is_float8, numpy_type
+from qconform.reference.tensors.grid import Grid
 from qconform.spec.generators import Source, check_shape, generator
 
 

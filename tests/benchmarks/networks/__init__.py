@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from qconform.environments.locate import locate
-from qconform.targets import frameworks
+from qconform.targets.environments.locate import locate
+from qconform.targets.manifest import frameworks
 
 #: These come with scikit-image. The first is the one that is inspected; all of them calibrate.
 PHOTOS = ("chelsea.png", "coffee.png", "rocket.jpg", "astronaut.png", "motorcycle_left.png", "ihc.png")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from faults.catalogue.registry import fault
+from faults.plain.base import wide
 
 QUANTIZERS = ("quantize", "fake_quantize")
 WEIGHTED = ("qlinear", "qconv2d", "qconv_transpose2d", "qbatch_matmul")
@@ -17,26 +18,26 @@ WITH_RELU = (*WEIGHTED, "qadd", "qmul", "qadd_scalar", "qmul_scalar", "qconcat")
 @fault("dynamic_linear")
 class TiesAwayFromZero:
     def round(self, steps):
-        return np.trunc(np.float64(steps) + np.copysign(0.5, steps))
+        return np.trunc(wide(steps) + np.copysign(0.5, steps))
 
 
 @fault(*ROUNDING, named="ties-toward-positive")
 @fault("dynamic_linear")
 class TiesUp:
     def round(self, steps):
-        return np.floor(np.float64(steps) + 0.5)
+        return np.floor(wide(steps) + 0.5)
 
 
 @fault("quantize", "qlinear", "qadd", "lsq")
 class TiesTowardZero:
     def round(self, steps):
-        return np.copysign(np.ceil(np.abs(np.float64(steps)) - 0.5), steps)
+        return np.copysign(np.ceil(np.abs(wide(steps)) - 0.5), steps)
 
 
 @fault("quantize", "qconv2d", "requantize")
 class TiesToOdd:
     def round(self, steps):
-        return np.rint(np.float64(steps) + 1) - 1
+        return np.rint(wide(steps) + 1) - 1
 
 
 @fault("quantize", "qlinear", "qmul", "qavg_pool2d", "dynamic_lstm", "conv_bn", "observe_passive")
@@ -64,7 +65,7 @@ class RoundedTwice:
     """First to 8 fraction bits, as a fixed-point intermediate is."""
 
     def round(self, steps):
-        return np.rint(np.rint(np.float64(steps) * 256) / 256)
+        return np.rint(np.rint(wide(steps) * 256) / 256)
 
 
 @fault("quantize", named="zero-point-before-rounding")

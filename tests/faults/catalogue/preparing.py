@@ -3,7 +3,7 @@
 import numpy as np
 
 from faults.catalogue.registry import fault
-from faults.plain.base import F
+from faults.plain.base import F, wide
 
 PARITY = "qat_parity"
 
@@ -227,7 +227,7 @@ class ConvertedKernelIgnoresZeroPoint:
 @fault(PARITY)
 class ConvertedPaddingIsCodeZero:
     def integer_sums(self, layer, codes, zero_point, w):
-        return self.product(layer, np.float64(codes) - zero_point, np.float64(w), fill=-zero_point)
+        return self.product(layer, wide(codes) - zero_point, wide(w), fill=-zero_point)
 
 
 @fault(PARITY)

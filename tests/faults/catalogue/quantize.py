@@ -5,7 +5,7 @@ import numpy as np
 
 from faults.catalogue.codes import QUANTIZERS
 from faults.catalogue.registry import fault
-from faults.plain.base import F
+from faults.plain.base import F, wide
 
 ALL = (*QUANTIZERS, "dequantize")
 CODECS = ("quantize", "dequantize")
@@ -20,7 +20,7 @@ class MultipliesByReciprocal:
 @fault(*QUANTIZERS, named="divided-in-float64")
 class DividesInFloat64:
     def steps(self, x, scale):
-        return np.float64(x) / np.float64(scale)
+        return wide(x) / wide(scale)
 
 
 @fault(*QUANTIZERS)

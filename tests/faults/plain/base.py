@@ -5,6 +5,11 @@ import numpy as np
 F = np.float32
 
 
+def wide(values):
+    """On NumPy 1, `np.float64` would turn an array of one element into a scalar."""
+    return np.asarray(values, np.float64)[()]
+
+
 class Plain:
     """One call of an op. Its arguments are its attributes, and `run` returns its outputs by name."""
 
@@ -65,7 +70,7 @@ class Plain:
 
     def divide(self, terms, divisor):
         """The sum of `count * step` over the terms, over `divisor`: on a tie only if the exact quotient is."""
-        divisor, *factors = np.broadcast_arrays(*map(np.float64, [divisor, *(f for term in terms for f in term)]))
+        divisor, *factors = np.broadcast_arrays(*map(wide, [divisor, *(f for term in terms for f in term)]))
         terms = list(zip(factors[::2], factors[1::2], strict=True))
         quotient = np.array(sum(count * step for count, step in terms) / divisor)
         tie = np.array(np.floor(quotient) + 0.5)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from faults.plain.base import F, Plain, centred
+from faults.plain.base import F, Plain, centred, wide
 
 
 class Dynamic(Plain):
@@ -13,7 +13,7 @@ class Dynamic(Plain):
         return x.min(initial=0), x.max(initial=0)
 
     def grid(self, low, high, top):
-        scale = np.where(high > low, F((np.float64(high) - low) / top), F(1))
+        scale = np.where(high > low, F((wide(high) - low) / top), F(1))
         return scale, np.clip(self.round(-low / scale), 0, top)
 
     def quantize(self, x):

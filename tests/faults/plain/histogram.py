@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from faults.plain.base import F
+from faults.plain.base import F, wide
 from faults.plain.observers import Observer
 
 
@@ -14,7 +14,7 @@ class Histogram(Observer):
     """Its state is the two ends of the span, and the counts."""
 
     def values(self):
-        values = np.float64(self.batch[np.isfinite(self.batch)])
+        values = wide(self.batch[np.isfinite(self.batch)])
         return values if self.method == "l2" else np.abs(values)
 
     def count(self, values, low, high, weights=None):
@@ -49,7 +49,7 @@ class Histogram(Observer):
     def least_squares(self, low, high, counts):
         shares = 0.95 ** np.arange(-1, 90)
         lows, highs = (ends.ravel() for ends in np.meshgrid(low * shares, high * shares))
-        scale, zero_point = map(np.float64, self.parameters(lows, highs))
+        scale, zero_point = map(wide, self.parameters(lows, highs))
         margin = (high - low) / self.bins / 2  # a bin's values may all lie at its outer edge
         ends = (self.qmin - zero_point) * scale + margin, (self.qmax - zero_point) * scale - margin
         best = np.argmin(sum(self.clipping_error(self.middles(low, high), counts, *ends)) + self.rounding_error(scale))

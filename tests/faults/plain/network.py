@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from faults.plain.base import F, Plain
+from faults.plain.base import F, Plain, wide
 
 DEFAULTS = {"batch_norm": False, "relu": False, "skip": "", "padding": 0}
 MOVING_AVERAGE = 1
@@ -70,7 +70,7 @@ class Network(Plain):
 
     def note(self, place, scale, zero_point, scheme=None):
         self.trace |= {f"{place}_scale": F(scale), f"{place}_zero_point": np.broadcast_to(zero_point, np.shape(scale))}
-        self.trace |= {f"{place}_scheme": np.float64(scheme)} if scheme else {}
+        self.trace |= {f"{place}_scheme": wide(scheme)} if scheme else {}
 
     def observe(self, place, values):
         ranges = self.state["ranges"]
@@ -204,7 +204,7 @@ class Network(Plain):
         return self.codes(w, self.along(scale, 0, w.ndim), 0, -self.heaviest, self.heaviest), scale
 
     def integer_bias(self, layer, x_scale, w_scale):
-        return np.rint(self.folded_bias(layer) / (np.float64(x_scale) * w_scale))
+        return np.rint(self.folded_bias(layer) / (wide(x_scale) * w_scale))
 
     def on_integers(self, layer):
         return True
@@ -219,21 +219,21 @@ class Network(Plain):
         return file
 
     def integer_sums(self, layer, codes, zero_point, w):
-        return self.product(layer, np.float64(codes) - zero_point, np.float64(w))
+        return self.product(layer, wide(codes) - zero_point, wide(w))
 
     def integer_sum(self, first, second):
         """Each operand is its codes, scale and zero point."""
-        return sum((codes - zero_point) * np.float64(scale) for codes, scale, zero_point in (first, second))
+        return sum((codes - zero_point) * wide(scale) for codes, scale, zero_point in (first, second))
 
     def integer_flattened(self, codes):
         return codes.reshape(len(codes), -1)
 
     def requantized(self, layer, real, scale, zero_point):
-        return self.codes(real, np.float64(scale), zero_point, zero_point if layer.relu else 0, self.highest)
+        return self.codes(real, wide(scale), zero_point, zero_point if layer.relu else 0, self.highest)
 
     def integer_layer(self, layer, file, codes, scale, zero_point):
         (w, w_scale), bias = file[f"{layer.name}.w"], file[f"{layer.name}.bias"]
-        step, sums = np.float64(scale) * w_scale, self.integer_sums(layer, codes, zero_point, w)
+        step, sums = wide(scale) * w_scale, self.integer_sums(layer, codes, zero_point, w)
         self.note(f"{layer.name}.w", w_scale, 0)
         self.trace[f"{layer.name}.w"] = F(w * self.along(w_scale, 0, w.ndim))
         self.trace |= {f"{layer.name}.bias": F(bias * step), f"{layer.name}.integer": int(self.on_integers(layer))}

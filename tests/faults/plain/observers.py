@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from faults.plain.base import F, Plain, by_channel, integers
+from faults.plain.base import F, Plain, by_channel, integers, wide
 
 
 class Stream(Plain):
@@ -55,7 +55,7 @@ class Observer(Stream):
         return np.maximum(-low, high) / (self.qmax - self.centre()), np.full(np.shape(low), self.centre())
 
     def parameters(self, low, high):
-        ends = self.hold_zero(np.float64(low), np.float64(high))
+        ends = self.hold_zero(wide(low), wide(high))
         scale, zero_point = self.around_zero(*ends) if self.symmetric else self.affine(*ends)
         return F(scale), integers(zero_point)
 

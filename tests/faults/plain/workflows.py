@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from faults.plain.base import F
+from faults.plain.base import F, wide
 from faults.plain.network import Network
 
 FIRST_STEPS = 5
@@ -101,7 +101,7 @@ class Training(Descending):
         steps = [
             (self.step(*(data[at : at + self.batch] for data in (self.x, self.labels))), self.trace) for at in starts
         ]
-        return *zip(*steps, strict=True), np.mean((np.float64(self.evaluate(self.test_x)) - self.test_labels) ** 2)
+        return *zip(*steps, strict=True), np.mean((wide(self.evaluate(self.test_x)) - self.test_labels) ** 2)
 
     def file_size(self):
         """One byte a weight, and four for every other number."""

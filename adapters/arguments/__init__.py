@@ -1,0 +1,1 @@
+"""An op's arguments, in the forms that adapters need."""

@@ -1,0 +1,1 @@
+"""Loops and checks that are the same for every framework, and that an adapter plugs into."""

@@ -1,0 +1,124 @@
+"""The order of calls in `qat_parity` and `qat_training`, which is the same for every framework."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.arguments.models import Layer, staged, state_of, with_quantized_flags
+from qconform.adapters.drivers.devices import close_stage
+
+FIRST_STEPS = 5
+
+
+class Traceable(Protocol):
+    def trace(self, x: Array, training: bool) -> Outputs:
+        """One forward pass, with what each layer gave and each quantizer used. Evaluation stops the observers."""
+
+
+class Convertible(Traceable, Protocol):
+    def trace_converted(self, x: Array) -> Outputs:
+        """Convert to integers, and run that model."""
+
+
+class Trainable(Traceable, Protocol):
+    #: Batch norms are folded in before weights are quantized.
+    folded: bool
+
+    def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
+        """One optimizer step. It returns `loss` and, if `traced`, the quantizers as its forward pass used them."""
+
+    def file_size(self) -> int | None:
+        """The bytes of the saved model, converted first if it is quantized. None if the adapter omits the ratio."""
+
+
+def train_and_evaluate(network: Traceable, x: Array) -> list[Outputs]:
+    return [network.trace(batch, training=index < len(x) - 1) for index, batch in enumerate(x)]
+
+
+def parity(call: Call, model: list[Layer], x: Array, build: Callable[[str], Convertible], converted: bool) -> Outputs:
+    """`build` makes the model for the stage `float`, `off` or `on`."""
+    outputs: Outputs = {}
+    for stage in ("float", "off"):
+        outputs |= staged(stage, train_and_evaluate(build(stage), x))
+        close_stage(call, stage)
+    network = build("on")
+    outputs |= staged("on", [with_quantized_flags(model, trace) for trace in train_and_evaluate(network, x)])
+    close_stage(call, "on")
+    if converted:
+        outputs |= staged("int8", [network.trace_converted(x[-1])])
+        close_stage(call, "int8")
+    return outputs
+
+
+def converts_on_cpu(call: Call, model: list[Layer], reason: str) -> bool:
+    """Whether to run a stage `int8` that only the CPU can. On a GPU it is left out, and the stages before it run."""
+    if call.device != "cpu":
+        for layer in model:
+            for tensor in ("y", "w", "integer") if layer.has_weights else ("y",):
+                call.omit(f"int8/{layer.name}.{tensor}", reason)
+    return call.device == "cpu"
+
+
+def first_step(values: Array, qmax: int, channel_axes: int = 0) -> Array:
+    """Where the LSQ paper starts a step: at 2 mean|x| / sqrt(qmax), for each channel along the leading axes."""
+    sizes = np.abs(values).mean(tuple(range(channel_axes, values.ndim)), keepdims=bool(channel_axes))
+    return np.asarray(2 * sizes / np.sqrt(qmax), np.float32)
+
+
+def batches(x: Array, labels: Array, epochs: int, batch: int) -> Iterator[tuple[Array, Array]]:
+    for _ in range(epochs):
+        for start in range(0, len(x) - batch + 1, batch):
+            yield x[start : start + batch], labels[start : start + batch]
+
+
+def training(
+    model: list[Layer],
+    build: Callable[[bool], Trainable],
+    x: Array,
+    labels: Array,
+    test_x: Array,
+    test_labels: Array,
+    loss: str,
+    epochs: int,
+    batch: int,
+) -> Outputs:
+    """`build` makes the quantized model or, for a regressor, also the float one."""
+
+    def fit(network: Trainable) -> list[Outputs]:
+        pairs = enumerate(batches(x, labels, epochs, batch))
+        return [network.step(*pair, traced=index < FIRST_STEPS) for index, pair in pairs]
+
+    quantized = build(True)
+    outputs = trained(model, quantized, fit(quantized), quantized.folded, test_x, test_labels, loss)
+    if loss == "mse":
+        plain = build(False)
+        fit(plain)
+        outputs["float_error"] = squared_error(model, plain.trace(test_x, training=False), test_labels)
+        if size := quantized.file_size():
+            outputs["size_ratio"] = np.divide(size, plain.file_size() or np.nan)
+    return outputs
+
+
+def trained(
+    model: list[Layer], network: Traceable, steps: list[Outputs], folded: bool, x: Array, labels: Array, loss: str
+) -> Outputs:
+    """The record of the steps, and the figures of the model on held-out samples."""
+    first = [state_of(model, step, folded) for step in steps[:FIRST_STEPS]]
+    outputs = staged("first", [{name: v for name, v in state.items() if ".running_" not in name} for state in first])
+    last = network.trace(x, training=False)
+    scales = [values for name, values in last.items() if name.endswith("_scale")]
+    outputs["loss"] = np.array([step["loss"] for step in steps], np.float32).ravel()
+    outputs["steps_positive"] = np.array(int(all((values > 0).all() for values in scales)))
+    for layer in (layer for layer in model if layer.has_weights):
+        outputs[f"{layer.name}.zeroed"] = np.mean(last.get(f"{layer.name}.w", np.array(np.nan)) == 0)
+    if loss == "mse":
+        return outputs | {"error": squared_error(model, last, labels)}
+    return outputs | {"accuracy": np.mean(last[f"{model[-1].name}.y"].argmax(1) == labels)}
+
+
+def squared_error(model: list[Layer], trace: Outputs, labels: Array) -> Array:
+    return np.asarray(np.mean((trace[f"{model[-1].name}.y"].astype(np.float64) - labels) ** 2))

@@ -1,0 +1,1 @@
+"""One package a framework, each with an `adapter.toml`."""

@@ -1,0 +1,82 @@
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as lightning
+import torch
+from torch.ao import quantization
+
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.models import Layer, Wishes, describe_model
+from qconform.adapters.drivers.workflows import FIRST_STEPS, batches, squared_error, trained
+from qconform.adapters.frameworks.lightning.module import API, Module, callback, loader, trainer
+from qconform.adapters.frameworks.torch import get, put
+from qconform.adapters.frameworks.torch.eager import Probe, qconfig_for, saved_size
+from qconform.adapters.frameworks.torch.qat_training import loss_of
+
+
+class _Recorder(lightning.Callback):  # type: ignore[misc]
+    def __init__(self, call: Call, model: list[Layer]) -> None:
+        self._call, self._model, self._reading = call, model, ExitStack()
+        self.steps: list[Outputs] = []
+        self.module: Module
+
+    def _probe(self) -> Probe:
+        return Probe(self._call, self._model, self.module.network, getattr(self.module, "quant", None))
+
+    def on_train_batch_start(self, trainer: Any, module: Module, *arguments: Any) -> None:
+        self.module = module
+        self.steps.append(self._reading.enter_context(self._probe().reading(len(self.steps) < FIRST_STEPS)))
+
+    def on_train_batch_end(self, trainer: Any, module: Module, outputs: dict[str, Any], *arguments: Any) -> None:
+        self._reading.close()
+        self.steps[-1]["loss"] = get(self._call, outputs["loss"])
+
+    def trace(self, x: Array, training: bool) -> Outputs:
+        self.module.train(training).apply(quantization.disable_observer)
+        self.module.calls_stubs = hasattr(self.module, "quant")
+        with self._probe().reading() as trace, torch.no_grad():
+            self.module.predict_step((put(self._call, x),), 0)
+        return trace
+
+
+def qat_training(
+    call: Call,
+    x: Array,
+    labels: Array,
+    test_x: Array,
+    test_labels: Array,
+    weights: Array,
+    layers: list[dict[str, Any]],
+    loss: str,
+    epochs: int,
+    batch: int,
+    learning_rate: float,
+    sgd_momentum: float,
+    method: str,
+    bits: int,
+    momentum: float | None,
+    **goals: float,
+) -> Outputs:
+    supported_if(method == "ema", "the callback has no learned steps")
+    model, wishes = describe_model(layers, weights), Wishes(bits, momentum=momentum)
+    call.using(API + ", a given qconfig" * (not wishes.default))
+    data = loader([(put(call, inputs), put(call, wanted)) for inputs, wanted in batches(x, labels, 1, batch)])
+
+    def fit(*callbacks: Any) -> _Recorder:
+        recorder, module = _Recorder(call, model), Module(model, partial(loss_of, loss), learning_rate, sgd_momentum)
+        trainer([*callbacks, recorder], epochs, limit_val_batches=0).fit(module, data)
+        return recorder
+
+    settings = {} if wishes.default else {"qconfig": qconfig_for(call, wishes)}
+    quantized = fit(callback(model, quantize_on_fit_end=False, **settings))
+    outputs = trained(model, quantized, quantized.steps, True, test_x, test_labels, loss)
+    if loss == "mse":
+        plain = fit()
+        outputs["float_error"] = squared_error(model, plain.trace(test_x, training=False), test_labels)
+        size = saved_size(quantization.convert(quantized.module.detached()))
+        outputs["size_ratio"] = np.array(size / saved_size(plain.module))
+    return outputs

@@ -1,0 +1,140 @@
+"""LiteRT's kernels are NHWC whatever `channels_last` says. Its int8 and its older uint8 kernels are separate code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.kernels import Kernel, as_codes
+from qconform.adapters.frameworks.litert.interpreter import run
+from qconform.adapters.frameworks.litert.model import Operator, Tensor, activation, constant, fed, options, result
+
+_NHWC, _NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def qlinear(call: Call, **arguments: Any) -> Outputs:
+    layer = _Layer(call, arguments)
+    x, w = layer.x.values, layer.w.values
+    inputs = [layer.input(x), layer.weights(w, 0), layer.bias() if layer.has_bias else None]
+    kind = f", {layer.kernel.granularity}"
+    chosen = options("FullyConnected", fusedActivationFunction=layer.activation())
+    return {"y": layer.run(Operator("FULLY_CONNECTED", inputs, [layer.output([len(x), len(w)])], chosen), kind=kind)}
+
+
+def qconv2d(call: Call, **arguments: Any) -> Outputs:
+    layer = _Layer(call, arguments)
+    kernel, w = layer.kernel, layer.w.values
+    x, sizes = layer.input(layer.x.values.transpose(_NHWC)), np.array(layer.x.values.shape[2:])
+    reach = (np.array(w.shape[2:]) - 1) * kernel.dilation + 1
+    padded = sizes + kernel.before + kernel.after
+    y = layer.output([x.shape[0], *(padded - reach) // kernel.stride + 1, len(w)])
+    same, first = _is_same(kernel, sizes, reach), []
+    if not same and (padded > sizes).any():  # any other padding is an operator of its own, as the converter writes it
+        margins = np.array([(0, 0), *zip(kernel.before, kernel.after, strict=True), (0, 0)], np.int32)
+        wider = result([x.shape[0], *padded, x.shape[3]], x.dtype, x.scale, x.zero_point)
+        first, x = [Operator("PAD", [x, constant(margins)], [wider])], wider
+    fields = {
+        **_window(kernel, same),
+        "dilationHFactor": kernel.dilation[0],
+        "dilationWFactor": kernel.dilation[1],
+        "fusedActivationFunction": layer.activation(),
+    }
+    if kernel.depthwise:
+        name, weights = "DEPTHWISE_CONV_2D", layer.weights(w.transpose(1, 2, 3, 0), 3)
+        chosen = options("DepthwiseConv2D", depthMultiplier=len(w) // kernel.groups, **fields)
+    else:
+        name, weights, chosen = "CONV_2D", layer.weights(w.transpose(_NHWC), 0), options("Conv2D", **fields)
+    kind = ", grouped" * (kernel.groups > 1 and not kernel.depthwise)
+    return {"y": layer.run(Operator(name, [x, weights, layer.bias()], [y], chosen), first, kind=kind).transpose(_NCHW)}
+
+
+def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
+    layer = _Layer(call, arguments)
+    kernel, x, w = layer.kernel, layer.x.values, layer.w.values
+    supported_if(kernel.groups == 1 and kernel.dilation == (1, 1), "TRANSPOSE_CONV has no groups and no dilation")
+    reach = np.array(w.shape[2:])
+    full = (np.array(x.shape[2:]) - 1) * kernel.stride + reach + kernel.output_padding
+    cut = full - kernel.before - kernel.after
+    same = (cut == np.array(x.shape[2:]) * kernel.stride).all() and _is_same(kernel, cut, reach)
+    shape, final = (np.array([len(x), *sizes, kernel.outputs], np.int32) for sizes in (cut if same else full, cut))
+    y, last = layer.output(shape.tolist()), []
+    if (shape != final).any():
+        start = np.array([0, *kernel.before, 0], np.int32)
+        last = [Operator("SLICE", [y, constant(start), constant(final)], [layer.output(final.tolist())])]
+    inputs = [constant(shape), layer.weights(w.transpose(1, 2, 3, 0), 0), layer.input(x.transpose(_NHWC))]
+    inputs += [layer.bias()] if layer.has_bias else []
+    chosen = options("TransposeConv", fusedActivationFunction=layer.activation(), **_window(kernel, same))
+    return {"y": layer.run(Operator("TRANSPOSE_CONV", inputs, [y], chosen), last=last).transpose(_NCHW)}
+
+
+def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
+    layer = _Layer(call, arguments, "int8")
+    kernel, a, b = layer.kernel, layer.x.values, layer.w
+    kernel.require_whole_range()
+    supported_if(not layer.has_bias and not kernel.relu, "BATCH_MATMUL has no bias and no fused ReLU")
+    supported_if(not b.per_channel, "BATCH_MATMUL takes operands with one scale only")
+    supported_if(b.symmetric or call.variant != "xnnpack", "XNNPACK takes a symmetric second operand only")
+    supported_if(max(a.ndim, b.values.ndim) <= 5, "BATCH_MATMUL takes tensors up to rank 5")
+    y = layer.output([*np.broadcast_shapes(a.shape[:-2], b.values.shape[:-2]), a.shape[-2], kernel.outputs])
+    inputs = [layer.input(a), fed(b.values, b.scale, b.zero_point)]
+    return {"y": layer.run(Operator("BATCH_MATMUL", inputs, [y], options("BatchMatMul")))}
+
+
+def _is_same(kernel: Kernel, sizes: Array, reach: Array) -> bool:
+    """Whether the padding is what SAME gives a window that moves over an image of these sizes."""
+    total = np.maximum((sizes - 1) // kernel.stride * kernel.stride + reach - sizes, 0)
+    return bool(
+        (total // 2 == kernel.before).all() and (kernel.transposed or (total - total // 2 == kernel.after).all())
+    )
+
+
+def _window(kernel: Kernel, same: bool) -> dict[str, Any]:
+    padding = schema.Padding.SAME if same else schema.Padding.VALID
+    return {"padding": padding, "strideH": kernel.stride[0], "strideW": kernel.stride[1]}
+
+
+class _Layer:
+    """The tensors of one kernel. Scales a channel need the int8 kernels, and asymmetric weights the uint8 ones."""
+
+    def __init__(self, call: Call, arguments: dict[str, Any], dtype: str = "") -> None:
+        self.call = call
+        self.kernel = kernel = Kernel(arguments)
+        self.has_bias = kernel.bias is not None or kernel.float_bias is not None
+        if not dtype:
+            supported_if(kernel.w.symmetric or not kernel.w.per_channel, "weights with a scale a channel are symmetric")
+            dtype = "int8" if kernel.w.per_channel else kernel.x.dtype if kernel.w.symmetric else "uint8"
+        self.x, self.w, self.y = kernel.x.to(dtype), kernel.w.to(dtype), kernel.y.to(dtype)
+
+    def input(self, values: Array) -> Tensor:
+        return fed(values, self.x.scale, self.x.zero_point)
+
+    def output(self, shape: list[int]) -> Tensor:
+        return result(shape, self.y.dtype, self.y.scale, self.y.zero_point)
+
+    def weights(self, values: Array, axis: int) -> Tensor:
+        return constant(values, self.w.scale, self.w.zero_point, axis if self.w.per_channel else None)
+
+    def bias(self) -> Tensor:
+        values = self.kernel.integer_bias("its integer kernels take an int32 bias only")
+        return constant(values, self.kernel.bias_scale, 0, 0 if self.w.per_channel else None)
+
+    def activation(self) -> Any:
+        kernel = self.kernel
+        if not kernel.clamps:
+            return activation(kernel.relu)
+        zero, six = int(kernel.y.zero_point), 6 / float(kernel.y.scale)
+        is_relu6 = kernel.lowest == zero and abs(kernel.qmax - zero - six) < 0.49
+        is_relu = kernel.lowest == zero and kernel.qmax == np.iinfo(kernel.y.dtype).max
+        supported_if(is_relu or is_relu6, "its kernels clamp at a ReLU or a ReLU6, and not at any code")
+        return activation(True) if is_relu else schema.ActivationFunctionType.RELU6
+
+    def run(
+        self, operator: Operator, first: Sequence[Operator] = (), last: Sequence[Operator] = (), kind: str = ""
+    ) -> Array:
+        kernel = self.kernel
+        self.call.using(f"{operator.name}{kind}, {self.x.dtype}")
+        return as_codes(run(self.call, *first, operator, *last, threads=kernel.threads), kernel.y.dtype)

@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.formats import Quantizer, pack_nibbles
+from qconform.adapters.drivers.releases import since
+from qconform.adapters.frameworks.litert import PACKAGE
+from qconform.adapters.frameworks.litert.interpreter import run
+from qconform.adapters.frameworks.litert.model import Operator, Tensor, fed, result
+
+
+def quantize(call: Call, x: Array, **params: Any) -> Outputs:
+    quantizer = Quantizer(**params)
+    operator = quantize_operator(call, x, quantizer)
+    kinds = f", float16 to {quantizer.dtype}" if quantizer.is_half and call.variant == "xnnpack" else quantizer.width
+    call.using(f"QUANTIZE, per {granularity(x, quantizer)}{kinds}")
+    return {"y": run(call, operator)}
+
+
+def quantize_operator(call: Call, x: Array, quantizer: Quantizer) -> Operator:
+    codes = _codes(call, x, quantizer)
+    supported_if(quantizer.whole_range, "QUANTIZE always uses the type's whole range")
+    whole = granularity(x, quantizer) == "tensor"
+    supported_if(whole or quantizer.bits != 4, "QUANTIZE has no per-channel kernel for 4-bit codes")
+    if quantizer.is_half and call.variant != "xnnpack":
+        since(PACKAGE, "2.4", "the builtin QUANTIZE from float16")
+    return Operator("QUANTIZE", [fed(x.astype(quantizer.float_dtype))], [codes])
+
+
+def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
+    quantizer = Quantizer(**params)
+    codes = _codes(call, x, quantizer)
+    supported_if(not quantizer.is_half or call.variant == "xnnpack", "the builtin DEQUANTIZE yields float32 only")
+    if quantizer.bits == 16:
+        plain = granularity(x, quantizer) == "tensor" and not np.any(quantizer.zero_point)
+        supported_if(plain, "DEQUANTIZE takes int16 with one scale and no zero point")
+    codes = replace(codes, stored=pack_nibbles(x)) if quantizer.bits == 4 else replace(codes, feed=x)
+    call.using(f"DEQUANTIZE, per {granularity(x, quantizer)}{quantizer.width}")
+    return {"y": run(call, Operator("DEQUANTIZE", [codes], [result(x.shape, quantizer.float_dtype)])).astype("float32")}
+
+
+def granularity(x: Array, quantizer: Quantizer) -> str:
+    """A model cannot tell one channel from a whole tensor."""
+    return "tensor" if quantizer.axis is None or x.shape[quantizer.axis] == 1 else "channel"
+
+
+def _codes(call: Call, x: Array, quantizer: Quantizer) -> Tensor:
+    supported_if(not quantizer.is_float8 and quantizer.dtype != "uint16", f"its quantizers have no {quantizer.dtype}")
+    supported_if(quantizer.float_dtype != "bfloat16", "its quantizers have no bfloat16")
+    supported_if(quantizer.block_size is None, "its quantizers have one scale a tensor or a channel")
+    if call.variant == "xnnpack":
+        supported_if(quantizer.bits == 8, "XNNPACK takes 8-bit activations only")
+        supported_if(granularity(x, quantizer) == "tensor", "XNNPACK takes activations with one scale only")
+        supported_if(x.size, "XNNPACK takes no empty tensors")
+    if quantizer.dtype == "uint4" or (quantizer.is_half and call.variant == "xnnpack"):
+        since(PACKAGE, "2.1.3", f"{quantizer.dtype} with {quantizer.float_dtype}")
+    return result(x.shape, quantizer.dtype, quantizer.scale, quantizer.zero_point, quantizer.axis)

@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+from typing import Any
+
+from megengine import functional
+
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.unweighted import even_padding, input_of, output_of, same_grid
+from qconform.adapters.frameworks.megengine import get
+from qconform.adapters.frameworks.megengine.elementwise import tensor
+
+
+def _pool(call: Call, name: str, x: Array, params: dict[str, Any], **options: Any) -> Outputs:
+    source, y, padding = input_of(x, params), output_of(params), even_padding(params["padding"])
+    supported_if(same_grid(source, y) and y.unclamped, "pooling keeps the input's grid, and has no fused clamp")
+    supported_if(not params["ceil_mode"], "pooling has no ceil mode")
+    supported_if(params["layout"] == "contiguous", "the functional API pools NCHW tensors")
+    image = tensor(call, source)
+    call.using(f"megengine.functional.{name}, q{y.dtype}")
+    pooled = getattr(functional, name)(
+        image, tuple(params["kernel"]), tuple(params["stride"]), tuple(padding), **options
+    )
+    return {"y": get(call, pooled).view(y.dtype)}
+
+
+def qavg_pool2d(call: Call, x: Array, count_padding: bool, **params: Any) -> Outputs:
+    return _pool(call, "avg_pool2d", x, params, mode="average" if count_padding else "average_count_exclude_padding")
+
+
+def qmax_pool2d(call: Call, x: Array, dilation: list[int], **params: Any) -> Outputs:
+    supported_if(dilation == [1, 1], "pooling has no dilation")
+    return _pool(call, "max_pool2d", x, params)

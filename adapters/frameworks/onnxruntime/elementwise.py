@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from qconform.adapters.api import Array, Call, Outputs, Unsupported, supported_if
+from qconform.adapters.arguments.unweighted import NO_SCALAR_OP, Codes, Output, operands, restored, stored
+from qconform.adapters.frameworks.onnxruntime.graph import MICROSOFT, Graph
+from qconform.adapters.frameworks.onnxruntime.session import run
+
+
+def integer_kernel(
+    call: Call, op: str, inputs: Sequence[Codes], y: Output, threads: int = 1, **attributes: Any
+) -> Array:
+    """Run QLinear`op`. The optimizer must fuse it from a QDQ pattern where it does so on every CPU: for uint8."""
+    kernel, graph = f"QLinear{op}", Graph()
+    supported_if(call.device == "cpu", f"{kernel} has a CPU kernel only")
+    supported_if(y.unclamped, f"{kernel} always uses the type's whole range")
+    supported_if(not y.relu, f"{kernel} has no fused ReLU")
+    if call.variant == "optimized" and y.dtype == "uint8":
+        real = graph.node(op, *(graph.dequantized(*x) for x in inputs), **attributes)
+        return run(call, graph, graph.quantized(real, y.scale, y.zero_point, y.dtype), [kernel], threads)
+    given = [name for x in inputs for name in (graph.fed(x.values), *graph.grid(x.scale, x.zero_point, y.dtype))]
+    grid = graph.grid(y.scale, y.zero_point, y.dtype)
+    ordered = [*grid, *given] if op == "Concat" else [*given, *grid]
+    return run(call, graph, graph.node(kernel, *ordered, domain=MICROSOFT, **attributes), [kernel], threads)
+
+
+def _binary(call: Call, op: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
+    first, second, y = operands(stored(a, layout), stored(b, layout), params)
+    call.using(f"QLinear{op}")
+    return {"y": restored(integer_kernel(call, op, [first, second], y, threads), layout)}
+
+
+def qadd(call: Call, **arguments: Any) -> Outputs:
+    return _binary(call, "Add", **arguments)
+
+
+def qmul(call: Call, **arguments: Any) -> Outputs:
+    return _binary(call, "Mul", **arguments)
+
+
+def qadd_scalar(call: Call, **params: Any) -> Outputs:
+    raise Unsupported(NO_SCALAR_OP)
+
+
+qmul_scalar = qadd_scalar

@@ -1,0 +1,68 @@
+"""The oneDNN kernels that Paddle Inference's int8 passes insert, called one at a time.
+
+Their scales are reciprocals: codes per unit. An op that is asked for oneDNN and has no such kernel would fall back to a
+plain one, so each call checks that the kernel is registered.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+
+from qconform.adapters.api import Array, Call, Outputs, Unavailable, Unsupported, supported_if
+from qconform.adapters.arguments.unweighted import NO_SCALAR_OP, operands, restored, stored
+from qconform.adapters.frameworks.paddle import get, put
+
+_kernels = functools.cache(paddle.base.core._get_registered_phi_kernels)
+
+
+def require_onednn(call: Call) -> None:
+    supported_if(call.variant == "onednn", "Paddle's int8 kernels are those of paddle/onednn")
+    supported_if(call.device == "cpu", "oneDNN has CPU kernels only")
+
+
+def inverse(scale: float) -> float:
+    return float(np.float32(1) / np.float32(scale))
+
+
+def run(call: Call, name: str, inputs: Sequence[Array], **attributes: Any) -> Array:
+    if f"(ONEDNN, ONEDNN, {inputs[0].dtype})" not in _kernels().get(name, []):
+        raise Unavailable(f"this build of paddle has no oneDNN {name} for {inputs[0].dtype}")
+    call.using(f"{name}, oneDNN")
+    flat = [item for pair in {**attributes, "use_onednn": True}.items() for item in pair]
+    before = paddle.get_flags("FLAGS_use_onednn")
+    paddle.set_flags({"FLAGS_use_onednn": True})
+    try:
+        return get(call, getattr(paddle._legacy_C_ops, name)(*(put(call, x) for x in inputs), *flat))
+    finally:
+        paddle.set_flags(before)
+
+
+def _binary(call: Call, name: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
+    require_onednn(call)
+    first, second, y = operands(a, b, params)
+    supported_if(not (first.zero_point or second.zero_point or y.zero_point), "these kernels have no zero points")
+    supported_if(y.unclamped, "a kernel always uses the type's whole range")
+    supported_if(threads == 1, "the thread count belongs to a predictor, not to an op")
+    scales = {"scale_x": inverse(first.scale), "scale_y": inverse(second.scale), "scale_out": inverse(y.scale)}
+    inputs = [stored(a, layout), stored(b, layout)]
+    return {"y": restored(run(call, name, inputs, axis=-1, fuse_activation="relu" * y.relu, **scales), layout)}
+
+
+def qadd(call: Call, **arguments: Any) -> Outputs:
+    return _binary(call, "fused_elementwise_add", **arguments)
+
+
+def qmul(call: Call, **arguments: Any) -> Outputs:
+    return _binary(call, "fused_elementwise_mul", **arguments)
+
+
+def qadd_scalar(call: Call, **params: Any) -> Outputs:
+    raise Unsupported(NO_SCALAR_OP)
+
+
+qmul_scalar = qadd_scalar

@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from qconform.adapters.api import Array, Call, Outputs, Unsupported, supported_if
+from qconform.adapters.arguments.unweighted import NO_SCALAR_OP, operands, restored, stored
+from qconform.adapters.frameworks.tensorflow import compiled, get
+
+
+def qadd(call: Call, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
+    supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
+    supported_if(threads == 1, "the thread count is fixed once TensorFlow has started")
+    first, second, y = operands(a, b, params)
+    # The op takes qint32 only, so the codes travel in that type, with their own range.
+    codes = [tf.constant(stored(x, layout).astype(np.int32), tf.qint32) for x in (a, b)]
+    grids = [value for x in (first, second, y) for value in (np.float32(x.scale), np.int32(x.zero_point))]
+    call.using("tf.raw_ops.UniformQuantizedAdd")
+    return {
+        "y": restored(
+            get(call, _adder(call.variant, call.device, y.dtype, y.lowest, y.qmax)(*codes, *grids)).view(np.int32),
+            layout,
+        )
+    }
+
+
+@functools.cache
+def _adder(variant: str, device: str, dtype: str, qmin: int, qmax: int) -> Callable[..., Any]:
+    limits = np.iinfo(dtype)
+    ranges = {"lhs": (limits.min, limits.max), "rhs": (limits.min, limits.max), "output": (qmin, qmax)}
+    ends = {
+        f"{name}_quantization_{end}_val": code
+        for name, codes in ranges.items()
+        for end, code in zip(("min", "max"), codes, strict=True)
+    }
+
+    def add(lhs: tf.Tensor, rhs: tf.Tensor, *grids: tf.Tensor) -> tf.Tensor:
+        names = [f"{name}_{field}" for name in ranges for field in ("scales", "zero_points")]
+        return tf.raw_ops.UniformQuantizedAdd(lhs=lhs, rhs=rhs, **dict(zip(names, grids, strict=True)), **ends)
+
+    return compiled(Call(variant, device), add)
+
+
+def qmul(call: Call, **params: Any) -> Outputs:
+    raise Unsupported("there is no uniform multiplication, and QuantizedMul yields 32-bit codes on a grid of its own")
+
+
+def qadd_scalar(call: Call, **params: Any) -> Outputs:
+    raise Unsupported(NO_SCALAR_OP)
+
+
+qmul_scalar = qadd_scalar

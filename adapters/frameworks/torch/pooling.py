@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.unweighted import even_padding, input_of, output_of, same_grid
+from qconform.adapters.frameworks.torch import get
+from qconform.adapters.frameworks.torch.elementwise import select_engine, tensor
+
+
+def pooling_api(call: Call, name: str, image: torch.Tensor, ceil_mode: bool) -> str:
+    kernel = "channels-last" if image.is_contiguous(memory_format=torch.channels_last) else "channels-first"
+    if call.variant == "qnnpack" and image.dtype == torch.quint8 and not ceil_mode:
+        kernel = "QNNPACK"
+    return f"torch.nn.functional.{name}, {kernel} kernel"
+
+
+def _pool(call: Call, name: str, x: Array, params: dict[str, Any], **options: Any) -> Outputs:
+    select_engine(call)
+    source, y, padding = input_of(x, params), output_of(params), even_padding(params["padding"])
+    supported_if(same_grid(source, y) and y.unclamped, "pooling keeps the input's grid, and has no fused clamp")
+    fits = all(side <= size // 2 for side, size in zip(padding, params["kernel"], strict=True))
+    supported_if(fits, "padding is at most half the kernel")
+    image = tensor(call, source, params["layout"])
+    call.using(pooling_api(call, name, image, params["ceil_mode"]))
+    function = getattr(functional, name)
+    pooled = function(image, params["kernel"], params["stride"], padding, ceil_mode=params["ceil_mode"], **options)
+    return {"y": get(call, pooled.int_repr())}
+
+
+def qavg_pool2d(call: Call, x: Array, count_padding: bool, **params: Any) -> Outputs:
+    return _pool(call, "avg_pool2d", x, params, count_include_pad=count_padding)
+
+
+def qmax_pool2d(call: Call, x: Array, dilation: list[int], **params: Any) -> Outputs:
+    return _pool(call, "max_pool2d", x, params, dilation=dilation)

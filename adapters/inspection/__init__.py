@@ -1,0 +1,1 @@
+"""How an adapter describes a user's model."""

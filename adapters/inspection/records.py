@@ -1,0 +1,176 @@
+"""How an adapter describes a user's model: as layers, each with the calls of the reference that would replay it.
+
+An adapter's `inspection` module has three functions:
+
+- `read(call, path)` loads the file without running it, and returns its `Outline`.
+- `trace(call, path, feeds)` runs it, and returns a `Trace`.
+- `trace_float(call, path, feeds, replaced)` runs a float model. A layer that reads a tensor named in `replaced` gets
+  that value instead, and the layer that writes it still reports its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from qconform.adapters.api import Array, Outputs, Unsupported, supported_if
+from qconform.adapters.arguments.kernels import as_codes
+
+#: The role of a node that only moves data or works out a shape. It is not reported as a layer.
+MOVE = "move"
+NOT_COVERED = "the reference does not cover it"
+#: Of a node that is not quantized, and so has nothing to check.
+IN_FLOAT = "it computes in float"
+DEQUANTIZED = "it computes in float on dequantized operands, in a form that the reference does not cover"
+
+
+@dataclass
+class Port:
+    """An input of the model. A size that is a word is free. An integer input may have a grid."""
+
+    name: str
+    dtype: str | None = None
+    shape: list[int | str] | None = None
+    scale: float | None = None
+    zero_point: int = 0
+    #: The shape and type are only those of an example, and others may work.
+    example: bool = False
+
+    @property
+    def is_fixed(self) -> bool:
+        return not self.example and self.shape is not None and all(isinstance(size, int) for size in self.shape)
+
+
+@dataclass
+class Bias:
+    """The int32 bias of a layer, as the file has it. `scale` is None where the format gives it none."""
+
+    layer: str
+    values: Array
+    scale: Array | None
+    x_scale: Array
+    w_scale: Array
+
+
+@dataclass
+class Outline:
+    inputs: list[Port]
+    biases: list[Bias] = field(default_factory=list)
+    #: Any part of it is, in any way.
+    quantized: bool = False
+
+
+@dataclass
+class Tensor:
+    """Codes with their grid, or real values."""
+
+    values: Array
+    scale: Any = 1.0
+    zero_point: Any = 0
+
+    def grid(self, name: str) -> dict[str, Any]:
+        """The params `<name>_scale` and `<name>_zero_point`."""
+        supported_if(self.values.dtype.name in ("int8", "uint8"), f"the reference has no {self.values.dtype} kernels")
+        scale, zero_point = (np.squeeze(item).tolist() for item in (self.scale, self.zero_point))
+        return {f"{name}_scale": scale, f"{name}_zero_point": zero_point}
+
+    def named(self, name: str) -> dict[str, Any]:
+        return {name: self.values, **self.grid(name)}
+
+    def holding(self, values: Array) -> Tensor:
+        return replace(self, values=values)
+
+    def to(self, dtype: str) -> Tensor:
+        """The same real values in the other 8-bit type: codes and zero points move by 128."""
+        if {self.values.dtype.name, dtype} != {"int8", "uint8"}:
+            return self
+        zero_point = np.asarray(self.zero_point, np.int32) + (128 if dtype == "uint8" else -128)
+        return Tensor(as_codes(self.values, dtype), self.scale, zero_point)
+
+    def transposed(self, *axes: int) -> Tensor:
+        return self.holding(self.values.transpose(axes))
+
+    def as_image(self) -> Tensor:
+        """Give [batch, channels, length] a height of 1."""
+        supported_if(self.values.ndim in (3, 4), "the reference has windows of one or two dimensions only")
+        return self.holding(self.values[:, :, None]) if self.values.ndim == 3 else self
+
+
+@dataclass
+class Check:
+    """An op of the reference with its inputs and params, and what the runtime made of them."""
+
+    op: str
+    #: As the adapter's function for that op names it, since the probes of that name give the dialect.
+    api: str
+    arguments: dict[str, Any]
+    outputs: Outputs
+
+
+@dataclass
+class Node:
+    name: str
+    #: What the runtime calls it.
+    kernel: str
+    #: What it does, in a word that its float twin shares: conv, linear, add, clamp, quantize, move and so on.
+    role: str
+    #: Tensors that are not constants.
+    reads: list[str]
+    writes: list[str]
+    #: Its first output, in the layout that the file has.
+    output: Tensor | None = None
+    checks: list[Check] = field(default_factory=list)
+    #: Why there are no checks.
+    unchecked: str = NOT_COVERED
+    #: The variant whose kernel this is, if it is not the target's own.
+    variant: str = ""
+    #: The runtime dequantizes its operands, computes in float32 and quantizes the result.
+    simulated: bool = False
+    note: str = ""
+    multiply_adds: int = 0
+    #: It is known from the file alone. Its multiply-adds are then those of one pass, at the least.
+    hidden: bool = False
+    #: What went wrong in qconform while it described the node.
+    error: str = ""
+
+    @property
+    def in_float(self) -> bool:
+        return self.unchecked == IN_FLOAT and not self.checks and not self.error
+
+    @contextmanager
+    def describing(self) -> Iterator[None]:
+        """A layer that cannot be put in the reference's terms is unchecked, and says why. A bug of ours is an error."""
+        try:
+            yield
+        except Unsupported as reason:
+            self.checks, self.unchecked = [], str(reason)
+        except Exception as error:
+            self.checks, self.error = [], f"{type(error).__name__}: {error}"
+
+
+@dataclass
+class Trace:
+    """The nodes in graph order. `inputs` names the tensor that each feed is."""
+
+    inputs: list[str]
+    nodes: list[Node]
+    #: How exposing the tensors changed the run; empty if it did not.
+    disturbance: str = ""
+    #: An output of the model has NaN.
+    nan: bool = False
+
+
+def has_nan(tensors: Iterable[Any]) -> bool:
+    return any(np.asarray(values).dtype.kind == "f" and np.isnan(values).any() for values in tensors)
+
+
+def disturbance(untouched: Sequence[Any], instrumented: Sequence[Any]) -> str:
+    """Compare a model's outputs with those that it gives while its tensors are exposed."""
+    for index, (before, after) in enumerate(zip(untouched, instrumented, strict=True)):
+        if not np.array_equal(before, after, equal_nan=np.asarray(before).dtype.kind == "f"):
+            return f"output {index} is not what the untouched model gives"
+    return ""

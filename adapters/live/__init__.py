@@ -1,0 +1,1 @@
+"""What the frameworks' `live` modules share."""

@@ -1,0 +1,100 @@
+"""A case, a target's answer and its answers to the probes go in, and a result comes out. No process is involved."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from qconform.judge.explain import Dialect
+from qconform.judge.plots import plots
+from qconform.judge.search import Choice, Observation
+from qconform.judge.stages import with_departure, with_metrics
+from qconform.judge.verdict import explained, measure
+from qconform.reference.core.arrays import Array
+from qconform.results.records import Result
+from qconform.results.reply import Reply
+from qconform.spec.case import Prepared
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What one API of a target gave for the probes of one op."""
+
+    answers: Sequence[tuple[Prepared, dict[str, Array]]]
+    #: The conventions to try first. They only save time.
+    suspects: Choice
+
+
+class Judge:
+    """Its results depend on its arguments alone. It remembers work, which targets with equal outputs then share."""
+
+    def __init__(self, device: str, seed: int) -> None:
+        self._device, self._seed = device, seed
+        self._observations: dict[tuple[Prepared, str], Observation] = {}
+        self._dialects: dict[Evidence, Dialect] = {}
+        self._searches: dict[tuple[tuple[Observation, ...], Choice], Dialect] = {}
+
+    def assess(
+        self,
+        prepared: Prepared,
+        target: str,
+        reply: Reply,
+        evidence: Callable[[], Evidence] | None,
+        *,
+        whole: bool = True,
+    ) -> Result:
+        """`evidence` is called only for a difference, which without it gets no cause.
+
+        A piece of a sweep is not `whole`, and needs no hashes or plots.
+        """
+        result, staged = self._described(prepared, target, reply, whole), prepared.case.op.staged
+        if reply.status != "ok":
+            return result
+        self._observations = {
+            key: seen for key, seen in self._observations.items() if key[0].is_evidence or key[0] is prepared
+        }
+        observation = self._observe(prepared, reply.outputs)
+        result = measure(result, observation)
+        if evidence and result.verdict == "deviates":
+            dialect = self.dialect(evidence())
+            result = explained(result, dialect.explain(observation))
+            if staged:
+                result = with_departure(result, observation, dialect.choices[0])
+        if staged:
+            result = with_metrics(result, observation)
+        return replace(result, digest=observation.digest, plots=plots(result, observation)) if whole else result
+
+    def dialect(self, evidence: Evidence) -> Dialect:
+        if evidence not in self._dialects:
+            question = tuple(self._observe(*answer) for answer in evidence.answers), evidence.suspects
+            if question not in self._searches:
+                self._searches[question] = Dialect(*question)
+            self._dialects[evidence] = self._searches[question]
+        return self._dialects[evidence]
+
+    def _observe(self, prepared: Prepared, outputs: dict[str, Array]) -> Observation:
+        fresh = Observation(prepared, outputs)
+        return self._observations.setdefault((prepared, fresh.digest), fresh)
+
+    def _described(self, prepared: Prepared, target: str, reply: Reply, whole: bool) -> Result:
+        case = prepared.case
+        return Result(
+            case=case.name,
+            op=case.op.name,
+            target=target,
+            device=self._device,
+            verdict="exact" if reply.status == "ok" else reply.status,
+            api=reply.api,
+            native=reply.native,
+            devices=reply.devices,
+            seconds=round(reply.seconds, 6),
+            environment=target,
+            spec=None if case.built_in else str(case.path),
+            seed=self._seed,
+            params=prepared.params,
+            fingerprint=prepared.fingerprint if whole else "",
+            unchecked=reply.omitted,
+            message=reply.message,
+            stderr=reply.stderr,
+            cut_off=reply.cut_off,
+        )

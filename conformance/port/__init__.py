@@ -1,0 +1,1 @@
+"""`qconform port`: what moves between two targets."""

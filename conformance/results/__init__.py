@@ -1,0 +1,1 @@
+"""What runs found and what is accepted: the records, their files, and the gate."""

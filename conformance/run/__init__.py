@@ -1,0 +1,1 @@
+"""Getting outputs from workers, having them judged, and keeping the results."""

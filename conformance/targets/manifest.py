@@ -1,0 +1,135 @@
+"""The frameworks and their variants, as each adapter's `adapter.toml` declares them."""
+
+import functools
+import importlib.metadata
+import importlib.util
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from qconform.adapters.worker.folders import FRAMEWORKS
+from qconform.base.errors import UserError, unknown
+from qconform.base.files import convert, read_toml
+from qconform.base.names import covers
+from qconform.reference.core.registry import Op
+
+
+class Build(Struct, frozen=True, forbid_unknown_fields=True):
+    """What to install for one device. `{version}` is the framework's, and `{series}` its first two numbers."""
+
+    requirements: list[str]
+    #: A further package index.
+    index: str | None = None
+    #: Options of uv that find a smaller build, where they can be used.
+    smaller_with: list[str] = []
+    #: Packages that only a few cases need. `--install` adds them, but an environment without them is still used.
+    extras: list[str] = []
+    #: Likewise other frameworks, at their tested versions, each with the device of its build.
+    beside: dict[str, str] = {}
+
+
+class Variant(Struct, frozen=True, forbid_unknown_fields=True):
+    description: str = ""
+    #: The only ops, or whole topics, that this API family has.
+    only: list[str] | None = None
+    #: As the framework's `lacks`, for this API family.
+    lacks: dict[str, str] = {}
+
+
+class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
+    #: The framework's import name. Where it is missing, the framework is not run.
+    module: str = "numpy"
+    #: The tested version.
+    version: str = ""
+    #: By device. With none, the adapter runs in qconform's own environment.
+    builds: dict[str, Build] = {}
+    #: The platforms and Python versions that have a build. Empty: all that qconform runs on.
+    platforms: list[str] = []
+    python: list[str] = []
+    environment: dict[str, str] = {}
+    variants: dict[str, Variant] = {}
+    #: What it is and which ops it has, if it has no variants.
+    whole: Variant = Variant()
+    #: Ops, or whole topics, that the framework does not have, each with the reason.
+    lacks: dict[str, str] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Framework:
+    name: str
+    #: The adapter: a package's folder, or one file.
+    path: Path
+    manifest: Manifest
+
+    @classmethod
+    def read(cls, name: str, path: Path) -> "Framework":
+        declared = path / "adapter.toml"
+        return cls(name, path, convert(declared, read_toml(declared), Manifest) if declared.is_file() else Manifest())
+
+    @property
+    def targets(self) -> list["Target"]:
+        return [Target(self, variant) for variant in self.manifest.variants or [""]]
+
+
+@dataclass(frozen=True)
+class Target:
+    framework: Framework
+    variant: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.framework.name}/{self.variant}".rstrip("/")
+
+    @property
+    def declared(self) -> Variant:
+        return self.framework.manifest.variants.get(self.variant, self.framework.manifest.whole)
+
+    def lacks(self, op: Op) -> str | None:
+        """The reason, if the adapter declares that this target does not have the op."""
+        if self.declared.only is not None and not {op.name, op.topic} & set(self.declared.only):
+            return f"{op.name} is not part of {self.declared.description}"
+        lacking = self.framework.manifest.lacks | self.declared.lacks
+        return lacking.get(op.name) or lacking.get(op.topic)
+
+
+@functools.cache
+def frameworks() -> dict[str, Framework]:
+    """The built-in adapters, and those that installed packages offer. None of them is imported here."""
+    paths = {manifest.parent.name: manifest.parent for manifest in sorted(FRAMEWORKS.glob("*/adapter.toml"))}
+    for entry in importlib.metadata.entry_points(group="qconform.adapters"):
+        spec = importlib.util.find_spec(entry.module)
+        if spec is None or spec.origin is None or entry.name in paths:
+            problem = "its name is taken" if entry.name in paths else f"there is no module {entry.module}"
+            raise UserError(f"the qconform.adapters entry point {entry.name}: {problem}; mend or remove its package")
+        origin = Path(spec.origin)
+        paths[entry.name] = origin.parent if origin.name == "__init__.py" else origin
+    return {name: Framework.read(name, path) for name, path in paths.items()}
+
+
+@functools.cache
+def _from_file(path: Path) -> Framework:
+    if not path.is_file():
+        raise UserError(f"--target: there is no file {path}; check the path")
+    if path.stem in frameworks():
+        raise UserError(f"--target: {path} has the name of a framework; rename the file")
+    return Framework(path.stem, path, Manifest())
+
+
+def select_targets(names: Sequence[str]) -> list[Target]:
+    """The targets with these names, in the order given. With none, all of them."""
+    everything = [target for framework in frameworks().values() for target in framework.targets]
+    chosen: dict[Target, None] = {}
+    for name in names:
+        if name.endswith(".py"):
+            matches = _from_file(Path(name).resolve()).targets
+        else:
+            matches = [target for target in everything if covers(name, target.name)]
+        if not matches:
+            choices = dict.fromkeys([*frameworks(), *(target.name for target in everything)])
+            raise UserError(f"--target: {unknown('target', name, choices)}")
+        chosen.update(dict.fromkeys(matches))
+    if len({target.name for target in chosen}) < len(chosen):
+        raise UserError("--target: two adapter files have the same name; rename one")
+    return list(chosen) or everything

@@ -1,0 +1,1 @@
+"""Float, exact and fixed-point arithmetic, and values that carry their error."""

@@ -1,0 +1,1 @@
+"""Number formats, grids, and the operands and geometry of kernels."""

@@ -1,0 +1,47 @@
+"""These tests install and call the real frameworks."""
+
+from pathlib import Path
+
+import pytest
+
+from qconform.results.known import Known
+from qconform.results.stored import read_results
+from qconform.run.executor import Settings
+from qconform.run.session import Session
+from qconform.targets.environments.locate import locate
+from qconform.targets.manifest import frameworks
+from support import qconform
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.frameworks)
+            item.add_marker(pytest.mark.xdist_group("frameworks"))  # they share one run of the suite
+
+
+@pytest.fixture(scope="session")
+def locations():
+    found = locate(list(frameworks().values()), "cpu", [], None, True, print)
+    assert not [location.note for location in found.values() if location.failed]
+    return found
+
+
+@pytest.fixture(scope="session")
+def suite(request, tmp_path_factory):
+    """The results of every built-in case on every target. The run is made once."""
+    if earlier := request.config.getoption("--results"):
+        return read_results(Path(earlier))
+    out = tmp_path_factory.mktemp("suite")
+    done = qconform("run", "--install", "--out", out)
+    assert done.returncode in (0, 1), done.stdout + done.stderr
+    return read_results(out)
+
+
+@pytest.fixture(scope="session")
+def session(locations):
+    """Live workers, for tests that need more than the suite's results."""
+    live = Session(Settings(locations), Known())
+    yield live
+    live.close()

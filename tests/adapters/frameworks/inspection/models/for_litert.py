@@ -1,0 +1,146 @@
+"""Write small TFLite models to a folder. Runs in that framework's environment, with the adapter's model writer."""
+
+import sys
+import types
+from pathlib import Path
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+for package, path in (("qconform", []), ("qconform.adapters", [sys.argv[2]])):
+    sys.modules[package] = types.ModuleType(package)
+    sys.modules[package].__path__ = path
+
+from qconform.adapters.frameworks.litert.model import Operator, Tensor, constant, fed, options, serialize  # noqa: E402
+
+SAME, VALID, RELU, RELU6 = 0, 1, 1, 3
+SCALE, ZERO_POINT = 0.047, -9
+
+
+class Model:
+    """All its activations are on one grid, or in float."""
+
+    def __init__(self, quantized):
+        self.quantized, self.operators, self.random = quantized, [], np.random.default_rng(0)
+
+    def add(self, name, inputs, shape, kind=None, real=False, scale=SCALE, **fields):
+        y = Tensor(shape, "int8", scale, ZERO_POINT) if self.quantized and not real else Tensor(shape, "float32")
+        self.operators.append(Operator(name, inputs, [y], kind and options(kind, **fields)))
+        return y
+
+    def convert(self, name, x):
+        return self.add(name, [x], x.shape, real=name == "DEQUANTIZE") if self.quantized else x
+
+    def weights(self, shape, axis=0, first_bias=None, bias_factor=1):
+        codes = self.random.integers(-63, 64, shape, np.int8)
+        scale = self.random.uniform(0.003, 0.006, shape[axis]).astype("f")
+        bias = self.random.integers(-999, 999, shape[axis], np.int32)
+        if not self.quantized:
+            real = np.moveaxis(np.moveaxis(codes, axis, -1) * scale, -1, axis)
+            return constant(np.ascontiguousarray(real)), constant((bias * scale * SCALE).astype("f"))
+        bias[0] = first_bias or bias[0]
+        if bias_factor > 2:  # the builtin kernels compare the scales only where there is one for all channels
+            return constant(codes, scale[0]), constant(bias, np.float32(SCALE) * scale[0] * bias_factor)
+        return constant(codes, scale, 0, axis), constant(bias, np.float32(SCALE) * scale * bias_factor, 0, 0)
+
+
+def zoo(quantized):
+    model = Model(quantized)
+    add, weights, small = model.add, model.weights, [1, 7, 6, 8]
+    x = model.convert("QUANTIZE", fed(np.zeros((1, 13, 12, 3), "f")))
+    x = add(
+        "CONV_2D", [x, *weights((8, 2, 3, 3))], small, "Conv2D", strideH=2, strideW=2, fusedActivationFunction=RELU6
+    )
+    inputs = [x, *weights((1, 3, 3, 8), 3)]
+    y = add(
+        "DEPTHWISE_CONV_2D",
+        inputs,
+        small,
+        "DepthwiseConv2D",
+        strideH=1,
+        strideW=1,
+        dilationHFactor=2,
+        depthMultiplier=1,
+    )
+    y = add("MUL", [add("HARD_SWISH", [y], small), x], small, "Mul")
+    y = model.convert("QUANTIZE", add("SIN", [model.convert("DEQUANTIZE", y)], small, real=True))
+    x = add("RELU", [add("ADD", [x, y], small, "Add")], small)
+    (w, bias), large = weights((4, 3, 3, 8)), [1, 14, 12, 4]
+    x = add("TRANSPOSE_CONV", [constant(np.int32(large)), w, x, bias], large, "TransposeConv", strideH=2, strideW=2)
+    window = {"strideH": 2, "strideW": 2, "filterHeight": 3, "filterWidth": 2}
+    mean, peak = (add(name, [x], [1, 7, 6, 4], "Pool2D", **window) for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D"))
+    x = add("CONCATENATION", [mean, peak, mean, peak, peak], [1, 7, 6, 20], "Concatenation", axis=-1)
+    x = add("MEAN", [x, constant(np.int32([1, 2]))], [1, 20], "Reducer")
+    x = add("FULLY_CONNECTED", [x, *weights((6, 20))], [1, 6], "FullyConnected", fusedActivationFunction=RELU)
+    model.convert("DEQUANTIZE", x)
+    return model.operators
+
+
+def chain(**planted):
+    """Three layers from int8 to int8. The second gets the planted fault."""
+    model, x = Model(True), fed(np.zeros((4, 32), np.int8), SCALE, ZERO_POINT)
+    for changes in ({}, planted, {}):
+        x = model.add("FULLY_CONNECTED", [x, *model.weights((32, 32), **changes)], [4, 32], "FullyConnected")
+    return model.operators
+
+
+def hybrid():
+    model = Model(True)
+    x, bias = fed(np.zeros((3, 32), "f")), constant(np.ones(8, "f"))
+    model.add(
+        "FULLY_CONNECTED",
+        [x, model.weights((8, 32))[0], bias],
+        [3, 8],
+        "FullyConnected",
+        True,
+        asymmetricQuantizeInputs=True,
+    )
+    return model.operators
+
+
+def not_a_number():
+    """The logarithm of a negative value, behind a layer that is right."""
+    model, x = Model(True), fed(np.zeros((4, 32), np.int8), SCALE, ZERO_POINT)
+    x = model.add("FULLY_CONNECTED", [x, *model.weights((32, 32))], [4, 32], "FullyConnected")
+    model.add("LOG", [model.convert("DEQUANTIZE", x)], [4, 32], real=True)
+    return model.operators
+
+
+def with_signatures(**files):
+    """One file with a signature for each of these, which must have the same operators."""
+    model, *others = (schema.ModelT.InitFromPackedBuf(data, 0) for data in files.values())
+    for other in others:
+        for tensor in other.subgraphs[0].tensors:
+            tensor.buffer += len(model.buffers)
+        model.buffers += other.buffers
+        model.subgraphs += other.subgraphs
+    model.signatureDefs = [
+        schema.SignatureDefT(
+            inputs=[schema.TensorMapT("x", int(graph.inputs[0]))],
+            outputs=[schema.TensorMapT("y", int(graph.outputs[0]))],
+            signatureKey=key,
+            subgraphIndex=index,
+        )
+        for index, (key, graph) in enumerate(zip(files, model.subgraphs, strict=True))
+    ]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+if __name__ == "__main__":
+    for name, operators in {
+        "zoo": zoo(True),
+        "zoo-float": zoo(False),
+        "saturated": chain(first_bias=2**31 - 1),
+        "misscaled": chain(bias_factor=2),
+        "wrapping": chain(first_bias=2**31 - 200),
+        "refused": chain(bias_factor=1000),
+        "dynamic": hybrid(),
+        "nan": not_a_number(),
+    }.items():
+        Path(sys.argv[1], f"{name}.tflite").write_bytes(serialize(operators))
+    for name, planted in {"signatures": {}, "signatures-misscaled": {"bias_factor": 2}}.items():
+        data = with_signatures(encode=serialize(chain()), decode=serialize(chain(**planted)))
+        Path(sys.argv[1], f"{name}.tflite").write_bytes(data)

@@ -1,0 +1,126 @@
+"""`qconform inspect` exits 0 only for a model that was checked in full and is right."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+from qconform.adapters.inspection.records import Node
+from qconform.inspection.runtime import Runtime
+from support import qconform
+
+X = [{"x": np.linspace(-2, 2, 8, dtype=np.float32).reshape(1, 8)}]
+GRIDS = "<float fine = {0.02}, float coarse = {0.5}, uint8 zero = {128}, bool yes = {1}, int64 once = {1}>"
+ROUND_TRIP = "[in] q = QuantizeLinear(x, fine, zero)\n[out] d = DequantizeLinear(q, fine, zero)\n"
+INNER = "[inner] p = QuantizeLinear(d, coarse, zero)\n[back] t = DequantizeLinear(p, coarse, zero)"
+
+
+@pytest.fixture
+def written(tmp_path):
+    """An ONNX file that quantizes x, and goes on from the dequantized `d` with these nodes."""
+
+    def write(nodes, name="model.onnx"):
+        head = '<ir_version: 10, opset_import: ["" : 21]> model (float[1, 8] x) => (float[1, 8] y)'
+        onnx.save(onnx.parser.parse_model(f"{head} {GRIDS} {{ {ROUND_TRIP} {nodes} }}"), tmp_path / name)
+        return tmp_path / name
+
+    return write
+
+
+def test_a_fault_that_we_ship_as_known_fails_until_the_user_accepts_it(folder, tmp_path):
+    def run(*flags):
+        return qconform("inspect", folder / "wrapping.tflite", *flags, cwd=tmp_path)
+
+    done = run()
+    assert (done.returncode, "known of this runtime, and wrong all the same" in done.stdout) == (1, True)
+    assert "First layer that deviates: t6" in done.stdout.splitlines()[1]
+    assert qconform("draft-known", "qconform-results", "--out", "known.toml", cwd=tmp_path).returncode == 0
+    assert [run("--known", "known.toml", *flags).returncode for flags in ([], ["--strict"])] == [0, 1]
+
+
+def test_an_unchecked_layer_passes_only_by_the_flag(folder, tmp_path):
+    model = folder / "zoo.tflite"
+    done = qconform("inspect", model, "--out", tmp_path)
+    assert (done.returncode, "--allow-unchecked" in done.stdout + done.stderr) == (2, True)
+    assert qconform("inspect", model, "--allow-unchecked", "--out", tmp_path).returncode == 0
+
+
+def test_the_flag_excuses_no_fault_and_no_model_without_a_checked_layer(inspect):
+    assert inspect("misscaled.tflite", allow_unchecked=True).status == 1
+    assert inspect("chain-float.onnx", allow_unchecked=True).status == 2
+
+
+def test_float_nodes_outside_the_quantized_regions_get_no_row(inspect, written):
+    found = inspect(written("s = Sin(d) y = Cos(s)"), runs=X)
+    assert (list(found.layers), found.model.inspection.float_nodes, found.status) == (["in", "out"], 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "layer"),
+    [
+        (
+            f"[fork] y = If(yes) <then_branch = a () => (float[1, 8] t) {{ {INNER} }},"
+            " else_branch = b () => (float[1, 8] e) { e = Sin(d) }>",
+            "fork/then_branch/inner",
+        ),
+        (
+            "[again] y = Loop(once, yes, d) <body = a (int64 i, bool c, float[1, 8] v) => (bool k, float[1, 8] t)"
+            f" {{ k = Identity(c) {INNER} }}>",
+            "again/body/inner",
+        ),
+        (
+            "[rows] y = Scan(d) <num_scan_inputs = 1, body = a (float[8] v) => (float[8] t)"
+            f" {{ {INNER.replace('(d,', '(v,')} }}>",
+            "rows/body/inner",
+        ),
+    ],
+    ids=["If", "Loop", "Scan"],
+)
+def test_the_layers_in_a_body_are_counted(inspect, written, nodes, layer):
+    found = inspect(written(nodes), "onnxruntime/unoptimized", runs=X)
+    assert (layer in found.having("not_run"), found.status) == (True, 2)
+
+
+def test_a_quantizer_that_the_optimizer_takes_away_is_not_a_pass(inspect, written):
+    model = written(INNER.replace("t = Deq", "y = Deq"))
+    assert inspect(model, "onnxruntime/unoptimized", runs=X).status == 0
+    assert inspect(model, runs=X).status == 2
+
+
+def test_every_signature_is_counted_by_its_multiply_adds(inspect):
+    found = inspect("signatures.tflite")
+    assert (found.having("not_run"), found.status) == (["decode/t3", "decode/t6", "decode/t9"], 2)
+    assert {layer.multiply_adds for layer in found.layers.values()} == {4 * 32 * 32}
+    assert "3 of 6 layers (50%) and at most 50% of the quantized" in list(found.model.points())[-1].headline
+    flawed = inspect("signatures-misscaled.tflite", allow_unchecked=True)
+    assert (flawed.flaws, flawed.status) == ({("decode/t6", "bias-scale")}, 1)
+
+
+def test_torchscript_layers_that_no_sample_reaches_are_counted(inspect):
+    positive, negative = ({"x": np.full((2, 6), value, np.float32)} for value in (1, -1))
+    found = inspect("forked.pt", runs=[positive])
+    assert (found.having("not_run"), found.status) == (["skipped", "aside"], 2)
+    assert inspect("forked.pt", runs=[positive, negative]).having("not_run") == ["aside"]
+
+
+def test_a_layer_with_only_its_weights_quantized_is_counted(inspect):
+    found = inspect("table.pt")
+    assert (len(found.having("not_run")), found.status) == (1, 2)
+
+
+@pytest.mark.parametrize("model", ["nan.onnx", "nan.tflite", "nan.pt"])
+def test_nan_from_finite_inputs_fails(inspect, written, model):
+    found = inspect(written("y = Sqrt(d)") if model.endswith(".onnx") else model, allow_unchecked=True)
+    assert (found.blamed, found.status, "NaN" in found.reasons) == ({}, 1, True)
+
+
+def test_a_bug_of_ours_is_an_error_that_no_flag_excuses(inspect):
+    class Buggy(Runtime):
+        def trace(self, feeds):
+            trace = super().trace(feeds)
+            with Node.describing(next(node for node in trace.nodes if node.name == "second")):
+                raise KeyError("strides")
+            return trace
+
+    found = inspect("chain.onnx", runtime=Buggy, allow_unchecked=True)
+    assert (found.having("error"), found.status, "please report this bug" in found.reasons) == (["second"], 2, True)

@@ -22,6 +22,10 @@ class Unsupported(Exception):
     """The framework cannot express this case. Decide from the params alone, never from an exception."""
 
 
+class NotYet(Unsupported):
+    """The framework may well do this, but its adapter does not."""
+
+
 class Unavailable(Exception):
     """A package or device that this needs is not here."""
 
@@ -56,6 +60,12 @@ class Call:
 def supported_if(condition: Any, reason: str) -> None:
     if not condition:
         raise Unsupported(reason)
+
+
+def implemented_if(condition: Any, task: str) -> None:
+    """`task` is what the adapter would have to do, such as "use several threads"."""
+    if not condition:
+        raise NotYet(f"the adapter does not yet {task}")
 
 
 def needs(module: str) -> None:

@@ -9,8 +9,6 @@ import numpy as np
 
 from qconform.adapters.api import Array, supported_if
 
-NO_SCALAR_OP = "no integer op takes a real number; a quantized constant is a broadcast operand of qadd or qmul"
-
 
 class Codes(NamedTuple):
     values: Array

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from qconform.adapters.api import Call, Outputs, Unavailable, Unsupported, needs
+from qconform.adapters.api import Call, NotYet, Outputs, Unavailable, Unsupported, needs
 from qconform.adapters.worker import protocol
 from qconform.adapters.worker.folders import FRAMEWORKS
 from qconform.adapters.worker.loaded import Loaded, code_digest, packages_digest
@@ -109,7 +109,7 @@ def _answer(adapter: ModuleType, call: Call, request: dict[str, Any], inputs: Ou
 
 def _failure(error: Exception) -> dict[str, Any]:
     if isinstance(error, Unsupported):
-        return {"status": "unsupported", "message": str(error)}
+        return {"status": "unsupported", "message": str(error), "not_yet": isinstance(error, NotYet)}
     if isinstance(error, Unavailable):
         return {"status": "not_run", "message": str(error)}
     sys.stdout.flush()

@@ -9,7 +9,7 @@ import typer
 
 from qconform.base import defaults
 from qconform.base.errors import UserError
-from qconform.cli import diff, environments, inspect, listing, port, report, repro, run, vectors
+from qconform.cli import diff, environments, inspect, listing, port, report, repro, run, schema, vectors
 
 app = typer.Typer(
     help="Check how frameworks compute quantization, and see why they differ.",
@@ -28,6 +28,7 @@ app.command()(report.draft_known)
 app.command()(report.accept)
 app.add_typer(vectors.app, name="vectors")
 app.add_typer(listing.app, name="list")
+app.command()(schema.schema)
 app.command()(environments.bundle)
 app.command()(environments.clean)
 

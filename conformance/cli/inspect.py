@@ -72,9 +72,9 @@ def inspect(
     with OutFolder(out) as folder:
         kind = format_of(model)
         if float_model and format_of(float_model) != kind:
-            raise UserError(f"--float: {float_model} is not {kind.name}, as {model} is; export both in one format")
+            raise UserError(f"--float: {float_model} is not {kind}, as {model} is; export both in one format")
         targets, accepted = targets_for(model, kind, target or []), Known(known or [])
-        locations = locate([targets[0].framework], "cpu", pin or [], python, install, say)
+        locations = locate(list(dict.fromkeys(t.framework for t in targets)), "cpu", pin or [], python, install, say)
         inspections, layers = [], []
         with contextlib.closing(Session(Settings(locations, seed=seed, timeout=timeout), accepted)) as session:
             outline = Runtime(session, targets[0], model, kind).read()

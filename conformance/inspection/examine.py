@@ -14,7 +14,7 @@ from qconform.inspection.replay import CAUSES, combined, replay
 from qconform.inspection.runtime import RunFailed, Runtime
 from qconform.inspection.sqnr import FloatModel
 from qconform.results import outcome
-from qconform.results.records import PASSED, Flaw, Inspection, Result, Results, TargetInfo
+from qconform.results.records import PASSED, Flaw, Inspection, LayerResult, Result, Results, TargetInfo, as_kind
 
 
 def examine(
@@ -28,7 +28,7 @@ def examine(
     """`progress` is told of each layer, as a share of one sample."""
     float_model = FloatModel(twin, outline.inputs) if twin else None
     biases = {bias.layer: bias for bias in outline.biases}
-    layers: dict[str, Result] = {}
+    layers: dict[str, LayerResult] = {}
     disturbance, nan, moves, floats = "", "", 0, 0
     for feeds in samples.runs:
         trace = _trace(runtime, outline, feeds)
@@ -44,8 +44,8 @@ def examine(
             if node.role == MOVE or apart[index]:
                 continue
             result = replay(runtime.session, runtime.target, name, node, biases.get(node.name))
-            result = _annotated(result, node, biases.get(node.name), islands.get(index))
-            layers[name] = _of_samples(layers[name], result) if name in layers else result
+            layer = _annotated(result, node, biases.get(node.name), islands.get(index))
+            layers[name] = _of_samples(layers[name], layer) if name in layers else layer
     results = [
         runtime.session.mark(
             replace(result, command=command, metrics=float_model.metrics(name) if float_model else {}), runtime.target
@@ -76,7 +76,7 @@ def assemble(models: list[Inspection], layers: Sequence[Result], targets: Mappin
     return results
 
 
-def _of_samples(first: Result, later: Result) -> Result:
+def _of_samples(first: LayerResult, later: LayerResult) -> LayerResult:
     """A layer that runs and cannot be checked on one sample is not cleared by another."""
     pair = first, later
     worst = combined(pair)
@@ -116,7 +116,7 @@ def _case_names(model: str, nodes: Sequence[Node]) -> list[str]:
     return names
 
 
-def _annotated(result: Result, node: Node, bias: Bias | None, island: Flaw | None) -> Result:
+def _annotated(result: Result, node: Node, bias: Bias | None, island: Flaw | None) -> LayerResult:
     found = [*(flaws.of_bias(bias) if bias else ()), *([island] if island else ())]
     if result.verdict == "not_run":
         result = replace(result, unchecked={"y": result.message}, message=f"unchecked: {result.message}")
@@ -124,4 +124,4 @@ def _annotated(result: Result, node: Node, bias: Bias | None, island: Flaw | Non
         found += [flaw for check in node.checks for flaw in flaws.of_weights(check)]
     note = "it has no integer kernel here, and ran in float32 between its quantizers" if node.simulated else node.note
     sizes = {"in_float": node.in_float, "hidden": node.hidden, "multiply_adds": node.multiply_adds}
-    return replace(result, kernel=node.kernel, flaws=found, note=note, **sizes)
+    return as_kind(LayerResult, result, kernel=node.kernel, flaws=found, note=note, **sizes)

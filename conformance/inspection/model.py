@@ -1,24 +1,14 @@
 """Telling what a model file is, and which targets can run it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from qconform.base.errors import UserError
-from qconform.targets.manifest import Target, select_targets
+from qconform.targets.manifest import Target, frameworks, select_targets
 
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    framework: str
-    #: The variants that load such a file. The first is what the runtime uses unless told otherwise.
-    variants: tuple[str, ...]
-
-
-ONNX = Format("ONNX", "onnxruntime", ("optimized", "unoptimized"))
-TFLITE = Format("TFLite", "litert", ("xnnpack", "builtin", "reference"))
-TORCHSCRIPT = Format("TorchScript", "torch", ("x86", "fbgemm", "onednn", "qnnpack"))
+#: A kind of model file, as manifests name it.
+Format = str
+ONNX, TFLITE, TORCHSCRIPT = "ONNX", "TFLite", "TorchScript"
 #: A copy with more outputs must fit a flatbuffer's 2^31 bytes.
 _LARGEST_TFLITE = 2**31 - 2**24
 _SUFFIXES = {".onnx": ONNX, ".tflite": TFLITE}
@@ -48,16 +38,16 @@ def format_of(path: Path) -> Format:
 
 
 def damaged(path: Path, kind: Format, detail: str) -> UserError:
-    return UserError(f"{path}: cannot be read as a whole {kind.name} model ({detail}); copy or export it again")
+    return UserError(f"{path}: cannot be read as a whole {kind} model ({detail}); copy or export it again")
 
 
 def targets_for(path: Path, kind: Format, names: Sequence[str]) -> list[Target]:
     """The named targets that load this format; with no names, the runtime as it comes."""
-    able = [f"{kind.framework}/{variant}" for variant in kind.variants]
+    able = [Target(each, name).name for each in frameworks().values() for name in each.manifest.inspects.get(kind, [])]
     chosen: dict[Target, None] = {}
     for name in names or able[:1]:
         matches = [target for target in select_targets([name]) if target.name in able]
         if not matches:
-            raise UserError(f"--target: {name} cannot run {path}, which is {kind.name}; choose from {', '.join(able)}")
+            raise UserError(f"--target: {name} cannot run {path}, which is {kind}; choose from {', '.join(able)}")
         chosen |= dict.fromkeys(matches)
     return list(chosen)

@@ -12,7 +12,7 @@ from qconform.inspection.simulated import with_float_noise
 from qconform.reference.core.arguments import InvalidArgument
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.registry import OPS
-from qconform.results.records import VERDICTS, Cause, Result
+from qconform.results.records import VERDICTS, Cause, Kind, Result
 from qconform.results.reply import Reply
 from qconform.run.session import Session
 from qconform.spec.case import Case, Prepared
@@ -97,7 +97,7 @@ def _as_written(prepared: Prepared, bias: Bias | None) -> Prepared:
     return prepared.case.given(given | {"bias": None, "float_bias": np.broadcast_to(real, given["bias"].shape)})
 
 
-def combined(results: Sequence[Result]) -> Result:
+def combined(results: Sequence[Kind]) -> Kind:
     """One result for the samples of a layer, or its parts: the worst, with the counts and the causes of all."""
     judged = [result for result in results if result.verdict != "not_run"]
     if len(judged) < 2:

@@ -11,7 +11,7 @@ from qconform.judge.search import Choice, Observation
 from qconform.judge.stages import with_departure, with_metrics
 from qconform.judge.verdict import explained, measure
 from qconform.reference.core.arrays import Array
-from qconform.results.records import Result
+from qconform.results.records import ModelResult, Result, as_kind
 from qconform.results.reply import Reply
 from qconform.spec.case import Prepared
 
@@ -78,23 +78,31 @@ class Judge:
 
     def _described(self, prepared: Prepared, target: str, reply: Reply, whole: bool) -> Result:
         case = prepared.case
-        return Result(
+        result = Result(
             case=case.name,
             op=case.op.name,
             target=target,
             device=self._device,
             verdict="exact" if reply.status == "ok" else reply.status,
+            environment=target,
+            spec=None if case.built_in else str(case.path),
+            seed=self._seed,
+            message=reply.message,
+            not_yet=reply.not_yet,
+            whole_op=reply.whole_op,
+        )
+        if reply.whole_op:
+            return result
+        return as_kind(
+            ModelResult if case.op.staged else Result,
+            result,
             api=reply.api,
             native=reply.native,
             devices=reply.devices,
             seconds=round(reply.seconds, 6),
-            environment=target,
-            spec=None if case.built_in else str(case.path),
-            seed=self._seed,
             params=prepared.params,
             fingerprint=prepared.fingerprint if whole else "",
             unchecked=reply.omitted,
-            message=reply.message,
             stderr=reply.stderr,
             cut_off=reply.cut_off,
         )

@@ -8,7 +8,7 @@ from qconform.judge.verdict import number
 from qconform.reference.core.compare import misses
 from qconform.reference.core.expected import Outputs
 from qconform.reference.core.rules import Rules
-from qconform.results.records import Result
+from qconform.results.records import ModelResult, Result, as_kind
 
 
 def with_departure(result: Result, observation: Observation, dialect: Choice) -> Result:
@@ -39,7 +39,8 @@ def _first_departure(observation: Observation, candidate: Outputs) -> str:
 def with_metrics(result: Result, observation: Observation) -> Result:
     """Keep the figures of a model. What its target gave only as context is no undefined value, and is dropped."""
     shown = (name for name, values in observation.actual.items() if observation.truth[name].metric and values.size == 1)
-    return replace(
+    return as_kind(
+        ModelResult,
         result,
         metrics={name: number(np.float32(f"{observation.actual[name].item():.4g}")) for name in shown},
         unjudged={},

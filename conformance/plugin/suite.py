@@ -19,7 +19,7 @@ from qconform.report import wording
 from qconform.results import gate, outcome
 from qconform.results.known import Known
 from qconform.results.publishing import published
-from qconform.results.records import CUT_OFF, Plan, Result, Results, TargetInfo
+from qconform.results.records import CUT_OFF, AnyResult, Plan, Result, Results, TargetInfo
 from qconform.run.executor import Settings
 from qconform.run.out_folder import REPORT, OutFolder
 from qconform.run.recorder import Recorder
@@ -181,7 +181,7 @@ class Suite:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._recorder is not None and (encoded := getattr(report, "qconform", None)):
-            self._recorder.record(*msgspec.json.decode(encoded, type=tuple[Result, TargetInfo]))
+            self._recorder.record(*msgspec.json.decode(encoded, type=tuple[AnyResult, TargetInfo]))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from qconform.base.files import write_whole
 from qconform.report import findings, layers, wording
 from qconform.results import gate
-from qconform.results.records import VERDICTS, Result, Results
+from qconform.results.records import VERDICTS, LayerResult, ModelResult, Result, Results
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -51,7 +51,7 @@ def _columns(results: Results) -> dict[str, Callable[[Result], Any]]:
         ],
         "api": lambda result: result.api,
         "params": lambda result: {name: _abridged(value) for name, value in result.params.items() if value is not None},
-        "metrics": lambda result: result.metrics,
+        "metrics": lambda result: result.metrics if isinstance(result, ModelResult | LayerResult) else {},
         "plots": lambda result: result.plots,
         "stderr": lambda result: result.stderr,
         "commandHead": lambda result: command(result)[0],

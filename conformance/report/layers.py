@@ -8,7 +8,7 @@ from typing import Literal
 
 from qconform.base.errors import counted
 from qconform.report import wording
-from qconform.results.records import Flaw, Inspection, Number, Plot, Result, Results
+from qconform.results.records import Flaw, Inspection, LayerResult, Number, Plot, Results
 
 Tone = Literal["bad", "warn", "good", "plain"]
 SQNR = {"sqnr_accumulated": "accumulated", "sqnr_alone": "alone"}
@@ -25,7 +25,7 @@ class Point:
     details: tuple[str, ...] = ()
 
 
-def layer_name(result: Result) -> str:
+def layer_name(result: LayerResult) -> str:
     return shortened(result.case.partition("/")[2])
 
 
@@ -39,11 +39,11 @@ def shortened(name: str) -> str:
     return (first if len(first) <= _LONGEST_NAME else f"…{first[1 - _LONGEST_NAME :]}") + ";…" * bool(fused)
 
 
-def verdict(result: Result) -> str:
+def verdict(result: LayerResult) -> str:
     return "float" if result.in_float else "unchecked" if result.verdict == "not_run" else result.verdict
 
 
-def remark(result: Result) -> str:
+def remark(result: LayerResult) -> str:
     """The cause, or why there is no verdict, and the flaws that do more than warn of other CPUs."""
     cause = " + ".join(result.explanation) or (
         result.message if result.verdict == "error" else "unexplained" * result.is_finding
@@ -56,11 +56,11 @@ def remark(result: Result) -> str:
     return "; ".join(filter(None, parts))
 
 
-def decibels(result: Result, metric: str) -> str:
+def decibels(result: LayerResult, metric: str) -> str:
     return f"{float(result.metrics[metric]):.1f}" if metric in result.metrics else ""
 
 
-def _moved(result: Result) -> str:
+def _moved(result: LayerResult) -> str:
     """How many outputs differ, and by how many steps at most."""
     return f"{result.mismatches:,}{f' ±{result.steps}' * bool(result.steps)}" if result.mismatches else ""
 
@@ -69,7 +69,7 @@ def _capped(value: Number) -> Number:
     return _HIGHEST_DRAWN if float(value) > _HIGHEST_DRAWN else value
 
 
-def _names(layers: list[Result]) -> str:
+def _names(layers: list[LayerResult]) -> str:
     more = f" and {len(layers) - _NAMED} more" if len(layers) > _NAMED else ""
     return ", ".join(map(layer_name, layers[:_NAMED])) + more
 
@@ -77,7 +77,7 @@ def _names(layers: list[Result]) -> str:
 @dataclass(frozen=True)
 class Model:
     inspection: Inspection
-    layers: list[Result]
+    layers: list[LayerResult]
     run: Results
 
     @property
@@ -86,11 +86,11 @@ class Model:
         return f"{self.inspection.model} on {self.inspection.environment} ({wording.setting(info)})"
 
     @property
-    def checked(self) -> list[Result]:
+    def checked(self) -> list[LayerResult]:
         return [layer for layer in self.layers if layer.verdict not in ("not_run", "error")]
 
     @property
-    def quantized(self) -> list[Result]:
+    def quantized(self) -> list[LayerResult]:
         return [layer for layer in self.layers if not layer.in_float]
 
     @property
@@ -136,7 +136,7 @@ class Model:
         yield from self._flaws(serious=False)
         yield self._coverage()
 
-    def _first(self, deviating: list[Result]) -> Point:
+    def _first(self, deviating: list[LayerResult]) -> Point:
         first, others = deviating[0], deviating[1:]
         causes = [
             (name, self.run.causes[name]) for name in first.explanation if self.run.causes[name].fault or first.gross
@@ -169,7 +169,7 @@ class Model:
             yield Point("warn" if new else "plain", text, details)
 
     def _flaws(self, *, serious: bool) -> Iterator[Point]:
-        found: dict[str, list[tuple[Result, Flaw]]] = {}
+        found: dict[str, list[tuple[LayerResult, Flaw]]] = {}
         for layer in self.layers:
             for flaw in layer.flaws:
                 if flaw.serious == serious:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from qconform.report import layers, wording
 from qconform.report.findings import Finding, findings, matrix, tally
-from qconform.results.records import BROKE, PASSED, Result, Results
+from qconform.results.records import BROKE, PASSED, Result, Results, SweepResult
 
 _STYLES = {"lost": "red", "fault": "red", "unexplained": "red", "failure": "magenta", "convention": "yellow"}
 _MARKS = (
@@ -76,7 +76,7 @@ def _print_cases(results: Results, console: Console) -> None:
             _print_finding(finding, results, console)
     console.print()
     for result in results.results:
-        if result.exhaustive and result.elements:
+        if isinstance(result, SweepResult) and result.elements:
             console.print(Text(wording.sweep(result)), soft_wrap=True)
     for reason in dict.fromkeys(r.message for r in results.results if r.verdict == "not_run" and not r.worse):
         console.print(Text(f"Not run: {reason}"))

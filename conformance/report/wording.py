@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from qconform.reference.core.registry import OPS
 from qconform.report.findings import tally
-from qconform.results.records import Result, Results, TargetInfo
+from qconform.results.records import LayerResult, Result, Results, SweepResult, TargetInfo, flaws_of, is_flawed
 
 _NOTABLE_SETS = ("amx_int8", "avx512_vnni", "avx_vnni", "avx512f", "avx2", "i8mm", "asimddp")
 
@@ -45,9 +45,9 @@ def closing_line(results: Results) -> str:
 
 
 def _closing_line_of_models(results: Results, new: int) -> str:
-    quantized = (result for result in results.results if not result.in_float)
+    quantized = (result for result in results.results if not (isinstance(result, LayerResult) and result.in_float))
     line = f"{counts(quantized).replace('not_run', 'unchecked') or 'No quantized layers'}. {new:,} new"
-    if flawed := sum(result.is_flawed for result in results.results):
+    if flawed := sum(map(is_flawed, results.results)):
         line += f", {flawed:,} wrong in the file"
     return f"{line}."
 
@@ -83,7 +83,7 @@ def difference(result: Result) -> str:
 def sweep(result: Result) -> str:
     """The exact count of an exhaustive sweep, and its first mismatches."""
     lines = [f"{result.case} on {result.target}: {result.mismatches:,} of {result.elements:,} inputs differ"]
-    for example in result.examples[:4]:
+    for example in result.examples[:4] if isinstance(result, SweepResult) else ():
         given = ", ".join(f"{name} = {value}" for name, value in example.inputs.items())
         lines.append(f"{given}: expected {example.expected}, got {example.actual}")
     return "\n  ".join(lines)
@@ -103,7 +103,7 @@ def caveats(result: Result) -> list[str]:
         notes.append("uncertain: this reproduces the case, but the same API computes otherwise on other cases")
     if not result.native:
         notes.append("not native: the framework has no such op, so it was built from primitives")
-    notes += [result.note] * bool(result.note)
+    notes += [result.note] if isinstance(result, LayerResult) and result.note else []
     notes += [f"{name} was not checked: {reason}" for name, reason in result.unchecked.items()]
     for name, values in result.unjudged.items():
         notes.append(f"where {name} has no defined value, it gave {', '.join(map(str, values))}")
@@ -111,7 +111,7 @@ def caveats(result: Result) -> list[str]:
 
 
 def flaws(result: Result) -> list[str]:
-    return [f"{flaw.name}: {flaw.message}. {flaw.advice}" for flaw in result.flaws]
+    return [f"{flaw.name}: {flaw.message}. {flaw.advice}" for flaw in flaws_of(result)]
 
 
 def command(result: Result, info: TargetInfo) -> str:
@@ -119,7 +119,7 @@ def command(result: Result, info: TargetInfo) -> str:
     if result.command:
         return _for_a_shell(["qconform", *result.command])
     spec = [result.spec] if result.spec else []
-    if result.exhaustive:
+    if isinstance(result, SweepResult):
         words = ["qconform", "run", *spec, "--exhaustive", "--case", result.case.removesuffix("-exhaustive")]
     elif result.is_finding and result.api and not (result.op in OPS and OPS[result.op].staged):
         words = ["qconform", "repro", result.case, *["--spec"] * len(spec), *spec]

@@ -14,7 +14,7 @@ from qconform.adapters.worker.folders import ADAPTERS
 
 _PACKAGE = "qconform.adapters"
 #: Calls that only talk to the harness.
-_BOOKKEEPING = re.compile(r"supported_if|needs|since|close_stage|(.+\.)?call\.(using|omit|ran_on)")
+_BOOKKEEPING = re.compile(r"supported_if|implemented_if|needs|since|close_stage|(.+\.)?call\.(using|omit|ran_on)")
 
 
 class _Simplify(ast.NodeTransformer):

@@ -17,7 +17,7 @@ from qconform.base.privacy import public_text
 from qconform.reference.core.registry import OPS
 from qconform.reference.core.rules import CONVENTIONS
 from qconform.results import braces
-from qconform.results.records import BROKE, SKIPPED, UNEXPLAINED, Result
+from qconform.results.records import BROKE, SKIPPED, UNEXPLAINED, LayerResult, Result
 
 _ROUNDING_UP = decimal.Context(prec=4, rounding=decimal.ROUND_CEILING)
 _SIZES = {
@@ -193,7 +193,9 @@ class Baseline:
         ways = []
         for item in items:
             # A model's inputs are the user's, and legitimate rounding moves with them from layer to layer.
-            same_inputs = item.seed == result.seed and not (result.kernel and result.verdict == "convention")
+            same_inputs = item.seed == result.seed and not (
+                isinstance(result, LayerResult) and result.verdict == "convention"
+            )
             exceeded = "" if only_coverage else item.pin.exceeded(result, same_inputs=same_inputs)
             ways.append(item.pin.lost(result) or exceeded)
         return ways[0] if ways and all(ways) else ""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from qconform.base.errors import UserError, counted
 from qconform.results.baseline import Pin
-from qconform.results.records import PASSED, SKIPPED, Result, Results
+from qconform.results.records import PASSED, SKIPPED, Result, Results, is_flawed
 
 Kind = Literal["broke", "no longer runs", "changed dialect", "changed outputs", "fixed", "now runs", "other inputs"]
 KINDS: tuple[Kind, ...] = (
@@ -84,7 +84,7 @@ def _likeness(old: Result, new: Result) -> tuple[bool, ...]:
 
 
 def _kind(old: Result, new: Result, faults: set[str]) -> Kind | None:
-    if new.is_flawed and not old.is_flawed:
+    if is_flawed(new) and not is_flawed(old):
         return "broke"
     if old.verdict in SKIPPED or (old.unjudged and not old.elements):  # format 1 called the latter exact
         return None if new.verdict in SKIPPED else "now runs"

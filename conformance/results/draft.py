@@ -21,7 +21,7 @@ from qconform.reference.core.rules import CONVENTIONS
 from qconform.results import gate, plan
 from qconform.results.baseline import Baseline, Pin, Pinned, Section, Slot
 from qconform.results.known import FORMAT, Entry, deviations, is_in_range, parse, range_problem
-from qconform.results.records import BROKE, UNEXPLAINED, Result, Results
+from qconform.results.records import BROKE, UNEXPLAINED, LayerResult, Result, Results
 
 _HEAD = f"""\
 # What qconform accepts of your build. Review each [[known]] entry: give it your reason, or delete it.
@@ -76,7 +76,7 @@ def draft(results: Results, versions: str | None = None, existing: Path | None =
 
 
 def _can_be_accepted(result: Result) -> bool:
-    is_our_bug = result.kernel and result.verdict == "error"
+    is_our_bug = isinstance(result, LayerResult) and result.verdict == "error"
     return result.op in OPS and not is_our_bug and all(name in CONVENTIONS for name in result.explanation)
 
 

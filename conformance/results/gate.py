@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from qconform.base.errors import counted
 from qconform.results import plan as planning
-from qconform.results.records import CUT_OFF, Inspection, Result, Results
+from qconform.results.records import CUT_OFF, Inspection, Result, Results, is_flawed
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def fails(result: Result, model: Inspection | None = None) -> bool:
     if model is None:
         return result.is_new
     wrong = result.verdict == "deviates" and (model.strict or not (result.known and result.excused))
-    return wrong or result.is_flawed or (result.is_new and result.verdict != "error")
+    return wrong or is_flawed(result) or (result.is_new and result.verdict != "error")
 
 
 def _failures(results: Results) -> Iterator[str]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from qconform.results import gate, outcome, plan
 from qconform.results.known import Known
-from qconform.results.records import Inspection, Result, Results, TargetInfo
+from qconform.results.records import Inspection, Result, Results, TargetInfo, flaws_of, place_in_file
 
 _Identity = tuple[str, int, tuple[str, ...]]
 
@@ -27,8 +27,7 @@ def merge(runs: Sequence[Results], known: Known | None = None) -> Results:
         merged.problems += [problem for problem in gate.mishaps(run) if problem not in merged.problems]
         _take(run, merged, kept)
     results = _without_stand_ins([result for own in kept.values() for result in own.values()])
-    # The layers of a model keep their order.
-    results.sort(key=lambda r: ("", "") if r.kernel else (r.case, r.environment))
+    results.sort(key=place_in_file)
     merged.results = outcome.settle(results)
     merged.targets = dict(sorted(merged.targets.items()))
     asked = [item for run in runs for item in run.plans]
@@ -71,7 +70,7 @@ def _identity(result: Result) -> _Identity:
 def _outcome(r: Result) -> tuple[object, ...]:
     """All that the gate looks at, and the outputs."""
     marks = r.known, r.excused, r.pinned, r.worse, r.cut_off
-    return r.verdict, r.fingerprint, r.digest, r.worst, r.mismatches, r.unchecked, r.flaws, r.message, marks
+    return r.verdict, r.fingerprint, r.digest, r.worst, r.mismatches, r.unchecked, flaws_of(r), r.message, marks
 
 
 def _without_stand_ins(results: list[Result]) -> list[Result]:

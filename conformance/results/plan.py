@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from qconform.base.errors import counted
 from qconform.base.names import covers, matches
 from qconform.results.baseline import Baseline, Slot
-from qconform.results.records import NOTHING_TO_JUDGE, Plan, Result, Results
+from qconform.results.records import NOTHING_TO_JUDGE, Plan, Result, Results, SweepResult
 
 GONE = "the case or the target is no longer there"
 _SWEEP = "-exhaustive"
@@ -61,7 +61,11 @@ def _never_ran(plan: Plan, own: Sequence[Result]) -> Iterator[str]:
     for flag, names, chooses in (
         ("--target", plan.named_targets, lambda name, r: covers(name, r.target)),
         ("--op", plan.named_ops, lambda name, r: name == r.op),
-        ("--case", plan.named_cases, lambda name, r: matches(r.case.removesuffix(_SWEEP * r.exhaustive), name)),
+        (
+            "--case",
+            plan.named_cases,
+            lambda name, r: matches(r.case.removesuffix(_SWEEP * isinstance(r, SweepResult)), name),
+        ),
     ):
         for name in names:
             if not any(chooses(name, result) for result in compared):

@@ -1,8 +1,9 @@
 """The results file."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 FORMAT = 2
 
@@ -55,8 +56,8 @@ class Flaw(Struct, frozen=True):
     serious: bool = False
 
 
-class Result(Struct, frozen=True, kw_only=True):
-    """One case on one target. docs/results.md describes the fields."""
+class Result(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag="case"):
+    """One case on one target, and what the other kinds share with it. docs/results.md describes the fields."""
 
     case: str
     op: str
@@ -108,21 +109,13 @@ class Result(Struct, frozen=True, kw_only=True):
     worse: str = ""
     #: It is `not_run` because a target that was running has stopped.
     cut_off: bool = False
-    exhaustive: bool = False
-    examples: list[Example] = []
-    metrics: dict[str, Number] = {}
+    #: It is `unsupported` by the adapter, which says nothing of the framework.
+    not_yet: bool = False
+    #: It is `unsupported` because the target has no such op at all.
+    whole_op: bool = False
     plots: list[Plot] = []
     message: str = ""
     stderr: str = ""
-    #: The rest are for a layer of a model.
-    kernel: str = ""
-    #: It computes in float between quantized layers, so there is nothing to check.
-    in_float: bool = False
-    #: It is known from the file alone: it is in a body, a branch or a signature whose tensors no run showed.
-    hidden: bool = False
-    multiply_adds: int = 0
-    note: str = ""
-    flaws: list[Flaw] = []
 
     @property
     def is_finding(self) -> bool:
@@ -144,10 +137,6 @@ class Result(Struct, frozen=True, kw_only=True):
         return [self.verdict] if self.verdict in BROKE else self.explanation or [UNEXPLAINED]
 
     @property
-    def is_flawed(self) -> bool:
-        return any(flaw.serious for flaw in self.flaws)
-
-    @property
     def error_size(self) -> float:
         """`max_abs_error`, with infinity where there is no finite one."""
         return float("inf") if self.max_abs_error is None else self.max_abs_error
@@ -156,6 +145,54 @@ class Result(Struct, frozen=True, kw_only=True):
     def environment_key(self) -> str:
         """Its entry under `targets`."""
         return self.environment or self.target
+
+
+class SweepResult(Result, frozen=True, kw_only=True, tag="sweep"):
+    """Every possible input of one case."""
+
+    #: The first mismatches.
+    examples: list[Example] = []
+
+
+class ModelResult(Result, frozen=True, kw_only=True, tag="model"):
+    """A whole model, through a framework's workflow."""
+
+    metrics: dict[str, Number] = {}
+
+
+class LayerResult(Result, frozen=True, kw_only=True, tag="layer"):
+    """One layer of an inspected model."""
+
+    kernel: str = ""
+    #: It computes in float between quantized layers, so there is nothing to check.
+    in_float: bool = False
+    #: It is known from the file alone: it is in a body, a branch or a signature whose tensors no run showed.
+    hidden: bool = False
+    multiply_adds: int = 0
+    note: str = ""
+    flaws: list[Flaw] = []
+    metrics: dict[str, Number] = {}
+
+
+AnyResult = Result | SweepResult | ModelResult | LayerResult
+Kind = TypeVar("Kind", bound=Result)
+
+
+def as_kind(kind: type[Kind], result: Result, **changes: Any) -> Kind:
+    return kind(**asdict(result) | changes)
+
+
+def place_in_file(result: Result) -> tuple[str, str]:
+    """The key of a stable sort, in which the layers of a model keep their order."""
+    return ("", "") if isinstance(result, LayerResult) else (result.case, result.environment_key)
+
+
+def flaws_of(result: Result) -> list[Flaw]:
+    return result.flaws if isinstance(result, LayerResult) else []
+
+
+def is_flawed(result: Result) -> bool:
+    return any(flaw.serious for flaw in flaws_of(result))
 
 
 class TargetInfo(Struct, frozen=True, kw_only=True):
@@ -258,10 +295,11 @@ class Results(Struct, kw_only=True):
     shards: list[str] = []
     models: list[Inspection] = []
     plans: list[Plan] = []
-    results: list[Result]
+    results: list[AnyResult]
 
-    def layers(self, model: Inspection) -> list[Result]:
-        return [r for r in self.results if r.command == model.command and r.environment_key == model.environment]
+    def layers(self, model: Inspection) -> list[LayerResult]:
+        layers = (result for result in self.results if isinstance(result, LayerResult))
+        return [r for r in layers if r.command == model.command and r.environment_key == model.environment]
 
     def cases(self) -> list[Result]:
         """The results that are no layers of a model."""

@@ -1,21 +1,62 @@
 """`results.json`: writing it, and reading it in any format that a release has written."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from qconform.base.errors import UserError
 from qconform.base.files import check_format, convert, read_json, write_whole
-from qconform.results.records import CUT_OFF, FORMAT, Plan, Results
+from qconform.results.records import CUT_OFF, FORMAT, LayerResult, Plan, Result, Results, SweepResult, place_in_file
+
+#: Every row has these, whatever its kind. Its other fields are left out where they are empty.
+_IN_EVERY_ROW: dict[str, Any] = {
+    **dict.fromkeys(["case", "op", "target", "device", "verdict", "api", "environment"], ""),
+    **dict.fromkeys(["fingerprint", "digest", "basis", "message", "stderr", "kernel", "note"], ""),
+    **dict.fromkeys(["explanation", "alternatives", "known_reasons", "command", "examples", "plots", "flaws"], ()),
+    **dict.fromkeys(["known", "contradicted", "exhaustive"], False),
+    **dict.fromkeys(["max_abs_error", "worst", "steps", "bound", "spec"]),
+    **dict.fromkeys(["seed", "elements", "mismatches"], 0),
+    **{name: {} for name in ("params", "worst_inputs", "unjudged", "unchecked", "metrics")},
+    "native": True,
+    "seconds": 0.0,
+}
+
+
+class Lacking(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An op that a target does not have. It stands for an `unsupported` result of each of its cases."""
+
+    target: str
+    op: str
+    reason: str
+    not_yet: bool = False
+    device: str
+    environment: str
+    seed: int = 0
+    spec: str | None = None
+    cases: list[str] = []
+
+    def result(self, case: str) -> Result:
+        shared = {name: value for name, value in asdict(self).items() if name not in ("reason", "cases")}
+        return Result(case=case, verdict="unsupported", message=self.reason, whole_op=True, **shared)
+
+
+class ResultsFile(Results, kw_only=True):
+    """`results.json`. A result is a row of `results`, or a case under `lacking`."""
+
+    lacking: list[Lacking] = msgspec.field(default_factory=list)
 
 
 def write_results(results: Results, path: Path) -> None:
     """Write one plan or result a line: a large file stays easy to search and to compare."""
     head = msgspec.json.format(msgspec.json.encode(replace(results, format=FORMAT, plans=[], results=[])))
     text, encoder = bytearray(head[: head.rindex(b',\n  "plans": [')]), msgspec.json.Encoder()
-    for name, rows in ((b"plans", results.plans), (b"results", results.results)):
+    lacking, own = _folded(results.results)
+    for name, rows in ((b"plans", results.plans), (b"lacking", lacking), (b"results", map(_row, own))):
         text += b',\n  "%s": [' % name
         for place, row in enumerate(rows):
             text += b",\n    " if place else b"\n    "
@@ -23,6 +64,25 @@ def write_results(results: Results, path: Path) -> None:
         text += b"\n  ]"
     text += b"\n}\n"
     write_whole(path, text)
+
+
+def _row(result: Result) -> dict[str, Any]:
+    return {**_IN_EVERY_ROW, "exhaustive": isinstance(result, SweepResult), **msgspec.to_builtins(result)}
+
+
+def _folded(results: Sequence[Result]) -> tuple[list[Lacking], list[Result]]:
+    """A result of which a baseline has more to say keeps its row."""
+    lacking: dict[tuple[object, ...], Lacking] = {}
+    rows = []
+    for r in results:
+        if r.whole_op:
+            facts = {name: getattr(r, name) for name in Lacking.__struct_fields__ if name not in ("reason", "cases")}
+            entry = lacking.setdefault((r.message, *facts.values()), Lacking(reason=r.message, **facts))
+            if entry.result(r.case) == r:
+                entry.cases.append(r.case)
+                continue
+        rows.append(r)
+    return sorted((item for item in lacking.values() if item.cases), key=lambda item: (item.environment, item.op)), rows
 
 
 def read_results(path: Path) -> Results:
@@ -33,15 +93,27 @@ def read_results(path: Path) -> Results:
         path /= "results.json"
     document = read_json(path, "run again to write it anew")
     check_format(path, document, FORMAT)
-    results = convert(path, document, Results)
+    for row in document.get("results") if isinstance(document.get("results"), list) else ():
+        if isinstance(row, dict) and "kind" not in row:
+            row["kind"] = _kind_in_format_1(row)
+    fields = asdict(convert(path, document, ResultsFile))
+    lacking, results = fields.pop("lacking"), Results(**fields)
+    if lacking:
+        unfolded = (entry.result(case) for entry in lacking for case in entry.cases)
+        results.results = sorted([*results.results, *unfolded], key=place_in_file)
     return _from_format_1(results) if results.format == 1 else results
+
+
+def _kind_in_format_1(row: dict[str, Any]) -> str:
+    marks = {"kernel": "layer", "exhaustive": "sweep", "metrics": "model"}
+    return next((kind for name, kind in marks.items() if row.get(name)), "case")
 
 
 def _from_format_1(old: Results) -> Results:
     """Format 1 has no plans, so a run is taken to have asked for what it holds."""
     asked: dict[tuple[str, str, int, str, bool], list[str]] = defaultdict(list)
     for r in old.results:
-        if not r.kernel:
+        if not isinstance(r, LayerResult):
             asked[r.target, r.device, r.seed, old.info(r).code, r.command[:1] == ["vectors"]].append(r.case)
     old.plans = [
         Plan(
@@ -57,7 +129,7 @@ def _from_format_1(old: Results) -> Results:
     ]
     old.problems = [] if old.complete else [CUT_OFF]
     old.results = [
-        replace(r, in_float=True) if r.kernel and r.unchecked == {"y": "it computes in float"} else r
+        replace(r, in_float=True) if isinstance(r, LayerResult) and r.unchecked == {"y": "it computes in float"} else r
         for r in old.results
     ]
     return old

@@ -56,8 +56,8 @@ class Executor:
         greeting = self._greet(target.framework)
         if greeting.status == "not_run":
             return greeting
-        if reason := target.lacks(op):
-            return Reply("unsupported", reason)
+        if lack := target.lacks(op):
+            return Reply("unsupported", lack.reason, not_yet=lack.not_yet, whole_op=True)
         if prepared.missing:
             return Reply("not_run", prepared.missing)
         if greeting.status != "ok":

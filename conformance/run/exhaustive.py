@@ -11,7 +11,7 @@ from qconform.base.errors import UserError
 from qconform.judge.verdict import number
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.compare import misses
-from qconform.results.records import DIFFERED, PASSED, Example, Result
+from qconform.results.records import DIFFERED, PASSED, Example, Result, SweepResult, as_kind
 from qconform.run.jobs import InThread, Job
 from qconform.run.runner import Task
 from qconform.run.session import Session
@@ -72,15 +72,15 @@ def task(advance: Callable[[float, str], None]) -> Task:
 def sweep(session: Session, case: Case, target: Target, advance: Callable[[float, str], None]) -> Result:
     """One result for the whole domain, with the exact count of mismatches."""
     domain = DOMAINS[case.op.name]
-    total: Result | None = None
+    total: SweepResult | None = None
     for index in range(domain.pieces):
         piece = case.given(case.params | domain.piece(index, case.params))
         reply = session.execute(piece, target)
         hopeless = total is not None and _is_unexplained(total)
-        result = session.assess(piece, target, reply, explain=not hopeless, whole=False)
+        result = as_kind(SweepResult, session.assess(piece, target, reply, explain=not hopeless, whole=False))
         if result.verdict not in (*PASSED, *DIFFERED) or (result.verdict in DIFFERED and result.worst is None):
             advance(1 - index / domain.pieces, target.name)
-            return replace(result, exhaustive=True)
+            return result
         if result.worst:
             offset = index * piece.truth["y"].value.size
             worst = replace(result.worst, index=[offset + result.worst.index[0]])
@@ -88,7 +88,7 @@ def sweep(session: Session, case: Case, target: Target, advance: Callable[[float
         total = result if total is None else _add(total, result)
         advance(1 / domain.pieces, target.name)
     assert total is not None
-    return session.mark(replace(total, exhaustive=True), target)
+    return session.mark(total, target)
 
 
 def _is_unexplained(result: Result) -> bool:
@@ -104,7 +104,7 @@ def _examples(piece: Prepared, actual: Array) -> list[Example]:
     ]
 
 
-def _add(total: Result, piece: Result) -> Result:
+def _add(total: SweepResult, piece: SweepResult) -> SweepResult:
     """The whole is explained, or known, only if every piece is."""
     both = total, piece
     findings = [part for part in both if part.is_finding]

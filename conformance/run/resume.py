@@ -22,7 +22,7 @@ from qconform.results.baseline import Slot
 from qconform.results.known import Known, unmarked
 from qconform.results.plan import GONE, slot_of, slots
 from qconform.results.publishing import published_info
-from qconform.results.records import DIFFERED, PASSED, Plan, Result, Results, TargetInfo
+from qconform.results.records import DIFFERED, PASSED, Plan, Result, Results, SweepResult, TargetInfo
 from qconform.run.jobs import Job
 from qconform.spec.case import Case
 from qconform.targets.environments.recipe import cache_home
@@ -74,7 +74,9 @@ class EarlierRun:
         self._dropped = {
             r.case
             for r in results.results
-            if r.case not in cases and r.case.partition("/")[0] in stems and not (r.exhaustive or r.command)
+            if r.case not in cases
+            and r.case.partition("/")[0] in stems
+            and not (isinstance(r, SweepResult) or r.command)
         }
         self.results, self._known, self._seed = results, known, seed
         self._kept = {slot_of(r): r for r in results.results if r.case not in self._dropped and r.message != GONE}

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 FORMAT = 1
 
@@ -33,6 +33,12 @@ class SpecFile(Struct, forbid_unknown_fields=True):
     include: list[str] = []
     settings: dict[str, dict[str, Table]] = {}
     case: list[Table] = []
+
+
+class WholeSpec(SpecFile):
+    """A spec file. The loader checks each case apart, to name it in an error."""
+
+    case: list[CaseEntry] = field(default_factory=list)  # type: ignore[assignment]
 
 
 class SettingsFile(Struct, forbid_unknown_fields=True):

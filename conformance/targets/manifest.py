@@ -6,6 +6,7 @@ import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -34,7 +35,8 @@ class Variant(Struct, frozen=True, forbid_unknown_fields=True):
     description: str = ""
     #: The only ops, or whole topics, that this API family has.
     only: list[str] | None = None
-    #: As the framework's `lacks`, for this API family.
+    #: As the framework's `ops` and `lacks`, for this API family.
+    ops: list[str] | None = None
     lacks: dict[str, str] = {}
 
 
@@ -52,8 +54,18 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     variants: dict[str, Variant] = {}
     #: What it is and which ops it has, if it has no variants.
     whole: Variant = Variant()
-    #: Ops, or whole topics, that the framework does not have, each with the reason.
+    #: The ops that the adapter runs. Without it, each op is tried.
+    ops: list[str] | None = None
+    #: Of the other ops, or whole topics, those that the framework itself does not have, each with the reason.
     lacks: dict[str, str] = {}
+    #: By kind of model file, the variants that `inspect` runs it on. The first is what the runtime uses unless told.
+    inspects: dict[str, list[str]] = {}
+
+
+class Lack(NamedTuple):
+    reason: str
+    #: The gap is the adapter's, and says nothing of the framework.
+    not_yet: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +98,17 @@ class Target:
     def declared(self) -> Variant:
         return self.framework.manifest.variants.get(self.variant, self.framework.manifest.whole)
 
-    def lacks(self, op: Op) -> str | None:
-        """The reason, if the adapter declares that this target does not have the op."""
-        if self.declared.only is not None and not {op.name, op.topic} & set(self.declared.only):
-            return f"{op.name} is not part of {self.declared.description}"
-        lacking = self.framework.manifest.lacks | self.declared.lacks
-        return lacking.get(op.name) or lacking.get(op.topic)
+    def lacks(self, op: Op) -> Lack | None:
+        """Why the target does not run the op, if its adapter declares that."""
+        manifest, declared = self.framework.manifest, self.declared
+        reasons = manifest.lacks | declared.lacks
+        if reason := reasons.get(op.name) or reasons.get(op.topic):
+            return Lack(reason)
+        if declared.only is not None and not {op.name, op.topic} & set(declared.only):
+            return Lack(f"{op.name} is not part of {declared.description}")
+        if any(ops is not None and op.name not in ops for ops in (manifest.ops, declared.ops)):
+            return Lack(f"the adapter does not yet run {op.name}", not_yet=True)
+        return None
 
 
 @functools.cache

@@ -53,7 +53,6 @@ def dynamic_lstm(
     h0: Array | None = None,
     c0: Array | None = None,
 ) -> Outputs:
-    supported_if(call.variant != "xnnpack", "XNNPACK has no LSTM, and leaves it to the builtin kernel")
     _require_support(reduce_range, w, r)
     steps, batch, size = *x.shape[:2], r.shape[1]
     weights = [*_gates(w, w_scale), *_gates(r, r_scale)]

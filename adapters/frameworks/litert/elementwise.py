@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType
 
-from qconform.adapters.api import Array, Call, Outputs, Unsupported, supported_if
-from qconform.adapters.arguments.unweighted import NO_SCALAR_OP, Output, operands, restored, stored
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.unweighted import Output, operands, restored, stored
 from qconform.adapters.frameworks.litert.interpreter import run
 from qconform.adapters.frameworks.litert.model import Operator, fed, options, result
 
@@ -52,10 +52,3 @@ def qadd(call: Call, **arguments: Any) -> Outputs:
 
 def qmul(call: Call, **arguments: Any) -> Outputs:
     return _binary(call, "Mul", **arguments)
-
-
-def qadd_scalar(call: Call, **params: Any) -> Outputs:
-    raise Unsupported(NO_SCALAR_OP)
-
-
-qmul_scalar = qadd_scalar

@@ -8,8 +8,8 @@ import numpy as np
 from megengine.core.tensor import dtype as dtypes
 from megengine.module import quantized
 
-from qconform.adapters.api import Array, Call, Outputs, Unsupported, supported_if
-from qconform.adapters.arguments.unweighted import NO_SCALAR_OP, Codes, Output, operands, restored, stored
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
+from qconform.adapters.arguments.unweighted import Codes, Output, operands, restored, stored
 from qconform.adapters.frameworks.megengine import get, put
 
 
@@ -42,7 +42,7 @@ def _kernel(*inputs: megengine.Tensor) -> str:
 
 
 def _binary(call: Call, method: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
-    supported_if(threads == 1, "the default CPU device runs on one thread")
+    implemented_if(threads == 1, "use several threads")
     first, second, y = operands(a, b, params)
     module = quantized.Elemwise(method, output_type(call, y))
     module.eval()
@@ -58,10 +58,3 @@ def qadd(call: Call, **arguments: Any) -> Outputs:
 def qmul(call: Call, **arguments: Any) -> Outputs:
     supported_if(not arguments["relu"], "multiplication has no fused ReLU")
     return _binary(call, "mul", **arguments)
-
-
-def qadd_scalar(call: Call, **params: Any) -> Outputs:
-    raise Unsupported(NO_SCALAR_OP)
-
-
-qmul_scalar = qadd_scalar

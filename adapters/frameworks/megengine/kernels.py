@@ -8,7 +8,7 @@ import numpy as np
 from megengine.core.tensor import dtype as dtypes
 from megengine.module import quantized
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.kernels import Codes, Kernel, as_codes
 from qconform.adapters.frameworks.megengine import get, put
 
@@ -71,8 +71,8 @@ class _Layer:
         self.kernel = kernel = Kernel(arguments)
         kernel.require_whole_range()
         supported_if(not kernel.w.per_channel, "a quantized type has one scale for the whole tensor")
-        supported_if(not kernel.channels_last, "the quantized modules are NCHW")
-        supported_if(kernel.threads == 1, "the quantized modules run on the one thread of their device")
+        implemented_if(not kernel.channels_last, "use channels-last tensors")
+        implemented_if(kernel.threads == 1, "use several threads")
         operands = kernel.x, kernel.w, kernel.y
         dtype = "int8" if kernel.x.dtype == "int8" and all(codes.symmetric for codes in operands) else "uint8"
         supported_if(call.device == "cpu", "its CUDA int8 kernels need packed layouts, and the modules are NCHW")

@@ -4,7 +4,7 @@ from typing import Any
 
 from megengine import functional
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.unweighted import even_padding, input_of, output_of, same_grid
 from qconform.adapters.frameworks.megengine import get
 from qconform.adapters.frameworks.megengine.elementwise import tensor
@@ -14,7 +14,7 @@ def _pool(call: Call, name: str, x: Array, params: dict[str, Any], **options: An
     source, y, padding = input_of(x, params), output_of(params), even_padding(params["padding"])
     supported_if(same_grid(source, y) and y.unclamped, "pooling keeps the input's grid, and has no fused clamp")
     supported_if(not params["ceil_mode"], "pooling has no ceil mode")
-    supported_if(params["layout"] == "contiguous", "the functional API pools NCHW tensors")
+    implemented_if(params["layout"] == "contiguous", "use channels-last tensors")
     image = tensor(call, source)
     call.using(f"megengine.functional.{name}, q{y.dtype}")
     pooled = getattr(functional, name)(

@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs, Unsupported, supported_if
-from qconform.adapters.arguments.unweighted import NO_SCALAR_OP, Codes, Output, operands, restored, stored
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.unweighted import Codes, Output, operands, restored, stored
 from qconform.adapters.frameworks.onnxruntime.graph import MICROSOFT, Graph
 from qconform.adapters.frameworks.onnxruntime.session import run
 
@@ -38,10 +38,3 @@ def qadd(call: Call, **arguments: Any) -> Outputs:
 
 def qmul(call: Call, **arguments: Any) -> Outputs:
     return _binary(call, "Mul", **arguments)
-
-
-def qadd_scalar(call: Call, **params: Any) -> Outputs:
-    raise Unsupported(NO_SCALAR_OP)
-
-
-qmul_scalar = qadd_scalar

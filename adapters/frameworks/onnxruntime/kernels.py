@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.api import Call, Outputs, Unsupported, supported_if
+from qconform.adapters.api import Call, Outputs, supported_if
 from qconform.adapters.arguments.kernels import Codes, Kernel, as_codes
 from qconform.adapters.drivers.releases import since
 from qconform.adapters.frameworks.onnxruntime.graph import MICROSOFT, OPSET, Graph
@@ -38,10 +38,6 @@ def qconv2d(call: Call, **arguments: Any) -> Outputs:
         geometry.update(domain=MICROSOFT, channels_last=1)
     y = layer.run(graph.node("QLinearConv", *layer.operands(), *layer.grid(layer.y), layer.bias(), **geometry))["y"]
     return {"y": y.transpose(0, 3, 1, 2) if kernel.channels_last else y}
-
-
-def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
-    raise Unsupported("it has no integer kernel for ConvTranspose, which runs in float between its quantizers")
 
 
 def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if, trajectory
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if, trajectory
 from qconform.adapters.frameworks.onnxruntime.graph import Graph
 from qconform.adapters.frameworks.onnxruntime.session import Session
 
@@ -13,9 +13,9 @@ def observe_minmax(
     call: Call, x: Array, dtype: str, qmin: int, qmax: int, symmetric: bool, axis: int | None, **options: Any
 ) -> Outputs:
     plain = (dtype, qmin, qmax, symmetric, axis) == ("uint8", 0, 255, False, None)
-    supported_if(plain, "DynamicQuantizeLinear chooses one affine grid over all of uint8")
+    implemented_if(plain, "use the calibrators, for other grids than all of uint8")
     for name, value in options.items():
-        supported_if(value is None or value is False, f"DynamicQuantizeLinear has nothing like `{name}`")
+        implemented_if(value is None or value is False, f"use the calibrators, for `{name}`")
     supported_if(call.device == "cpu", "DynamicQuantizeLinear has a CPU kernel only")
     call.using("DynamicQuantizeLinear")
     for name in ("min", "max"):

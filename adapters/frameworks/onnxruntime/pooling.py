@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.unweighted import input_of, output_of
 from qconform.adapters.frameworks.onnxruntime.elementwise import integer_kernel
 from qconform.adapters.frameworks.onnxruntime.graph import Graph
@@ -10,7 +10,7 @@ from qconform.adapters.frameworks.onnxruntime.session import run
 
 
 def _window(params: dict[str, Any]) -> dict[str, Any]:
-    supported_if(params["layout"] == "contiguous", "ONNX pools NCHW tensors")
+    implemented_if(params["layout"] == "contiguous", "use the channels-last pooling ops")
     return {
         "kernel_shape": params["kernel"],
         "strides": params["stride"],

@@ -27,7 +27,6 @@ def conv_bn(
     **arguments: Any,
 ) -> Outputs:
     layer, norm = describe(arguments)
-    supported_if(call.variant == "qat", "calibration does not train; see paddle/qat")
     supported_if(not two_pass, "it has no scheme that folds during training")
     supported_if(norm.track_running_stats, "its batch norms always track running statistics")
     supported_if(np.ndim(w_scale) == 0, "its per-channel layer takes no scales: it measures them on every call")

@@ -13,15 +13,14 @@ from typing import Any
 import numpy as np
 import paddle
 
-from qconform.adapters.api import Array, Call, Outputs, Unavailable, Unsupported, supported_if
-from qconform.adapters.arguments.unweighted import NO_SCALAR_OP, operands, restored, stored
+from qconform.adapters.api import Array, Call, Outputs, Unavailable, implemented_if, supported_if
+from qconform.adapters.arguments.unweighted import operands, restored, stored
 from qconform.adapters.frameworks.paddle import get, put
 
 _kernels = functools.cache(paddle.base.core._get_registered_phi_kernels)
 
 
 def require_onednn(call: Call) -> None:
-    supported_if(call.variant == "onednn", "Paddle's int8 kernels are those of paddle/onednn")
     supported_if(call.device == "cpu", "oneDNN has CPU kernels only")
 
 
@@ -47,7 +46,7 @@ def _binary(call: Call, name: str, a: Array, b: Array, layout: str, threads: int
     first, second, y = operands(a, b, params)
     supported_if(not (first.zero_point or second.zero_point or y.zero_point), "these kernels have no zero points")
     supported_if(y.unclamped, "a kernel always uses the type's whole range")
-    supported_if(threads == 1, "the thread count belongs to a predictor, not to an op")
+    implemented_if(threads == 1, "use several threads")
     scales = {"scale_x": inverse(first.scale), "scale_y": inverse(second.scale), "scale_out": inverse(y.scale)}
     inputs = [stored(a, layout), stored(b, layout)]
     return {"y": restored(run(call, name, inputs, axis=-1, fuse_activation="relu" * y.relu, **scales), layout)}
@@ -59,10 +58,3 @@ def qadd(call: Call, **arguments: Any) -> Outputs:
 
 def qmul(call: Call, **arguments: Any) -> Outputs:
     return _binary(call, "fused_elementwise_mul", **arguments)
-
-
-def qadd_scalar(call: Call, **params: Any) -> Outputs:
-    raise Unsupported(NO_SCALAR_OP)
-
-
-qmul_scalar = qadd_scalar

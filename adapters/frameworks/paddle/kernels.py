@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from paddle.base import core
 
-from qconform.adapters.api import Array, Call, Outputs, Unavailable, Unsupported, supported_if
+from qconform.adapters.api import Array, Call, Outputs, Unavailable, supported_if
 from qconform.adapters.arguments.kernels import Codes, Kernel, as_codes
 from qconform.adapters.frameworks.paddle import threshold
 from qconform.adapters.frameworks.paddle.inference import Model, run
@@ -43,10 +43,6 @@ def qconv2d(call: Call, **arguments: Any) -> Outputs:
     return _output(call, model, kernel, y, "fused_conv2d")
 
 
-def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
-    raise Unsupported("Paddle Inference has no int8 transposed convolution, and leaves the layer in float")
-
-
 def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
     kernel, model = _supported(call, arguments), Model()
     supported_if(not kernel.w.per_channel, "both operands of its int8 matmul have one scale")
@@ -57,7 +53,6 @@ def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
 
 
 def _supported(call: Call, arguments: dict[str, Any]) -> Kernel:
-    supported_if(call.variant == "onednn", "Paddle's layers compute in float; its int8 kernels are paddle/onednn")
     supported_if(call.device == "cpu", "oneDNN runs on the CPU")
     if not core.is_compiled_with_onednn():
         raise Unavailable("this build of Paddle has no oneDNN")

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs, Unsupported, supported_if
+from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import input_of, output_of
 from qconform.adapters.frameworks.paddle.elementwise import inverse, require_onednn, run
 
@@ -18,7 +18,3 @@ def requantize(call: Call, x: Array, **params: Any) -> Outputs:
     return {
         "y": run(call, "requantize", [x], Shift_in=float(source.zero_point), Shift_out=float(y.zero_point), **scales)
     }
-
-
-def qconcat(call: Call, **params: Any) -> Outputs:
-    raise Unsupported("its concat takes no scales; the int8 passes put a requantize before each input")

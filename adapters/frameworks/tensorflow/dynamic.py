@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from qconform.adapters.api import Array, Call, Outputs, Unsupported, per_channel, supported_if
+from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
 from qconform.adapters.frameworks.tensorflow import compiled, get
 
 
@@ -20,7 +20,6 @@ def dynamic_linear(
     bias: Array | None = None,
 ) -> Outputs:
     supported_if(call.device == "cpu", "UniformQuantizedDotHybrid has a CPU kernel only")
-    supported_if(call.variant != "xla", "XLA has no kernel for UniformQuantizedDotHybrid")
     supported_if(not reduce_range, "the input always gets 8 bits")
     whole = np.size(w_scale) == np.size(w_zero_point) == 1
     grid = [
@@ -45,7 +44,3 @@ def dynamic_linear(
     call.using("tf.raw_ops.UniformQuantizedDotHybrid")
     y = compiled(call, layer)(x.reshape(-1, x.shape[-1]), w.T, *grid)
     return {"y": get(call, y).reshape(*x.shape[:-1], len(w))}
-
-
-def dynamic_lstm(call: Call, **arguments: Any) -> Outputs:
-    raise Unsupported("TensorFlow has no quantized LSTM; its converter leaves that to LiteRT")

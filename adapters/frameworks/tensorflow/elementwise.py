@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from qconform.adapters.api import Array, Call, Outputs, Unsupported, supported_if
-from qconform.adapters.arguments.unweighted import NO_SCALAR_OP, operands, restored, stored
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
+from qconform.adapters.arguments.unweighted import operands, restored, stored
 from qconform.adapters.frameworks.tensorflow import compiled, get
 
 
 def qadd(call: Call, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
     supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
-    supported_if(threads == 1, "the thread count is fixed once TensorFlow has started")
+    implemented_if(threads == 1, "use several threads")
     first, second, y = operands(a, b, params)
     # The op takes qint32 only, so the codes travel in that type, with their own range.
     codes = [tf.constant(stored(x, layout).astype(np.int32), tf.qint32) for x in (a, b)]
@@ -43,14 +43,3 @@ def _adder(variant: str, device: str, dtype: str, qmin: int, qmax: int) -> Calla
         return tf.raw_ops.UniformQuantizedAdd(lhs=lhs, rhs=rhs, **dict(zip(names, grids, strict=True)), **ends)
 
     return compiled(Call(variant, device), add)
-
-
-def qmul(call: Call, **params: Any) -> Outputs:
-    raise Unsupported("there is no uniform multiplication, and QuantizedMul yields 32-bit codes on a grid of its own")
-
-
-def qadd_scalar(call: Call, **params: Any) -> Outputs:
-    raise Unsupported(NO_SCALAR_OP)
-
-
-qmul_scalar = qadd_scalar

@@ -10,7 +10,7 @@ from tensorflow.core.util.quantization.uniform_quant_ops_attr_pb2 import (
     UniformQuantizedConvolutionDimensionNumbersAttr,
 )
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.kernels import Kernel, as_codes
 from qconform.adapters.frameworks.tensorflow import compiled, get
 
@@ -91,7 +91,7 @@ def _side(name: str, scales: Array, zero_points: Array, ends: tuple[int, int], a
 def _chain(call: Call, kernel: Kernel, op: str, lhs: Array, rhs: Array, channels: int, **attributes: Any) -> Array:
     """The scales are constants, as XLA requires of these ops. `channels` is the result's channel axis."""
     supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
-    supported_if(kernel.threads == 1, "TensorFlow fixes its thread count when it starts")
+    implemented_if(kernel.threads == 1, "use several threads")
     bias = kernel.integer_bias("the uniform ops take a qint32 bias only")
     x, w, y = kernel.x.to("int8"), kernel.w.to("int8"), kernel.y.to("int8")
     lowest, highest = as_codes(np.array([kernel.lowest, kernel.qmax], kernel.y.dtype), "int8").tolist()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from qconform.adapters.api import Array, Call, Outputs, Unsupported, supported_if
+from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import input_of, output_of
 from qconform.adapters.frameworks.tensorflow import compiled, get
 
@@ -37,7 +37,3 @@ def _requantizer(variant: str, device: str, qmin: int, qmax: int) -> Callable[..
         )
 
     return compiled(Call(variant, device), apply)
-
-
-def qconcat(call: Call, **params: Any) -> Outputs:
-    raise Unsupported("there is no uniform concatenation, and QuantizedConcat picks the output's range itself")

@@ -10,7 +10,7 @@ from torch.ao.nn.intrinsic.quantized.dynamic import LinearReLU
 from torch.ao.nn.quantized.dynamic import LSTM, Linear
 
 from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
-from qconform.adapters.frameworks.torch import ENGINES, get, put, select
+from qconform.adapters.frameworks.torch import get, put, select
 
 
 def dynamic_linear(
@@ -73,7 +73,6 @@ def dynamic_lstm(
 
 
 def _select_engine(call: Call) -> None:
-    supported_if(call.variant in ENGINES, "a PT2E graph multiplies in float until a backend lowers it")
     supported_if(call.device == "cpu", "the dynamic quantized ops have CPU kernels only")
     select(call)
 

@@ -9,11 +9,10 @@ import torch
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import Codes, input_of, operands, single
-from qconform.adapters.frameworks.torch import ENGINES, get, put, select
+from qconform.adapters.frameworks.torch import get, put, select
 
 
 def select_engine(call: Call, *, cuda: bool = False) -> None:
-    supported_if(call.variant in ENGINES, "a PT2E graph runs this op in float until a backend lowers it")
     supported_if(cuda or call.device == "cpu", "this quantized op has CPU kernels only")
     select(call)
 

@@ -9,7 +9,7 @@ import torch
 
 from qconform.adapters.api import Call, Outputs, supported_if
 from qconform.adapters.arguments.kernels import Codes, Kernel, as_codes
-from qconform.adapters.frameworks.torch import ENGINES, get, put, select
+from qconform.adapters.frameworks.torch import get, put, select
 
 _LIBRARIES = {"x86": "FBGEMM", "fbgemm": "FBGEMM", "onednn": "oneDNN", "qnnpack": "QNNPACK"}
 
@@ -58,9 +58,6 @@ def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
 
 
 def _kernel(call: Call, arguments: dict[str, Any]) -> Kernel:
-    supported_if(
-        call.variant in ENGINES, "a PT2E graph keeps float ops between its quantizers until a backend lowers it"
-    )
     supported_if(call.device == "cpu", "the quantized engines are CPU libraries")
     select(call)
     kernel = Kernel(arguments)

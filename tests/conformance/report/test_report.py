@@ -4,7 +4,19 @@ import pytest
 from msgspec.structs import replace
 
 from qconform.report.html import write_html
-from qconform.results.records import Cause, Flaw, Inspection, Plot, Result, Results, TargetInfo, Worst
+from qconform.results.records import (
+    Cause,
+    Flaw,
+    Inspection,
+    LayerResult,
+    ModelResult,
+    Plot,
+    Result,
+    Results,
+    TargetInfo,
+    Worst,
+    as_kind,
+)
 from support import require_program
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\">"
@@ -21,7 +33,7 @@ RESULTS = [
     replace(WRONG, case="a/small", verdict="deviates", explanation=["no-zero-point"]),
     replace(BASE, case=f"a/{HOSTILE}", verdict="error", message=HOSTILE, stderr=HOSTILE),
     replace(BASE, target="two", verdict="unsupported", message="no such op"),
-    replace(BASE, case="a/built", target="two", native=False, metrics={"sqnr": 31.5}),
+    as_kind(ModelResult, BASE, case="a/built", target="two", native=False, metrics={"sqnr": 31.5}),
     replace(BASE, case="a/gone", target="two", verdict="not_run", message="no GPU"),
 ]
 CAUSES = {"ties-away": Cause("Ties round away.", False), "no-zero-point": Cause("The zero point is lost.", True)}
@@ -129,7 +141,9 @@ def test_a_hundred_thousand_results_are_searchable_without_being_drawn(show):
 
 def test_a_model_leads_with_its_first_deviation_and_plots_its_layers(show):
     model = Inspection(model="m.onnx", environment="two", command=["inspect"], inputs="1 sample", float_model="f.onnx")
-    layer = replace(BASE, target="two", command=model.command, metrics={"sqnr_alone": 31.5, "sqnr_accumulated": 20})
+    layer = as_kind(
+        LayerResult, BASE, target="two", command=model.command, metrics={"sqnr_alone": 31.5, "sqnr_accumulated": 20}
+    )
     wrong = replace(layer, verdict="deviates", explanation=["no-zero-point"], known=True)
     layers = [replace(layer, case="m/z"), replace(wrong, case=f"m/{HOSTILE}"), replace(wrong, case="m/a")]
     layers.append(replace(layer, case="m/sin", verdict="not_run", flaws=[Flaw("float-island", HOSTILE, "")]))

@@ -1,13 +1,13 @@
 """What users' files and programs rely on. Add to what is pinned here; never change or remove any of it.
 
-`stored/format1` was written by qconform 0.1.0 on NumPy 2. A new format gets a folder of its own beside it.
+`stored/format1` was written by qconform 0.1.0 on NumPy 2. `format2` has the same run by 0.2.0, and its baseline.
+A new format gets a folder of its own beside them.
 """
 
 import inspect
 import json
 import shutil
 
-import msgspec
 import pytest
 import typer
 
@@ -15,7 +15,7 @@ import qconform.live
 import qconform.reference
 from qconform.adapters import api
 from qconform.cli import app
-from qconform.results.stored import read_results
+from qconform.results.stored import read_results, write_results
 from support import TESTS, qconform_here
 
 STORED = TESTS / "stored/format1"
@@ -31,10 +31,12 @@ def holds(new, old):
     return new == old
 
 
-def test_stored_results_open_whole_in_every_command(tmp_path):
-    path = STORED / "results.json"
+@pytest.mark.parametrize("folder", ["format1", "format2"])
+def test_stored_results_open_whole_in_every_command(tmp_path, folder):
+    path = STORED.with_name(folder) / "results.json"
     stored = json.loads(path.read_text(encoding="utf-8"))
-    assert holds(msgspec.to_builtins(read_results(path)), stored)
+    write_results(read_results(path), tmp_path / "again.json")
+    assert holds(json.loads((tmp_path / "again.json").read_text(encoding="utf-8")), stored | {"format": 2})
     assert qconform_here("report", path, "--out", tmp_path).returncode == 1
     assert holds(json.loads((tmp_path / "results.json").read_text(encoding="utf-8"))["results"], stored["results"])
     assert qconform_here("diff", path, tmp_path).returncode == 0
@@ -49,6 +51,25 @@ def test_a_stored_spec_and_known_deviations_give_the_stored_results(faithful, ro
     fields = "case", "target", "fingerprint", "digest", "verdict", "explanation", "known_reasons", "worst"
     new, old = ([[getattr(r, key) for key in fields] for r in read_results(at).results] for at in (tmp_path, STORED))
     assert new == old
+
+
+def test_a_stored_baseline_accepts_its_run_and_no_worse_one(faithful, rounds_away, tmp_path):
+    words = (
+        "run",
+        "stored.toml",
+        "--full",
+        "--known",
+        "../format2/known.toml",
+        "--target",
+        faithful,
+        "--target",
+        rounds_away,
+    )
+    done = [
+        qconform_here(*words, "--out", tmp_path, cwd=STORED, env={"FAKE_FAULT": f})
+        for f in ("short-tail", "short-range")
+    ]
+    assert [each.returncode for each in done] == [0, 1]
 
 
 def test_stored_vectors_are_judged_as_before(tmp_path):

@@ -14,6 +14,7 @@ from qconform.results.known import Known
 from qconform.results.merge import keyed_by_setup, merge
 from qconform.results.records import Plan, Result, Results, TargetInfo
 from qconform.results.stored import read_results
+from qconform.run.jobs import _WORTH_A_PROCESS
 from qconform.run.stale import merged_with_stale
 from qconform.spec import loader
 from support import FAKES, qconform_here
@@ -129,3 +130,14 @@ def test_a_gateways_problem_reaches_the_controller_which_needs_no_framework_itse
     arguments = "--pyargs", "qconform.specs", "--target=torch", "--python=gone", "-d", *gateways[:2]
     done = pytest_in(tmp_path, *arguments)
     assert (done.returncode, f"{platform.node()}: --python: gone is not a program" in done.stdout) == (2, True)
+
+
+def test_jobs_in_processes_give_the_results_of_one_and_resume(run, rounds_away, tmp_path):
+    words = "--target", rounds_away, "--op", "quantize", "--op", "fake_quantize"
+    one, two = (run(*words, "-n", jobs, out=f"n{jobs}") for jobs in (1, 2))
+    assert len(two.file["results"]) >= _WORTH_A_PROCESS
+    assert [row | {"seconds": 0} for row in one.file["results"]] == [
+        row | {"seconds": 0} for row in two.file["results"]
+    ]
+    again = run(*words, "-n", 2, "--resume", out="n2").file["results"]
+    assert [row for row in again if row["elements"]] == [row for row in two.file["results"] if row["elements"]]

@@ -5,9 +5,11 @@ import os
 import resource
 import signal
 
+import psutil
 import pytest
 
 from qconform.results.stored import read_results
+from qconform.run.jobs import _WORTH_A_PROCESS
 from qconform.run.resume import _note_of
 from support import is_running, qconform_here, wait_for
 
@@ -89,3 +91,15 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_no_earlier_report(hanging, ru
     assert not list(report.parent.glob("*.part"))
     done = run(path, "--target", faithful, "--resume", FAKE_MENDED="1")
     assert (done.returncode, done.file["complete"], len(done.cases)) == (0, True, 42)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_jobs_in_processes_end_with_the_run(launch, spec, faithful, tmp_path, how):
+    path, pids = spec(a=HANGS, **{f"c{number}": FINE for number in range(_WORTH_A_PROCESS)}), tmp_path / "pids"
+    controller = launch("run", path, "--target", faithful, "--out", "out", "-n2", FAKE_PIDS=str(pids))
+    wait_for(lambda: pids.exists() and pids.read_text().endswith("\n"))
+    below = [process.pid for process in psutil.Process(controller.pid).children(recursive=True)]
+    (os.killpg if how == signal.SIGINT else os.kill)(controller.pid, how)
+    assert "Traceback" not in controller.communicate()[1]
+    assert controller.returncode == (-how if how == signal.SIGKILL else 2)
+    wait_for(lambda: not any(map(is_running, below)))

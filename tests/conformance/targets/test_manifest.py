@@ -1,0 +1,38 @@
+"""What an adapter declares that it runs."""
+
+from pathlib import Path
+
+import pytest
+
+from qconform.reference.core.registry import OPS
+from qconform.targets.manifest import Framework, Lack, Manifest, Target, Variant, frameworks
+
+MANIFEST = Manifest(
+    ops=["quantize", "qadd"],
+    lacks={"tqt": "it learns no exponent"},
+    variants={"all": Variant(), "few": Variant("the few", only=["quantize"]), "young": Variant(ops=["quantize"])},
+)
+
+
+@pytest.mark.parametrize(
+    ("variant", "op", "lack"),
+    [
+        ("all", "qadd", None),
+        ("all", "tqt_training", Lack("it learns no exponent")),
+        ("all", "qmul", Lack("the adapter does not yet run qmul", not_yet=True)),
+        ("few", "qadd", Lack("qadd is not part of the few")),
+        ("young", "qadd", Lack("the adapter does not yet run qadd", not_yet=True)),
+    ],
+)
+def test_a_gap_of_the_adapter_is_not_blamed_on_the_framework(variant, op, lack):
+    assert Target(Framework("chip", Path(), MANIFEST), variant).lacks(OPS[op]) == lack
+
+
+@pytest.mark.parametrize("framework", frameworks().values(), ids=frameworks())
+def test_a_built_in_manifest_names_what_exists_and_leaves_a_new_op_out(framework):
+    manifest, parts = framework.manifest, [target.declared for target in framework.targets]
+    named = {name for part in (manifest, *parts) for name in (*(part.ops or ()), *part.lacks)}
+    named |= {name for part in parts for name in part.only or ()}
+    assert named <= {*OPS, *(op.topic for op in OPS.values())}
+    assert manifest.ops or manifest.whole.only
+    assert {name for names in manifest.inspects.values() for name in names} <= manifest.variants.keys()

@@ -121,8 +121,8 @@ def lifecycle(
     outputs |= switch_outputs(
         [*(state for stage, state in zip(stages, after, strict=True) if stage == "train"), after[-1]]
     )
-    twin = network.reloaded()
-    outputs["reload_changes_outputs"] = differ(network.run("predict", x[0]), twin.run("predict", x[0]))
+    restored = network.reloaded()
+    outputs["reload_changes_outputs"] = differ(network.run("predict", x[0]), restored.run("predict", x[0]))
     if (count := network.integer_layers()) is not None:
         outputs["integer_layers"] = np.array(count)
     return network, outputs | changes.outputs()

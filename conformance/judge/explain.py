@@ -58,16 +58,16 @@ def _rank(choice: Choice) -> tuple[bool, int, list[str]]:
 class Dialect:
     """The smallest sets of conventions that best reproduce a target's answers to the probes."""
 
-    def __init__(self, probes: Sequence[Observation] = (), suspects: Choice = NONE) -> None:
-        self.probes, self._suspects = probes, suspects
-        best = min(best_choices(probes, [NONE], _TRIALS_FOR_A_DIALECT, suspects), key=_rank)
+    def __init__(self, probes: Sequence[Observation] = (), hints: Choice = NONE) -> None:
+        self.probes, self._hints = probes, hints
+        best = min(best_choices(probes, [NONE], _TRIALS_FOR_A_DIALECT, hints), key=_rank)
         found = smallest_part(probes, best, {})
         #: The elements of the probes that no choice reproduced.
         self.residue = missed(probes, found)
         self._reach = {member: missed(probes, found - {member}) for member in found}
-        rivals = {found} | {swap for member in found for swap in replacements(probes, found, member)}
-        least = min(map(_rank, rivals))[:2]
-        self.choices = sorted((choice for choice in rivals if _rank(choice)[:2] == least), key=_rank)
+        equals = {found} | {swap for member in found for swap in replacements(probes, found, member)}
+        least = min(map(_rank, equals))[:2]
+        self.choices = sorted((choice for choice in equals if _rank(choice)[:2] == least), key=_rank)
 
     def explain(self, observation: Observation) -> Explanation | None:
         """The smallest set of conventions that reproduces every element, or None if the evidence supports none."""
@@ -75,8 +75,8 @@ class Dialect:
             return None
         case = [observation]
         # A model has layers that its small probe lacks, and is too large for many trials.
-        suspects = self._suspects if observation.prepared.case.op.staged else NONE
-        nearest = best_choices(case, self.choices, _TRIALS_FOR_A_CASE, suspects)
+        hints = self._hints if observation.prepared.case.op.staged else NONE
+        nearest = best_choices(case, self.choices, _TRIALS_FOR_A_CASE, hints)
         fits = [choice for choice in nearest if missed(case, choice) == 0]
         consistent = [choice for choice in fits if within(self.probes, choice, self.residue)]
         if consistent:

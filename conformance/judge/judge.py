@@ -22,7 +22,7 @@ class Evidence:
 
     answers: Sequence[tuple[Prepared, dict[str, Array]]]
     #: The conventions to try first. They only save time.
-    suspects: Choice
+    hints: Choice
 
 
 class Judge:
@@ -66,7 +66,7 @@ class Judge:
 
     def dialect(self, evidence: Evidence) -> Dialect:
         if evidence not in self._dialects:
-            question = tuple(self._observe(*answer) for answer in evidence.answers), evidence.suspects
+            question = tuple(self._observe(*answer) for answer in evidence.answers), evidence.hints
             if question not in self._searches:
                 self._searches[question] = Dialect(*question)
             self._dialects[evidence] = self._searches[question]

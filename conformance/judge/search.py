@@ -121,15 +121,15 @@ def _compatible(choice: Choice) -> bool:
 
 
 def best_choices(
-    evidence: Sequence[Observation], starts: Sequence[Choice], trials: int, suspects: Choice = NONE
+    evidence: Sequence[Observation], starts: Sequence[Choice], trials: int, hints: Choice = NONE
 ) -> list[Choice]:
     """Search outward from `starts`, always from the choice that misses least, and return the best found.
 
-    It ends as soon as some choices miss nothing, or when its trials run out. `suspects` only save time: what a short
+    It ends as soon as some choices miss nothing, or when its trials run out. `hints` only save time: what a short
     search among them finds is kept if it misses nothing, or if no other convention does better.
     """
-    if suspects:
-        found = _best(_scores(evidence, starts, 2 * _FEWEST_TRIALS, suspects))
+    if hints:
+        found = _best(_scores(evidence, starts, 2 * _FEWEST_TRIALS, hints))
         if not _can_be_bettered(evidence, found[0], trials):
             return found
     return _best(_scores(evidence, starts, trials))

@@ -109,7 +109,7 @@ class Known:
             for deviation in deviations(path, entries, baseline):
                 self._by_cause.setdefault((deviation.op, deviation.cause), []).append(deviation)
 
-    def suspects(self, framework: str, op: str) -> frozenset[Convention]:
+    def hints(self, framework: str, op: str) -> frozenset[Convention]:
         """The conventions that the built-in entries name for this op, on any variant and version of the framework.
 
         A user's entries are left out, so that they never have a say in an explanation.

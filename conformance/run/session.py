@@ -75,7 +75,7 @@ class Session:
             probes = (self._probe(case) for case in cases if case.probe and case.op.name == op)
             replies = ((probe, self.execute(probe, target)) for probe in probes)
             answers = [(probe, reply.outputs) for probe, reply in replies if reply.status == "ok" and reply.api == api]
-            self._evidence[target, op, api] = Evidence(answers, self._known.suspects(target.framework.name, op))
+            self._evidence[target, op, api] = Evidence(answers, self._known.hints(target.framework.name, op))
         return self._evidence[target, op, api]
 
     def _probe(self, case: Case) -> Prepared:

@@ -69,10 +69,10 @@ class _Fitting:
         file = io.BytesIO()
         megengine.save(self._network.state_dict(), file)
         file.seek(0)
-        twin = _Fitting(self._call, self._build, self._stages, factor=0.5)
-        twin._network.load_state_dict(megengine.load(file))
-        twin._watching = self._watching
-        return twin
+        restored = _Fitting(self._call, self._build, self._stages, factor=0.5)
+        restored._network.load_state_dict(megengine.load(file))
+        restored._watching = self._watching
+        return restored
 
     def quantized_layers(self) -> int:
         return quantized_layers(self._network)

@@ -119,13 +119,13 @@ def _int8_predictor(path: Path, *without: str) -> tuple[Any, list[Op]]:
 def _steps(path: Path, ops: list[Op]) -> dict[str, np.float32]:
     """The step of each tensor that may hold codes.
 
-    A saved program lacks the scales of its kernels. They are read from a twin, in which each is still followed by the
+    A saved program lacks the scales of its kernels. They are read from a copy, in which each is still followed by the
     op that dequantizes its output.
     """
-    twin = _int8_predictor(path, "cpu_quantize_squash_pass")[1]
-    scales = {op.operands[0]: op.attributes["Scale"] for op in twin if op.type == "dequantize"}
+    unsquashed = _int8_predictor(path, "cpu_quantize_squash_pass")[1]
+    scales = {op.operands[0]: op.attributes["Scale"] for op in unsquashed if op.type == "dequantize"}
     found = {op.output: op.attributes["Scale"] for op in ops if op.type == "quantize"}
-    for op, same in zip(_computing(ops), _computing(twin), strict=True):
+    for op, same in zip(_computing(ops), _computing(unsquashed), strict=True):
         if same.output in scales:
             found[op.output] = scales[same.output]
     return {name: np.float32(1 / scale) for name, scale in found.items()}

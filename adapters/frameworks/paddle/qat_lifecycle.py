@@ -80,10 +80,10 @@ class _Fitting(Imperative):
             norm._use_global_stats = True
 
     def reloaded(self) -> _Fitting:
-        twin = _Fitting(self.call, self._layers, self._weights * np.float32(0.5), self._observe_in)
-        twin.load_checkpoint_of(self)
-        twin._watching = self._watching
-        return twin
+        restored = _Fitting(self.call, self._layers, self._weights * np.float32(0.5), self._observe_in)
+        restored.load_checkpoint_of(self)
+        restored._watching = self._watching
+        return restored
 
     def quantized_layers(self) -> int:
         return sum("w" in quantizers(block) for block in self.network.blocks)

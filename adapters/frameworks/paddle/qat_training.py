@@ -70,7 +70,7 @@ def qat_training(
     outputs = training(model, build, x, labels, test_x, test_labels, loss, epochs, batch)
     if loss == "mse":  # saving has made it static
         return outputs
-    twin = Imperative(call, describe_model(layers, weights * np.float32(0.5)), options)
-    twin.load_checkpoint_of(quantized)
-    both = (each.trace(test_x[:batch], training=False)[f"{model[-1].name}.y"] for each in (quantized, twin))
+    restored = Imperative(call, describe_model(layers, weights * np.float32(0.5)), options)
+    restored.load_checkpoint_of(quantized)
+    both = (each.trace(test_x[:batch], training=False)[f"{model[-1].name}.y"] for each in (quantized, restored))
     return outputs | {"reload_changes_outputs": differ(*both)}

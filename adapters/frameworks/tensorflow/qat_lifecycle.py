@@ -65,13 +65,15 @@ class _Fitting:
         self._compile()
 
     def reloaded(self) -> _Fitting:
-        twin = _Fitting(self._build, factor=0.5)
-        twin._network.optimizer.build(twin._weights)  # or its part of the checkpoint is read later, when that is gone
+        restored = _Fitting(self._build, factor=0.5)
+        restored._network.optimizer.build(
+            restored._weights
+        )  # or its part of the checkpoint is read later, when that is gone
         with tempfile.TemporaryDirectory() as folder:
             self._network.save_weights(f"{folder}/checkpoint")
-            twin._network.load_weights(f"{folder}/checkpoint").expect_partial()
-        twin._watching = self._watching
-        return twin
+            restored._network.load_weights(f"{folder}/checkpoint").expect_partial()
+        restored._watching = self._watching
+        return restored
 
     def quantized_layers(self) -> int:
         return sum(place.endswith(".w") for place, _, _ in self._workflow.quantizers())

@@ -75,10 +75,10 @@ class _Fitting:
         file = io.BytesIO()
         torch.save(self._network.state_dict(), file)
         file.seek(0)
-        twin = _Fitting(self._call, self._build, self._observe_in, factor=0.5)
-        twin._network.load_state_dict(torch.load(file, weights_only=True))
-        twin._watching = self._watching
-        return twin
+        restored = _Fitting(self._call, self._build, self._observe_in, factor=0.5)
+        restored._network.load_state_dict(torch.load(file, weights_only=True))
+        restored._watching = self._watching
+        return restored
 
     def quantized_layers(self) -> int:
         return int(self.workflow.quantized_layers())

@@ -25,16 +25,16 @@ def probes(spoil=False):
 
 
 @pytest.mark.parametrize(
-    "suspects",
+    "hints",
     [REAL, REAL[:1], ["ties-toward-positive", "zero-point-ignored"], [*REAL, "zero-point-before-rounding"]],
     ids=["right", "too few", "wrong", "too many"],
 )
-def test_suspects_never_change_the_dialect(suspects):
-    dialect = Dialect(probes(), choice(*suspects))
+def test_hints_never_change_the_dialect(hints):
+    dialect = Dialect(probes(), choice(*hints))
     assert ([names(found) for found in dialect.choices], dialect.residue) == ([REAL], 0)
 
 
-def test_a_cause_outside_the_suspects_is_found_beside_an_element_that_nothing_explains():
+def test_a_cause_outside_the_hints_is_found_beside_an_element_that_nothing_explains():
     dialect = Dialect(probes(spoil=True), choice(REAL[0]))
     assert (names(dialect.choices[0]), dialect.residue) == (REAL, 1)
 
@@ -47,10 +47,10 @@ def test_a_recalled_trial_equals_a_fresh_one():
         assert [seen.trial(tried) for tried in choices] == fresh
 
 
-def test_a_users_known_deviations_name_no_suspects(tmp_path):
+def test_a_users_known_deviations_name_no_hints(tmp_path):
     path = tmp_path / "known.toml"
     entry = 'target = "torch"\nversions = "*"\nop = "quantize"\ncause = "zero-point-ignored"\nreason = "Ours."'
     path.write_text(f"format = 1\n[[known]]\n{entry}")
-    suspects = names(Known([path]).suspects("torch", "quantize"))
-    assert "multiply-by-reciprocal" in suspects
-    assert "zero-point-ignored" not in suspects
+    hints = names(Known([path]).hints("torch", "quantize"))
+    assert "multiply-by-reciprocal" in hints
+    assert "zero-point-ignored" not in hints

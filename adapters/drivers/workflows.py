@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from dataclasses import dataclass, fields
+from typing import Any, Protocol
 
 import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.arguments.models import Layer, staged, state_of, with_quantized_flags
+from qconform.adapters.arguments.models import Layer, Wishes, describe_model, staged, state_of, with_quantized_flags
 from qconform.adapters.drivers.devices import close_stage
 
 FIRST_STEPS = 5
@@ -69,27 +70,49 @@ def first_step(values: Array, qmax: int, channel_axes: int = 0) -> Array:
     return np.asarray(2 * sizes / np.sqrt(qmax), np.float32)
 
 
-def batches(x: Array, labels: Array, epochs: int, batch: int) -> Iterator[tuple[Array, Array]]:
-    for _ in range(epochs):
-        for start in range(0, len(x) - batch + 1, batch):
-            yield x[start : start + batch], labels[start : start + batch]
+@dataclass(frozen=True)
+class Course:
+    """The arguments of `qat_training`, without its goals."""
+
+    x: Array
+    labels: Array
+    test_x: Array
+    test_labels: Array
+    weights: Array
+    layers: list[dict[str, Any]]
+    loss: str
+    epochs: int
+    batch: int
+    learning_rate: float
+    sgd_momentum: float
+    method: str
+    bits: int
+    momentum: float | None
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any]) -> Course:
+        return cls(*(arguments[item.name] for item in fields(cls)))
+
+    @property
+    def model(self) -> list[Layer]:
+        return describe_model(self.layers, self.weights)
+
+    @property
+    def wishes(self) -> Wishes:
+        return Wishes(self.bits, momentum=self.momentum)
+
+    def batches(self) -> Iterator[tuple[Array, Array]]:
+        """Those of one epoch."""
+        for start in range(0, len(self.x) - self.batch + 1, self.batch):
+            yield self.x[start : start + self.batch], self.labels[start : start + self.batch]
 
 
-def training(
-    model: list[Layer],
-    build: Callable[[bool], Trainable],
-    x: Array,
-    labels: Array,
-    test_x: Array,
-    test_labels: Array,
-    loss: str,
-    epochs: int,
-    batch: int,
-) -> Outputs:
+def training(model: list[Layer], build: Callable[[bool], Trainable], course: Course) -> Outputs:
     """`build` makes the quantized model or, for a regressor, also the float one."""
+    test_x, test_labels, loss = course.test_x, course.test_labels, course.loss
 
     def fit(network: Trainable) -> list[Outputs]:
-        pairs = enumerate(batches(x, labels, epochs, batch))
+        pairs = enumerate(pair for _ in range(course.epochs) for pair in course.batches())
         return [network.step(*pair, traced=index < FIRST_STEPS) for index, pair in pairs]
 
     quantized = build(True)

@@ -10,8 +10,8 @@ import torch
 from torch.ao import quantization
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.models import Layer, Wishes, describe_model
-from qconform.adapters.drivers.workflows import FIRST_STEPS, batches, squared_error, trained
+from qconform.adapters.arguments.models import Layer
+from qconform.adapters.drivers.workflows import FIRST_STEPS, Course, squared_error, trained
 from qconform.adapters.frameworks.lightning.module import API, Module, callback, loader, trainer
 from qconform.adapters.frameworks.torch import get, put
 from qconform.adapters.frameworks.torch.eager import Probe, qconfig_for, saved_size
@@ -43,40 +43,27 @@ class _Recorder(lightning.Callback):  # type: ignore[misc]
         return trace
 
 
-def qat_training(
-    call: Call,
-    x: Array,
-    labels: Array,
-    test_x: Array,
-    test_labels: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    loss: str,
-    epochs: int,
-    batch: int,
-    learning_rate: float,
-    sgd_momentum: float,
-    method: str,
-    bits: int,
-    momentum: float | None,
-    **goals: float,
-) -> Outputs:
-    supported_if(method == "ema", "the callback has no learned steps")
-    model, wishes = describe_model(layers, weights), Wishes(bits, momentum=momentum)
+def qat_training(call: Call, **arguments: Any) -> Outputs:
+    course = Course.of(arguments)
+    supported_if(course.method == "ema", "the callback has no learned steps")
+    model, wishes = course.model, course.wishes
     call.using(API + ", a given qconfig" * (not wishes.default))
-    data = loader([(put(call, inputs), put(call, wanted)) for inputs, wanted in batches(x, labels, 1, batch)])
+    data = loader([(put(call, inputs), put(call, wanted)) for inputs, wanted in course.batches()])
 
     def fit(*callbacks: Any) -> _Recorder:
-        recorder, module = _Recorder(call, model), Module(model, partial(loss_of, loss), learning_rate, sgd_momentum)
-        trainer([*callbacks, recorder], epochs, limit_val_batches=0).fit(module, data)
+        recorder, module = (
+            _Recorder(call, model),
+            Module(model, partial(loss_of, course.loss), course.learning_rate, course.sgd_momentum),
+        )
+        trainer([*callbacks, recorder], course.epochs, limit_val_batches=0).fit(module, data)
         return recorder
 
     settings = {} if wishes.default else {"qconfig": qconfig_for(call, wishes)}
     quantized = fit(callback(model, quantize_on_fit_end=False, **settings))
-    outputs = trained(model, quantized, quantized.steps, True, test_x, test_labels, loss)
-    if loss == "mse":
+    outputs = trained(model, quantized, quantized.steps, True, course.test_x, course.test_labels, course.loss)
+    if course.loss == "mse":
         plain = fit()
-        outputs["float_error"] = squared_error(model, plain.trace(test_x, training=False), test_labels)
+        outputs["float_error"] = squared_error(model, plain.trace(course.test_x, training=False), course.test_labels)
         size = saved_size(quantization.convert(quantized.module.detached()))
         outputs["size_ratio"] = np.array(size / saved_size(plain.module))
     return outputs

@@ -12,8 +12,8 @@ from megengine.optimizer import SGD
 from megengine.quantization.utils import LSQParams, lsq_forward
 
 from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.arguments.models import Layer, Wishes, describe_model
-from qconform.adapters.drivers.workflows import first_step, training
+from qconform.adapters.arguments.models import Layer
+from qconform.adapters.drivers.workflows import Course, first_step, training
 from qconform.adapters.frameworks.megengine import asynchronously, get, put
 from qconform.adapters.frameworks.megengine.workflow import API, Workflow, qconfig_for
 
@@ -83,32 +83,18 @@ class _Trainer:
         return self._workflow.file_size() if self._saves else None
 
 
-def qat_training(
-    call: Call,
-    x: Array,
-    labels: Array,
-    test_x: Array,
-    test_labels: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    loss: str,
-    epochs: int,
-    batch: int,
-    learning_rate: float,
-    sgd_momentum: float,
-    method: str,
-    bits: int,
-    momentum: float | None,
-    **goals: float,
-) -> Outputs:
-    model, qconfig = describe_model(layers, weights), qconfig_for(Wishes(bits, momentum=momentum))
-    call.using(API + ", LSQ with a step a channel" * (method == "lsq"), native=method != "lsq")
+def qat_training(call: Call, **arguments: Any) -> Outputs:
+    course = Course.of(arguments)
+    model, qconfig = course.model, qconfig_for(course.wishes)
+    call.using(API + ", LSQ with a step a channel" * (course.method == "lsq"), native=course.method != "lsq")
 
     def build(quantized: bool) -> _Trainer:
-        learned = quantized and method == "lsq"
+        learned = quantized and course.method == "lsq"
         plain = qconfig if quantized else None
-        workflow = _learning(call, model, qconfig, x[:batch]) if learned else Workflow(call, model, plain)
-        return _Trainer(call, workflow, loss, learning_rate, sgd_momentum, saves=not learned)
+        workflow = (
+            _learning(call, model, qconfig, course.x[: course.batch]) if learned else Workflow(call, model, plain)
+        )
+        return _Trainer(call, workflow, course.loss, course.learning_rate, course.sgd_momentum, saves=not learned)
 
     with asynchronously():
-        return training(model, build, x, labels, test_x, test_labels, loss, epochs, batch)
+        return training(model, build, course)

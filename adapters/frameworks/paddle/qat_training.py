@@ -7,9 +7,9 @@ import paddle
 from paddle.nn import functional
 
 from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.arguments.models import Layer, Wishes, describe_model
+from qconform.adapters.arguments.models import Layer, describe_model
 from qconform.adapters.drivers.lifecycle import differ
-from qconform.adapters.drivers.workflows import training
+from qconform.adapters.drivers.workflows import Course, training
 from qconform.adapters.frameworks.paddle import get, put
 from qconform.adapters.frameworks.paddle.imperative import API, LEARNED, Imperative, options_for
 
@@ -41,36 +41,25 @@ class _Trainer(Imperative):
             return path.with_suffix(".pdiparams").stat().st_size
 
 
-def qat_training(
-    call: Call,
-    x: Array,
-    labels: Array,
-    test_x: Array,
-    test_labels: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    loss: str,
-    epochs: int,
-    batch: int,
-    learning_rate: float,
-    sgd_momentum: float,
-    method: str,
-    bits: int,
-    momentum: float | None,
-    **goals: float,
-) -> Outputs:
-    model, options = describe_model(layers, weights), options_for(Wishes(bits, momentum=momentum))
-    options |= LEARNED if method == "lsq" else {}
-    call.using(f"{API}, {' and '.join(LEARNED.values())}" if method == "lsq" else API)
-    quantized = _Trainer(call, model, options, loss, learning_rate, sgd_momentum)
+def qat_training(call: Call, **arguments: Any) -> Outputs:
+    course = Course.of(arguments)
+    model, options = course.model, options_for(course.wishes)
+    options |= LEARNED if course.method == "lsq" else {}
+    call.using(f"{API}, {' and '.join(LEARNED.values())}" if course.method == "lsq" else API)
+    quantized = _Trainer(call, model, options, course.loss, course.learning_rate, course.sgd_momentum)
 
     def build(wanted: bool) -> _Trainer:
-        return quantized if wanted else _Trainer(call, model, None, loss, learning_rate, sgd_momentum)
+        return (
+            quantized if wanted else _Trainer(call, model, None, course.loss, course.learning_rate, course.sgd_momentum)
+        )
 
-    outputs = training(model, build, x, labels, test_x, test_labels, loss, epochs, batch)
-    if loss == "mse":  # saving has made it static
+    outputs = training(model, build, course)
+    if course.loss == "mse":  # saving has made it static
         return outputs
-    restored = Imperative(call, describe_model(layers, weights * np.float32(0.5)), options)
+    restored = Imperative(call, describe_model(course.layers, course.weights * np.float32(0.5)), options)
     restored.load_checkpoint_of(quantized)
-    both = (each.trace(test_x[:batch], training=False)[f"{model[-1].name}.y"] for each in (quantized, restored))
+    both = (
+        each.trace(course.test_x[: course.batch], training=False)[f"{model[-1].name}.y"]
+        for each in (quantized, restored)
+    )
     return outputs | {"reload_changes_outputs": differ(*both)}

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
-from qconform.adapters.arguments.models import describe_model
-from qconform.adapters.drivers.workflows import training
+from qconform.adapters.drivers.workflows import Course, training
 from qconform.adapters.frameworks.tensorflow import on_device, with_host_ops
 from qconform.adapters.frameworks.tensorflow.lsq import use_composed
 
@@ -29,40 +28,26 @@ class _Trainer(Workflow):
         return None if "size_ratio" in self.call.omitted else len(self.converted())
 
 
-def qat_training(
-    call: Call,
-    x: Array,
-    labels: Array,
-    test_x: Array,
-    test_labels: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    loss: str,
-    epochs: int,
-    batch: int,
-    learning_rate: float,
-    sgd_momentum: float,
-    method: str,
-    bits: int,
-    momentum: float | None,
-    **goals: float,
-) -> Outputs:
-    if method == "lsq":
+def qat_training(call: Call, **arguments: Any) -> Outputs:
+    course = Course.of(arguments)
+    if course.method == "lsq":
         use_composed(call, "LSQ")
-        if loss == "mse":
+        if course.loss == "mse":
             call.omit("size_ratio", "the converter makes integers of fake-quant ops only")
     else:
         supported_if(call.variant != "composed", "tfmot has its own moving average; see tensorflow/eager")
         call.using("tfmot.quantization.keras, Model.train_on_batch")
-    if loss == "mse" and call.device != "cpu":
+    if course.loss == "mse" and call.device != "cpu":
         call.omit("size_ratio", CPU_ONLY)
-    model, tuning = describe_model(layers, weights), Tuning(bits, momentum=momentum, learned=method == "lsq")
+    model, tuning = course.model, Tuning(course.bits, momentum=course.momentum, learned=course.method == "lsq")
 
     def build(quantized: bool) -> _Trainer:
-        trainer = _Trainer(call, model, x.shape[1:], tuning if quantized else None)
-        objective = "mse" if loss == "mse" else tf_keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        trainer.network.compile(tf_keras.optimizers.SGD(learning_rate, sgd_momentum, jit_compile=False), objective)
+        trainer = _Trainer(call, model, course.x.shape[1:], tuning if quantized else None)
+        objective = "mse" if course.loss == "mse" else tf_keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        trainer.network.compile(
+            tf_keras.optimizers.SGD(course.learning_rate, course.sgd_momentum, jit_compile=False), objective
+        )
         return trainer
 
     with on_device(call):
-        return training(model, build, x, labels, test_x, test_labels, loss, epochs, batch)
+        return training(model, build, course)

@@ -8,8 +8,8 @@ from torch.ao import quantization
 from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantize
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.models import Layer, Wishes, describe_model
-from qconform.adapters.drivers.workflows import first_step, training
+from qconform.adapters.arguments.models import Layer, Wishes
+from qconform.adapters.drivers.workflows import Course, first_step, training
 from qconform.adapters.frameworks.torch import get, put, select
 from qconform.adapters.frameworks.torch.eager import Eager, api, graph_api, qconfig_for
 from qconform.adapters.frameworks.torch.quantizers import activation_settings, weight_settings
@@ -68,33 +68,19 @@ def _learned(wishes: Wishes, model: list[Layer]) -> list[Any]:
     return [quantization.QConfig(activation, weight.with_args(channel_len=layer.channels or 1)) for layer in model]
 
 
-def qat_training(
-    call: Call,
-    x: Array,
-    labels: Array,
-    test_x: Array,
-    test_labels: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    loss: str,
-    epochs: int,
-    batch: int,
-    learning_rate: float,
-    sgd_momentum: float,
-    method: str,
-    bits: int,
-    momentum: float | None,
-    **goals: float,
-) -> Outputs:
+def qat_training(call: Call, **arguments: Any) -> Outputs:
+    course = Course.of(arguments)
     select(call)
-    model, wishes = describe_model(layers, weights), Wishes(bits, momentum=momentum)
+    model, wishes = course.model, course.wishes
     if call.variant == "pt2e":
-        supported_if(method == "ema", "its quantizer has no learned steps")
+        supported_if(course.method == "ema", "its quantizer has no learned steps")
         call.using(graph_api(wishes))
     else:
-        if loss == "mse" and call.device != "cpu":
+        if course.loss == "mse" and call.device != "cpu":
             call.omit("size_ratio", "it converts a model on the CPU only")
-        call.using("torch.ao.quantization.prepare_qat, _LearnableFakeQuantize" if method == "lsq" else api(wishes))
+        call.using(
+            "torch.ao.quantization.prepare_qat, _LearnableFakeQuantize" if course.method == "lsq" else api(wishes)
+        )
 
     def workflow(quantized: bool) -> Any:
         if not quantized:
@@ -102,10 +88,10 @@ def qat_training(
         if call.variant == "pt2e":
             from qconform.adapters.frameworks.torch.graphs import Graph
 
-            return Graph(call, model, wishes, x[:batch])
-        return Eager(call, model, _learned(wishes, model) if method == "lsq" else qconfig_for(call, wishes))
+            return Graph(call, model, wishes, course.x[: course.batch])
+        return Eager(call, model, _learned(wishes, model) if course.method == "lsq" else qconfig_for(call, wishes))
 
     def build(quantized: bool) -> _Trainer:
-        return _Trainer(call, workflow(quantized), loss, learning_rate, sgd_momentum)
+        return _Trainer(call, workflow(quantized), course.loss, course.learning_rate, course.sgd_momentum)
 
-    return training(model, build, x, labels, test_x, test_labels, loss, epochs, batch)
+    return training(model, build, course)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from qconform.adapters.api import Array
-
-_FOUR_BITS = {"int4": (-8, 7), "uint4": (0, 15)}
+from qconform.adapters.api import Array, supported_if
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,20 @@ class Quantizer:
     block_size: int | None = None
     float_dtype: str = "float32"
     saturate: bool = True
+    #: The families that the adapter is written for. It would take the codes of any other for one of these.
+    families: tuple[str, ...] = ("int4", "int8", "int16", "float8")
+
+    def __post_init__(self) -> None:
+        supported_if(self.family in self.families, f"the adapter is not written for {self.dtype}")
+
+    @property
+    def family(self) -> str:
+        """The kind and the width of the codes, as their name gives them: `int4` for uint4, `float8` for float8_e5m2."""
+        return self.dtype.removeprefix("u").partition("_")[0]
 
     @property
     def is_float8(self) -> bool:
-        return self.dtype.startswith("float8")
+        return self.family == "float8"
 
     @property
     def is_half(self) -> bool:
@@ -36,19 +45,19 @@ class Quantizer:
 
     @property
     def bits(self) -> int:
-        return 4 if self.dtype in _FOUR_BITS else 16 if self.dtype in ("int16", "uint16") else 8
+        return int(re.sub(r"\D", "", self.family))
 
     @property
     def storage(self) -> str:
         """The NumPy type in which the codes travel."""
-        return "float32" if self.is_float8 else self.dtype.replace("4", "8")
+        if self.family.startswith("float"):
+            return "float32"
+        return self.dtype.replace(str(self.bits), str(max(self.bits, 8)))
 
     @property
     def whole_range(self) -> bool:
-        if self.is_float8:
-            return True
-        info = np.iinfo(self.storage)
-        return (self.qmin, self.qmax) == _FOUR_BITS.get(self.dtype, (info.min, info.max))
+        """Float codes cannot be narrowed."""
+        return self.family.startswith("float") or self.qmax - self.qmin + 1 == 2**self.bits
 
     @property
     def granularity(self) -> str:

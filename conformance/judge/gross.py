@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from qconform.judge.search import Choice, Observation, is_faulty
-from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.compare import allowance, distance
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import Arguments
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.floats import SMALLEST_NORMAL
-from qconform.reference.tensors.formats import spacing
+from qconform.reference.tensors.formats import REAL_FORMATS
 
 #: A kernel rounds to whole steps at most three times: two operands and their sum. With the ground truth's own rounding,
 #: that is four half steps.
@@ -102,5 +102,5 @@ def _narrow_noise(expected: Expected, arguments: Arguments) -> float:
     """The steps that arithmetic in float16 or bfloat16 can cost, where the case itself asks for that type."""
     if "float_dtype" not in arguments or expected.value.dtype.kind not in "iu":
         return 0.0
-    roundoff = float(spacing(f32(1), arguments["float_dtype"]))
+    roundoff = REAL_FORMATS[arguments["float_dtype"]].precision.unit_roundoff
     return float(_NARROW_ROUNDINGS * roundoff * (arguments["qmax"] - arguments["qmin"]))

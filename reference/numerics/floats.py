@@ -1,12 +1,23 @@
 """Float32 arithmetic that NumPy lacks, and the constants of error analysis."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qconform.reference.core.arrays import Array, f32, f64
 
-UNIT_ROUNDOFF = 2.0**-24
-SMALLEST_NORMAL = 2.0**-126
+
+class Precision(NamedTuple):
+    """What error analysis needs to know of a float type."""
+
+    #: The largest relative error of one rounding.
+    unit_roundoff: float
+    smallest_normal: float
+
+
+SINGLE = Precision(2.0**-24, 2.0**-126)
+UNIT_ROUNDOFF, SMALLEST_NORMAL = SINGLE
 SMALLEST_SUBNORMAL = 2.0**-149
 
 

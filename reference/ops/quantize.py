@@ -2,23 +2,30 @@
 
 import numpy as np
 
+from qconform.reference.blocks.codec import decoded, encoded
 from qconform.reference.blocks.on_grid import GRID_BASIS, grid_noise
 from qconform.reference.conventions.division import written_scale
-from qconform.reference.conventions.encoding import decode, encode
-from qconform.reference.conventions.narrow_floats import decode_half, division, encode_float8, encode_half
+from qconform.reference.conventions.narrow_floats import division
 from qconform.reference.core.arguments import as_tensor, require
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
-from qconform.reference.tensors.formats import FloatType, Format, complete_format, is_float8, round_to, spacing, storage
+from qconform.reference.tensors.formats import (
+    CODE_FORMATS,
+    FLOAT32,
+    REAL_FORMATS,
+    CodeFormatName,
+    Format,
+    RealFormatName,
+    complete_format,
+)
 from qconform.reference.tensors.grid import BlockScale, BlockZeroPoint, Grid
 
 
 def _complete_quantize(arguments: Arguments) -> None:
     complete_format(arguments)
-    if arguments["float_dtype"] != "float32":
-        arguments["x"] = round_to(as_tensor("x", arguments["x"], "float32"), arguments["float_dtype"])
+    arguments["x"] = REAL_FORMATS[arguments["float_dtype"]].nearest(as_tensor("x", arguments["x"], "float32"))
 
 
 @op(inputs={"x": "float32"}, complete=_complete_quantize, elementwise=True)
@@ -27,12 +34,12 @@ def quantize(
     *,
     scale: BlockScale,
     zero_point: BlockZeroPoint,
-    dtype: Format,
+    dtype: CodeFormatName,
     qmin: int = DERIVED,
     qmax: int = DERIVED,
     axis: int | None = None,
     block_size: int | None = None,
-    float_dtype: FloatType = "float32",
+    float_dtype: RealFormatName = "float32",
     saturate: bool = True,
     rules: Rules,
 ) -> Outputs:
@@ -50,30 +57,30 @@ def quantize(
     [0.3125, 16.0, 448.0]
     """
     grid = Grid.over(x, scale, zero_point, qmin, qmax, axis, block_size)
-    if is_float8(dtype):
-        y = encode_float8(x, grid, dtype, float_dtype, saturate, rules)
-        return {"y": Expected(y, step=spacing(y, dtype))}
-    require(saturate, "saturate", f"is for float8 only, as {dtype} always saturates; leave it out")
-    divide = rules[written_scale](scale, axis) if block_size is None else rules[division]
-    half = float_dtype != "float32"
-    codes = encode_half(x, grid, float_dtype, rules, divide) if half else encode(x, grid, rules, divide)
-    codes = np.where(np.isnan(codes), grid.zero_point, codes)
-    escaped = half and np.any(codes > qmax)  # only under a fault, and then the type may not hold them
-    return {"y": Expected(codes if escaped else codes.astype(storage(dtype)), unjudged=np.isnan(x))}
+    code, real = CODE_FORMATS[dtype], REAL_FORMATS[float_dtype]
+    require(
+        saturate or code.special_values, "saturate", f"is for float8 only, as {dtype} always saturates; leave it out"
+    )
+    divide = rules[division] if code.is_float or block_size is not None else rules[written_scale](scale, axis)
+    y = encoded(x, grid, code, real, saturate, rules, divide)
+    undefined = None if "nan" in code.special_values else np.isnan(x)
+    return {"y": Expected(y, step=code.spacing(y) if code.is_float else None, unjudged=undefined)}
 
 
-@op(inputs={"x": lambda arguments: storage(arguments["dtype"])}, complete=complete_format, elementwise=True)
+@op(
+    inputs={"x": lambda arguments: CODE_FORMATS[arguments["dtype"]].storage}, complete=complete_format, elementwise=True
+)
 def dequantize(
     x: Array,
     *,
     scale: BlockScale,
     zero_point: BlockZeroPoint,
-    dtype: Format,
+    dtype: CodeFormatName,
     qmin: int = DERIVED,
     qmax: int = DERIVED,
     axis: int | None = None,
     block_size: int | None = None,
-    float_dtype: FloatType = "float32",
+    float_dtype: RealFormatName = "float32",
     rules: Rules,
 ) -> Outputs:
     """Map codes to real values: (x - zero_point) * scale.
@@ -86,22 +93,20 @@ def dequantize(
     [380.0]
     """
     grid = Grid.over(x, scale, zero_point, qmin, qmax, axis, block_size)
-    if is_float8(dtype):
-        exact = (round_to(x, dtype) == x) | np.isnan(x)
-        require(exact.all(), "x", f"has numbers that are no values of {dtype}; give codes, as quantize returns them")
-        values, step = decode(x, grid, rules), f32(spacing(x, dtype) * grid.scale)
+    code, real = CODE_FORMATS[dtype], REAL_FORMATS[float_dtype]
+    if code.is_float:
+        require(code.holds(x), "x", f"has numbers that are no values of {dtype}; give codes, as quantize returns them")
     else:
         require(np.all((x >= qmin) & (x <= qmax)), "x", f"has codes outside the range; give {qmin} to {qmax}")
-        values = decode(x, grid, rules) if float_dtype == "float32" else decode_half(x, grid, float_dtype, rules)
-        step = grid.scale
-    if float_dtype == "float32":
+    values, step = decoded(x, grid, code, real, rules), f32(code.spacing(x) * grid.scale)
+    if real is FLOAT32:
         return {"y": Expected(values, grid_noise(values), GRID_BASIS, step=step)}
-    return {"y": _rounded(values, float_dtype, step)}
+    return {"y": _rounded(values, real, step)}
 
 
-def _rounded(values: Array, float_dtype: str, step: Array) -> Expected:
+def _rounded(values: Array, real: Format, step: Array) -> Expected:
     """Expect float32 products, rounded to a narrower type. Only within their noise of a tie is there a choice."""
     noise = np.where(np.isfinite(values), grid_noise(values), 0)
-    y, below, above = (round_to(f32(values + offset), float_dtype) for offset in (0, -noise, noise))
-    basis = f"either neighbour in {float_dtype} is right near a tie, to within {GRID_BASIS}"
+    y, below, above = (real.nearest(values + offset) for offset in (0, -noise, noise))
+    basis = f"either neighbour in {real.name} is right near a tie, to within {GRID_BASIS}"
     return Expected(y, basis=basis, step=step, other=np.where(below != y, below, above))

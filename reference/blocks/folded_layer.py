@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,13 +12,13 @@ from qconform.reference.blocks.batch_norm import Normalized, Statistics, channel
 from qconform.reference.blocks.convolution_gradients import Convolution
 from qconform.reference.blocks.weight_quantizer import Quantized
 from qconform.reference.conventions.folding import (
-    folded_variance,
-    folds_in_training,
+    training_factor,
+    two_pass_fold,
     unfolding_in_evaluation,
     unfolding_in_training,
 )
-from qconform.reference.conventions.normalization import learns_while_frozen, normalizes_one_value
-from qconform.reference.core.rules import Rules
+from qconform.reference.conventions.normalization import DROP_THE_BATCH, frozen_gradient
+from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.numerics.floats import SMALLEST_NORMAL
 
@@ -71,25 +70,25 @@ class FoldedLayer:
         """
         rules, gamma = self.rules, self.gamma
         unfolding = Bounded.exact(np.ones_like(gamma.value))
-        if running is not None and rules[folds_in_training]():
-            factor = per_filter(gamma * running.inverse_deviation(self.eps))
+        factor = None
+        if running is not None:
+            factor = rules[training_factor](per_filter(gamma * running.inverse_deviation(self.eps)))
+        if factor is not None:
             quantized = quantize(self.w * factor)
             unfolded = self._unfolded(quantized.weights, factor)
             used = self.w.rounded(4) if quantized.expected is None else unfolded
             step = unfolding_in_evaluation if mode == "eval" else unfolding_in_training
             unfolding = Bounded.exact(rules[step](gamma.value))
         else:
-            factor, quantized = None, quantize(self.w)
+            quantized = quantize(self.w)
             used = quantized.weights
 
         products = convolution.forward(used) * unfolding
-        z = self._with_bias(products)
-        if mode == "train" and count(z) == 1 and not rules[normalizes_one_value]():
-            return Pass(z, quantized, running, partial(self._backward_without_norm, convolution, used, quantized))
+        z, updated = self._with_bias(products), running
         if running is None or mode == "train":
             batch = Statistics.of(z, rules)
             normalized = Normalized.by(batch, z, self.eps, of_the_batch=True)
-            running = running and running.updated(batch, count(z), self.momentum, rules)
+            updated = running and running.updated(batch, count(z), self.momentum, rules)
         else:
             normalized = Normalized.by(running, z, self.eps, of_the_batch=False)
 
@@ -98,8 +97,8 @@ class FoldedLayer:
             dproducts_over_gamma = dz_over_gamma * unfolding
             dused_over_gamma = convolution.weight_gradient(dproducts_over_gamma, used)
             dgamma, dbeta = channel_sum(grad * normalized.output), channel_sum(grad)
-            if mode == "frozen" and not rules[learns_while_frozen]():
-                dgamma = dbeta = Bounded.exact(np.zeros_like(gamma.value))
+            if mode == "frozen":
+                dgamma, dbeta = map(rules[frozen_gradient], (dgamma, dbeta))
             if factor is not None:
                 # Gamma also acts through k, twice. The two paths cancel but for what quantizing changed.
                 changed = _filter_sum(dused_over_gamma * (quantized.passes * self.w - used))
@@ -112,22 +111,22 @@ class FoldedLayer:
                 dbeta,
             )
 
-        return Pass(self._affine(normalized.output), quantized, running, backward)
+        done = Pass(self._affine(normalized.output), quantized, updated, backward)
+        is_single = mode == "train" and count(z) == 1
+        return rules[single_value_pass](done, z, running, convolution, used) if is_single else done
 
     def two_pass(self, convolution: Convolution, running: Statistics, quantize: Quantizer) -> Pass:
         """A training step that takes the batch statistics from a float convolution.
 
         The second convolution has the quantized folded weights, and is corrected by running / batch deviation.
         """
-        gamma, source = self.gamma, self.rules[folded_variance]()
-        z = self._with_bias(convolution.forward(self.w))
+        gamma, z = self.gamma, self._with_bias(convolution.forward(self.w))
         batch = Statistics.of(z, self.rules)
         updated = running.updated(batch, count(z), self.momentum, self.rules)
-        by_batch = batch.inverse_deviation(self.eps)
-        by_folded = {"previous": running, "updated": updated, "batch": batch}[source].inverse_deviation(self.eps)
+        by_previous, by_updated, by_batch = (item.inverse_deviation(self.eps) for item in (running, updated, batch))
+        by_folded, correction, to_batch = self.rules[two_pass_fold](by_previous, by_updated, by_batch)
         quantized = quantize(self.w * per_filter(gamma * by_folded))
         products = convolution.forward(quantized.weights)
-        correction = Bounded.exact(np.ones_like(gamma.value)) if source == "batch" else by_batch / by_folded
         offset = batch.centre(self.bias)
         shift = self._affine(offset * by_batch)
         y = (products * correction + shift).rounded(self.w.value[0].size, shift.magnitude)
@@ -136,7 +135,7 @@ class FoldedLayer:
             dproducts, dbeta = grad * correction, channel_sum(grad)
             dfolded = convolution.weight_gradient(dproducts, self.w) * quantized.passes
             dfactor = _filter_sum(dfolded * self.w)
-            through_weights = dfactor * gamma if source == "batch" else channel_sum(grad * products) / by_folded
+            through_weights = to_batch(dfactor * gamma, channel_sum(grad * products))
             dvariance = ((through_weights + dbeta * gamma * offset) * by_batch * by_batch * by_batch).scaled(-0.5)
             doffset = dbeta * gamma * by_batch
             dz = ((dvariance * batch.centre(z)).scaled(2) - doffset).scaled(1 / count(z))
@@ -157,14 +156,6 @@ class FoldedLayer:
         doubtful = Bounded(quotient.value, np.abs(quotient.value - self.w.value))
         return self.w.where(size <= 4 * SMALLEST_NORMAL, doubtful.where(size <= 2 * factor.error, quotient))
 
-    def _backward_without_norm(
-        self, convolution: Convolution, used: Bounded, quantized: Quantized, grad: Bounded
-    ) -> Gradients:
-        dw, nothing = convolution.weight_gradient(grad, used), Bounded.exact(np.zeros_like(self.gamma.value))
-        return Gradients(
-            convolution.input_gradient(grad, used), dw * quantized.passes, channel_sum(grad), nothing, nothing
-        )
-
     def _with_bias(self, products: Bounded) -> Bounded:
         """A kernel may start its sum from the bias, and so round it with every product."""
         return (products + self.bias).rounded(self.w.value[0].size, self.bias.magnitude)
@@ -177,3 +168,21 @@ class FoldedLayer:
         """Allow for summing the two paths apart: each is rounded at its full size."""
         sizes = convolution.weight_gradient_sizes(dz, used) * (self.w.magnitude + used.magnitude)
         return changed.rounded(count(dz) + used.value[0].size + 8, sizes.sum((1, 2, 3))[:, None, None])
+
+
+@Step
+def single_value_pass(done: Pass, z: Bounded, running: Statistics | None, convolution: Convolution, w: Bounded) -> Pass:
+    """A training pass whose convolution with `w` gave `z`, which has one value a channel."""
+    return done
+
+
+@single_value_pass.convention("one-value-passed-through", fault=True, advice=DROP_THE_BATCH)
+def _passed_through(done: Pass, z: Bounded, running: Statistics | None, convolution: Convolution, w: Bounded) -> Pass:
+    """With one value a channel the batch norm is skipped: the input comes out, not beta, and no statistic moves."""
+
+    def backward(grad: Bounded) -> Gradients:
+        dw, dbias = convolution.weight_gradient(grad, w) * done.quantized.passes, channel_sum(grad)
+        nothing = dbias.moved(np.zeros_like)
+        return Gradients(convolution.input_gradient(grad, w), dw, dbias, nothing, nothing)
+
+    return Pass(z, done.quantized, running, backward)

@@ -1,12 +1,13 @@
 """The span of a histogram as its stream outgrows it, and what its counts can then be."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f32
-from qconform.reference.core.expected import Expected
+from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import gamma
 
@@ -14,25 +15,29 @@ Span = tuple[float, float]
 
 
 @Step
-def is_counted(batch: Array) -> bool:
-    return True
+def counted_values(batch: Array) -> Array:
+    return batch
 
 
-@is_counted.convention("batch-of-zeros-not-counted", redefines=True)
-def _unless_all_zero(batch: Array) -> bool:
+@counted_values.convention("batch-of-zeros-not-counted", redefines=True)
+def _unless_all_zero(batch: Array) -> Array:
     """A batch that is all zeros is left out of the histogram, though zeros in other batches count."""
-    return bool(batch.any())
+    return batch if batch.any() else batch[:0]
 
 
 @Step
-def has_bins(span: Span) -> bool:
-    return True
+def binned(span: Span, counted: Expected, choose: Callable[[], Outputs]) -> tuple[Expected, Outputs]:
+    """The counts over this span, and the parameters that are chosen from them."""
+    return counted, choose()
 
 
-@has_bins.convention("histogram-width-overflows", fault=True, advice="Keep max - min below 3.4e38.")
-def _unless_too_wide(span: Span) -> bool:
+@binned.convention("histogram-width-overflows", fault=True, advice="Keep max - min below 3.4e38.")
+def _unless_too_wide(span: Span, counted: Expected, choose: Callable[[], Outputs]) -> tuple[Expected, Outputs]:
     """max - min overflows float32, so no value falls into a bin, and the scale is NaN."""
-    return bool(np.isfinite(f32(span[1] - span[0])))
+    if np.isfinite(f32(span[1] - span[0])):
+        return counted, choose()
+    any_integer = Expected(np.asarray(0, np.int32), 2.0**32)  # whatever NaN becomes
+    return Expected(np.zeros_like(counted.value)), {"scale": Expected(f32(np.nan)), "zero_point": any_integer}
 
 
 @Step
@@ -83,8 +88,8 @@ class Histogram:
         return gamma(6) * max(-self.span[0], self.span[1])
 
     def adding(self, batch: Array, from_zero: bool, rules: Rules) -> "Histogram":
-        batch = batch[np.isfinite(batch)]
-        if not batch.size or not rules[is_counted](batch):
+        batch = rules[counted_values](batch[np.isfinite(batch)])
+        if not batch.size:
             return self
         values = np.sort(np.concatenate([self.values, batch]), kind="stable")
         span = (0.0 if from_zero else float(values[0]), float(values[-1]))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.core.arrays import Array
+from qconform.reference.core.expected import Outputs
 from qconform.reference.core.rules import Step
 from qconform.reference.numerics.bounded import Bounded, leaky
 from qconform.reference.tensors.grid import Grid
@@ -54,96 +55,88 @@ def _both_signs(x: Bounded, slope: float) -> Bounded:
 
 
 @Step
-def keeps_zero_point() -> bool:
-    return True
+def derived_again(due: Outputs) -> Outputs:
+    """Those of a quantizer's parameters that conversion derives from its range, and does not copy."""
+    return {}
 
 
-@keeps_zero_point.convention(
+@derived_again.convention(
     "zero-point-recomputed-at-conversion",
     fault=True,
     advice="Avoid a range from -a to a, such as that of data scaled to [-1, 1], or compare the two zero points.",
 )
-def _recomputed() -> bool:
+def _recomputed(due: Outputs) -> Outputs:
     """Conversion derives each zero point from the range again, in other arithmetic. A range from -a to a puts it on a
     tie, so the converted model can clip one step higher or lower than the trained one."""
-    return False
+    return {"zero_point": due["zero_point"]}
 
 
 @Step
-def quantizers_added() -> bool:
-    return False
+def integer_layers(layers: list[Node]) -> list[Node]:
+    """Those of the weighted layers that get an integer kernel."""
+    return layers
 
 
-@quantizers_added.convention("conversion-adds-quantizers", redefines=True)
-def _added() -> bool:
-    """The converted model quantizes tensors that training left in float, so it rounds and clips where training did
-    not. Each added grid is within one bit of a range that its tensor had in training."""
-    return True
-
-
-@Step
-def runs_on_integers(node: Node) -> bool:
-    return True
-
-
-@runs_on_integers.convention(
+@integer_layers.convention(
     "linear-batch-norm-stays-float", fault=True, advice="Write the layer as a 1x1 convolution, or fold it yourself."
 )
-def _not_linear_with_norm(node: Node) -> bool:
+def _not_linear_with_norm(layers: list[Node]) -> list[Node]:
     """A linear layer with a batch norm is converted without a word to a float kernel between a dequantization and a
     quantization."""
-    return not (node.type == "linear" and node.batch_norm)
+    return [node for node in layers if not (node.type == "linear" and node.batch_norm)]
 
 
-@runs_on_integers.convention("zero-gamma-stays-float", fault=True, advice="Remove the channels whose gamma is 0.")
-def _not_with_zero_gamma(node: Node) -> bool:
+@integer_layers.convention("zero-gamma-stays-float", fault=True, advice="Remove the channels whose gamma is 0.")
+def _not_with_zero_gamma(layers: list[Node]) -> list[Node]:
     """A gamma of 0 leaves its channel no folded weight scale, and the whole layer is converted without a word to a
     float kernel."""
-    return not (node.batch_norm and (node.tensors["gamma"] == 0).any())
+    return [node for node in layers if not (node.batch_norm and (node.tensors["gamma"] == 0).any())]
 
 
-@runs_on_integers.convention(
+@integer_layers.convention(
     "batched-product-stays-float", fault=True, advice="Put its bias and its ReLU in layers of their own."
 )
-def _not_batched_product(node: Node) -> bool:
+def _not_batched_product(layers: list[Node]) -> list[Node]:
     """A batched product's kernel takes no bias or ReLU. With either, its own output has no grid, and it is converted
     without a word to a float kernel."""
-    return not (node.type == "batch_matmul" and (node.bias or node.relu))
+    return [node for node in layers if not (node.type == "batch_matmul" and (node.bias or node.relu))]
 
 
 @Step
-def runs_with_one_range(node: Node) -> bool:
-    """Whether a layer runs on integers if its weights trained with one range for all channels."""
-    return True
+def integer_layers_with_one_range(layers: list[Node]) -> list[Node]:
+    """The same, of layers whose weights trained with one range for all channels."""
+    return layers
 
 
-@runs_with_one_range.convention(
+@integer_layers_with_one_range.convention(
     "one-range-before-batch-norm-stays-float", fault=True, advice="Train with a range for each channel."
 )
-def _not_before_a_norm(node: Node) -> bool:
+def _not_before_a_norm(layers: list[Node]) -> list[Node]:
     """A convolution that has one range for its weights, and a batch norm, is converted without a word to a float
     kernel."""
-    return not (node.type == "conv" and node.batch_norm)
+    return [node for node in layers if not (node.type == "conv" and node.batch_norm)]
 
 
-@runs_with_one_range.convention("one-range-stays-float", fault=True, advice="Train with a range for each channel.")
-def _never(node: Node) -> bool:
+@integer_layers_with_one_range.convention(
+    "one-range-stays-float", fault=True, advice="Train with a range for each channel."
+)
+def _never(layers: list[Node]) -> list[Node]:
     """Every layer that has one range for its weights is left without a word to a float kernel, between a
     dequantization and a quantization."""
-    return False
+    return []
 
 
 @Step
-def fuses_without_output_grid() -> bool:
-    """Whether an exported convolution whose output has no quantizer gets the same kernel as the others."""
-    return True
+def kernel_input_grid(entry: Grid) -> Grid | None:
+    """The grid whose codes an exported convolution sums, if its output has no quantizer. None: it sums floats."""
+    return entry
 
 
-@fuses_without_output_grid.convention("unquantized-output-summed-in-float", redefines=True)
-def _in_float() -> bool:
+@kernel_input_grid.convention("unquantized-output-summed-in-float", redefines=True)
+def _in_float(entry: Grid) -> Grid | None:
     """A convolution whose output has no quantizer runs in float32 on dequantized operands, so the other causes spare
     it."""
-    return False
+    return None
 
 
 @Step
@@ -204,35 +197,25 @@ def _blocked(images: Array) -> Array:
 
 
 @Step
-def rounds_before_addition() -> bool:
-    return True
+def grid_before_addition(grid: Grid | None) -> Grid | None:
+    """The grid of a convolution's output, where an addition takes it."""
+    return grid
 
 
-@rounds_before_addition.convention("addition-fused-into-convolution", redefines=True)
-def _fused() -> bool:
+@grid_before_addition.convention("addition-fused-into-convolution", redefines=True)
+def _fused(grid: Grid | None) -> Grid | None:
     """A convolution and the addition after it run as one kernel, so the convolution's output is neither rounded nor
     clipped."""
-    return False
+    return None
 
 
 @Step
-def loader_dequantizes() -> bool:
-    return True
+def unreported_bias(stored: Bounded, real: Bounded, scale: Array) -> Bounded:
+    """The bias of an integer kernel, where the target does not show it."""
+    return stored
 
 
-@loader_dequantizes.convention("dequantize-runs-as-quantize", fault=True, advice="Keep to the model before saving.")
-def _quantizes_again() -> bool:
-    """In the loaded model each dequantizing op quantizes once more, so the layers get codes in place of real values,
-    nearly all of them saturated."""
-    return False
-
-
-@Step
-def truncates_bias() -> bool:
-    return False
-
-
-@truncates_bias.convention("bias-truncated", excludes=("integer-bias",))
-def _truncated() -> bool:
+@unreported_bias.convention("bias-truncated", excludes=("integer-bias",))
+def _truncated(stored: Bounded, real: Bounded, scale: Array) -> Bounded:
     """A bias is cut toward zero to whole steps of x_scale * w_scale, not rounded, which moves it by up to one."""
-    return True
+    return real.in_steps(scale, np.trunc)

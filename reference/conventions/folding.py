@@ -1,44 +1,57 @@
 """Folding a batch norm into the weights before it: during training, and for inference."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.rules import Step
+from qconform.reference.numerics.bounded import Bounded
 
 
 @Step
-def folds_in_training() -> bool:
-    return True
+def training_factor(factor: Bounded) -> Bounded | None:
+    """What the weights are multiplied by before they are quantized. None: nothing is folded into them."""
+    return factor
 
 
-@folds_in_training.convention("unfolded-weights-quantized", redefines=True)
-def _unfolded() -> bool:
+@training_factor.convention("unfolded-weights-quantized", redefines=True)
+def _unfolded(factor: Bounded) -> Bounded | None:
     """The raw weights are fake-quantized and the batch norm follows as a layer of its own, so training does not see
     the folded weights that inference quantizes."""
-    return False
+    return None
 
 
-FoldedVariance = Literal["previous", "updated", "batch"]
+class Fold(NamedTuple):
+    """How the two-pass scheme folds a deviation into the weights, and gets from there to the batch's."""
+
+    inverse_deviation: Bounded
+    correction: Bounded
+    #: From the gradients of those two to that of the batch's inverse deviation.
+    backward: Callable[[Bounded, Bounded], Bounded]
+
+
+def _corrected(running: Bounded, batch: Bounded) -> Fold:
+    return Fold(running, batch / running, lambda dfolded, dcorrection: dcorrection / running)
 
 
 @Step
-def folded_variance() -> FoldedVariance:
-    """Which variance the two-pass scheme folds into the weights."""
-    return "previous"
+def two_pass_fold(previous: Bounded, updated: Bounded, batch: Bounded) -> Fold:
+    """Each argument is an inverse deviation: the running one before and after this batch, and the batch's own."""
+    return _corrected(previous, batch)
 
 
-@folded_variance.convention("folded-with-updated-variance", redefines=True)
-def _updated() -> FoldedVariance:
+@two_pass_fold.convention("folded-with-updated-variance", redefines=True)
+def _updated(previous: Bounded, updated: Bounded, batch: Bounded) -> Fold:
     """The weights are folded with the running variance after this batch has updated it, not before."""
-    return "updated"
+    return _corrected(updated, batch)
 
 
-@folded_variance.convention("folded-with-batch-variance", redefines=True)
-def _batch() -> FoldedVariance:
+@two_pass_fold.convention("folded-with-batch-variance", redefines=True)
+def _batch(previous: Bounded, updated: Bounded, batch: Bounded) -> Fold:
     """The weights are folded with the batch's own variance, so their codes jitter from batch to batch."""
-    return "batch"
+    return Fold(batch, Bounded.exact(np.ones_like(batch.value)), lambda dfolded, dcorrection: dfolded)
 
 
 def _undefined_at_zero(gamma: Array) -> Array:
@@ -73,15 +86,21 @@ def _divided_in_evaluation(gamma: Array) -> Array:
     return _undefined_at_zero(gamma)
 
 
+class Fused(NamedTuple):
+    w: Bounded
+    bias: Bounded
+    batch_norms: int
+
+
 @Step
-def fusion_applied() -> bool:
-    return True
+def returned_layer(folded: Fused, given: Fused) -> Fused:
+    return folded
 
 
-@fusion_applied.convention("nothing-fused", fault=True, advice="Name the layers to fuse, and use what is returned.")
-def _discarded() -> bool:
+@returned_layer.convention("nothing-fused", fault=True, advice="Name the layers to fuse, and use what is returned.")
+def _discarded(folded: Fused, given: Fused) -> Fused:
     """The call returns without an error, but the model keeps its batch norm and its unfolded weights."""
-    return False
+    return given
 
 
 @Step

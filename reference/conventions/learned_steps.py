@@ -10,6 +10,7 @@ from qconform.reference.conventions.scale_limits import scale_floor
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import gamma
+from qconform.reference.tensors.grid import HIGHEST_FLOOR
 
 _PADDING = f32(1e-5)
 
@@ -154,31 +155,46 @@ def _padded(scale: Array) -> Array:
     return f32(np.maximum(scale - _PADDING, f32(0)) + _PADDING)
 
 
+class InUse(NamedTuple):
+    """The scale that is due for a batch, its error, and the scale that the run goes on with."""
+
+    due: Array
+    error: Array
+    scale: Array
+
+
+def _guarded(due: Estimate, previous: Array, reported: Array) -> InUse:
+    """Where the formula gives no positive scale, a guard may take the magnitude of what it gave or the scale before,
+    and add a floor. So any positive scale up to that is right, and any at all for data of zeros."""
+    usable = (reported > 0) & (reported < np.inf)
+    most = f32(np.maximum(previous, np.abs(due.value) + due.error) + HIGHEST_FLOOR)
+    admitted = np.where((due.value == 0) & (due.error == 0), reported, np.minimum(reported, most))
+    return InUse(np.where(usable, admitted, previous), np.zeros_like(due.error), np.where(usable, reported, previous))
+
+
 @Step
-def allows_zero() -> bool:
-    """Whether an estimate of 0 is used as it is."""
-    return False
+def zero_scale(due: Estimate, previous: Array, reported: Array) -> InUse:
+    return _guarded(due, previous, reported)
 
 
-@allows_zero.convention(
+@zero_scale.convention(
     "zero-step-not-guarded", fault=True, advice="Start from a given step, or from a batch that is not constant."
 )
-def _zero() -> bool:
+def _zero(due: Estimate, previous: Array, reported: Array) -> InUse:
     """Constant or all-zero data starts the step at 0, and x is divided by it: the output is NaN or a constant."""
-    return True
+    return InUse(*due, reported)
 
 
 @Step
-def allows_negative() -> bool:
-    """Whether an update may take the step below 0."""
-    return False
+def negative_scale(due: Estimate, previous: Array, reported: Array) -> InUse:
+    return _guarded(due, previous, reported)
 
 
-@allows_negative.convention("step-turns-negative", redefines=True)
-def _negative() -> bool:
+@negative_scale.convention("step-turns-negative", redefines=True)
+def _negative(due: Estimate, previous: Array, reported: Array) -> InUse:
     """Nothing keeps the step positive, so an update can mirror the grid. An unsigned one then turns every
     positive value into 0."""
-    return True
+    return InUse(*due, reported)
 
 
 @Step
@@ -201,17 +217,17 @@ def _unscaled(sharing: int, total: int, qmax: int) -> float:
 
 
 @Step
-def forgets_warm_up() -> bool:
-    """Whether a module that is loaded from a checkpoint starts over."""
-    return False
+def warm_up_after_reload(warming: range, batch: int) -> range:
+    """The batches of the warm-up, once a checkpoint has been loaded before this one."""
+    return warming
 
 
-@forgets_warm_up.convention(
+@warm_up_after_reload.convention(
     "reload-restarts-warm-up",
     fault=True,
     advice="Run batches through the new model until its warm-up is over, and only then load the checkpoint.",
 )
-def _forgets() -> bool:
+def _forgets(warming: range, batch: int) -> range:
     """The checkpoint does not record that the warm-up is over, so the first batch after loading overwrites the
     learned parameters."""
-    return True
+    return range(batch, batch + max(len(warming), 1))

@@ -7,7 +7,7 @@ from qconform.reference.core.rules import Step
 from qconform.reference.numerics.bounded import Bounded
 
 _KEEP_THE_DEFAULT = "Keep the default, or check the batch norm's arguments after preparing the model."
-_DROP_THE_BATCH = "Drop a last batch that has one value a channel."
+DROP_THE_BATCH = "Drop a last batch that has one value a channel."
 
 
 @Step
@@ -56,33 +56,35 @@ def _biased(biased: Bounded, count: int) -> Bounded:
     return biased
 
 
-@kept_variance.convention("variance-of-one-value-is-nan", fault=True, advice=_DROP_THE_BATCH)
+@kept_variance.convention("variance-of-one-value-is-nan", fault=True, advice=DROP_THE_BATCH)
 def _divided_by_zero(biased: Bounded, count: int) -> Bounded:
     """With one value a channel the variance is divided by n - 1 = 0, so the running variance is NaN from then on."""
     return biased.scaled(count / (count - 1) if count > 1 else np.nan)
 
 
 @Step
-def learns_while_frozen() -> bool:
-    return True
+def frozen_gradient(gradient: Bounded) -> Bounded:
+    """What gamma or beta gets from a frozen batch norm."""
+    return gradient
 
 
-@learns_while_frozen.convention("frozen-gamma-and-beta-detached", redefines=True)
-def _detached() -> bool:
+@frozen_gradient.convention("frozen-gamma-and-beta-detached", redefines=True)
+def _detached(gradient: Bounded) -> Bounded:
     """Freezing a batch norm also cuts its gradients to gamma and beta. Gamma keeps what reaches it through the
     folded weights."""
-    return False
+    return gradient.moved(np.zeros_like)
 
 
 @Step
-def freezes() -> bool:
-    return True
+def modes_in_use(modes: Array) -> Array:
+    """The mode of each pass, given those that were asked for."""
+    return modes
 
 
-@freezes.convention("freezing-ignored", fault=True, advice="Freeze each module through its own method.")
-def _not_frozen() -> bool:
+@modes_in_use.convention("freezing-ignored", fault=True, advice="Freeze each module through its own method.")
+def _not_frozen(modes: Array) -> Array:
     """The request to freeze passes over this batch norm, which goes on using and tracking batch statistics."""
-    return False
+    return np.where(modes == "frozen", "train", modes)
 
 
 @Step
@@ -95,14 +97,3 @@ def settings_after_switch(eps: float, momentum: float) -> tuple[float, float]:
 def _defaults_after_switch(eps: float, momentum: float) -> tuple[float, float]:
     """Switching to evaluation replaces the batch norm by one with an epsilon of 1e-5 and a momentum of 0.9."""
     return 1e-5, 0.9
-
-
-@Step
-def normalizes_one_value() -> bool:
-    return True
-
-
-@normalizes_one_value.convention("one-value-passed-through", fault=True, advice=_DROP_THE_BATCH)
-def _passed_through() -> bool:
-    """With one value a channel the batch norm is skipped: the input comes out, not beta, and no statistic moves."""
-    return False

@@ -8,6 +8,7 @@ from qconform.reference.conventions.calibration import Scheme
 from qconform.reference.conventions.tracking import Range, balanced_to_grid
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.rules import Step
+from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.tensors.nodes import Node
 
 
@@ -51,40 +52,40 @@ def _not_sigmoid(node: Node) -> bool:
 
 
 @Step
-def rearranging_shares_quantizer() -> bool:
-    """Whether a quantizer after pooling or flattening is the same one as before it."""
-    return False
+def quantizer_after_rearranging(own: str, before: str) -> str:
+    """The place whose quantizer the output of pooling or flattening passes through."""
+    return own
 
 
-@rearranging_shares_quantizer.convention("shared-quantizer-observes-again", redefines=True)
-def _shared() -> bool:
+@quantizer_after_rearranging.convention("shared-quantizer-observes-again", redefines=True)
+def _shared(own: str, before: str) -> str:
     """The output of pooling or flattening passes through the quantizer of its input again, which observes it as
     another batch. So the range moves more than once a pass, and follows values that it has rounded and clipped."""
-    return True
+    return before
 
 
 @Step
-def bias_in_training(direct: bool) -> bool:
-    """Whether training rounds a bias to steps of x_scale * w_scale. A `direct` input comes from its quantizer."""
-    return False
+def with_training_bias(y: Bounded, bias: Bounded, scale: Array, direct: bool) -> Bounded:
+    """The output `y`, which holds `bias`. `scale` is x_scale * w_scale. A `direct` input comes from its quantizer."""
+    return y
 
 
-@bias_in_training.convention("bias-fake-quantized", redefines=True)
-def _bias_rounded(direct: bool) -> bool:
+@with_training_bias.convention("bias-fake-quantized", redefines=True)
+def _bias_rounded(y: Bounded, bias: Bounded, scale: Array, direct: bool) -> Bounded:
     """Training already rounds each bias to whole steps of x_scale * w_scale, as the integer model will. A bias before
     a batch norm is rounded in evaluation only, and one behind pooling or flattening never."""
-    return direct
+    return y + (bias.in_steps(scale) - bias) if direct else y
 
 
 @Step
-def relu_after_preparing(node: Node) -> bool:
-    return True
+def prepared_layer(node: Node) -> Node:
+    return node
 
 
-@relu_after_preparing.convention("matmul-relu-lost", fault=True, advice="Apply the ReLU as a layer of its own.")
-def _relu_lost(node: Node) -> bool:
+@prepared_layer.convention("matmul-relu-lost", fault=True, advice="Apply the ReLU as a layer of its own.")
+def _relu_lost(node: Node) -> Node:
     """Preparing a batched product for training drops its ReLU, and the converted model has none either."""
-    return node.type != "batch_matmul"
+    return replace(node, relu=False) if node.type == "batch_matmul" else node
 
 
 @Step
@@ -116,11 +117,12 @@ def _before_relu() -> bool:
 
 
 @Step
-def sum_takes_settings() -> bool:
-    return True
+def sum_momentum(momentum: float | None) -> float | None:
+    """The momentum that the quantizer of a sum is given. None leaves it its default."""
+    return momentum
 
 
-@sum_takes_settings.convention("sum-quantizer-ignores-settings", fault=True, advice="Keep to the default settings.")
-def _defaults() -> bool:
+@sum_momentum.convention("sum-quantizer-ignores-settings", fault=True, advice="Keep to the default settings.")
+def _defaults(momentum: float | None) -> float | None:
     """The quantizer of a sum keeps its default momentum, whatever the other activations were given."""
-    return False
+    return None

@@ -59,26 +59,27 @@ def _one_flag(switches: Switches, rules: Rules) -> bool:
 
 
 @Step
-def survives_reload() -> bool:
-    return True
+def fresh_starts(reloads: Array) -> Array:
+    """Mark the batches before which the observer forgets all, given those before which it is reloaded."""
+    return np.zeros_like(reloads)
 
 
-@survives_reload.convention("state-lost-on-reload", fault=True, advice="Calibrate again after loading a checkpoint.")
-def _lost() -> bool:
+@fresh_starts.convention("state-lost-on-reload", fault=True, advice="Calibrate again after loading a checkpoint.")
+def _lost(reloads: Array) -> Array:
     """The observer's state is not in its checkpoint, so a reloaded one starts afresh without a word."""
-    return False
+    return reloads
 
 
 @Step
-def takes_empty_batch() -> bool:
-    return False
+def taken_batches(observing: Array, empty: Array) -> Array:
+    return np.asarray(observing & ~empty)
 
 
-@takes_empty_batch.convention("empty-batch-taken-in", fault=True, advice="Keep empty batches away from the observer.")
-def _taken_in() -> bool:
+@taken_batches.convention("empty-batch-taken-in", fault=True, advice="Keep empty batches away from the observer.")
+def _taken_in(observing: Array, empty: Array) -> Array:
     """An empty batch is averaged in with the extremes of nothing, inf and -inf. That ruins the range, or pulls it
     toward zero where each batch's range is first widened to hold zero."""
-    return True
+    return observing
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,12 @@ class Schedule:
         for before in events:
             for event in before:
                 switches = _after(event, switches)
-            empty = "empty" in before
-            observed = rules[is_observing](switches, rules) and (not empty or rules[takes_empty_batch]())
-            rows.append((observed, "reload" in before and not rules[survives_reload](), empty, switches.training))
-        return cls(*np.array(rows, bool).T)
+            rows.append(
+                (rules[is_observing](switches, rules), "reload" in before, "empty" in before, switches.training)
+            )
+        observing, reloads, empty, training = np.array(rows, bool).T
+        observed = rules[taken_batches](observing, empty) if empty.any() else observing
+        return cls(observed, rules[fresh_starts](reloads) if reloads.any() else reloads, empty, training)
 
     def lives(self) -> list[Array]:
         """The indices of the batches, split wherever the observer starts afresh."""

@@ -8,17 +8,17 @@ from qconform.reference.tensors.convolution import Geometry, windows
 
 
 @Step
-def adds_window(start: int, end: int) -> bool:
-    """Whether `ceil_mode` adds the window that would begin at `start`, where the image stops at `end`."""
-    return start < end
+def ceil_padding(overhang: int, start: int, end: int) -> int:
+    """The padding that `ceil_mode` adds for a last window at `start`, where the image stops at `end`."""
+    return overhang if start < end else 0
 
 
-@adds_window.convention(
+@ceil_padding.convention(
     "window-starts-in-padding", redefines=True, advice="Pad less at the end, or turn ceil_mode off."
 )
-def _always(start: int, end: int) -> bool:
+def _always(overhang: int, start: int, end: int) -> int:
     """ceil_mode adds a last window even if it holds nothing of the image, so the output is a row or column larger."""
-    return True
+    return overhang
 
 
 @Step

@@ -14,24 +14,22 @@ from qconform.reference.conventions.converting import (
     converted_prelu,
     converted_range,
     flattened_order,
-    fuses_without_output_grid,
-    quantizers_added,
-    rounds_before_addition,
-    runs_on_integers,
-    runs_with_one_range,
-    truncates_bias,
+    grid_before_addition,
+    integer_layers,
+    integer_layers_with_one_range,
+    kernel_input_grid,
+    unreported_bias,
 )
-from qconform.reference.conventions.preparing import relu_after_preparing, sum_observed_after_relu
-from qconform.reference.conventions.tracking import average_start
+from qconform.reference.conventions.preparing import prepared_layer, sum_observed_after_relu
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected
 from qconform.reference.core.rules import CONVENTIONS, Rules
+from qconform.reference.models.added_grids import added_grid
 from qconform.reference.models.description import INPUT
-from qconform.reference.models.free_grids import averaged, held
 from qconform.reference.models.layers import activated, slope_of, unweighted
 from qconform.reference.models.quantizer import on_grid, usable_grid
 from qconform.reference.models.record import Record, flag
-from qconform.reference.models.simulation import Trained, folding, in_steps
+from qconform.reference.models.simulation import Trained, folding
 from qconform.reference.numerics.bounded import Bounded, sum_of_products
 from qconform.reference.tensors.convolution import convolve
 from qconform.reference.tensors.grid import Grid
@@ -75,10 +73,10 @@ class Inference:
                     x, incoming = on_grid(x, entry)[0], entry
             grid, rectified = self._output_grid(node, incoming), node.relu or (rectified and node.rearranges)
             if node.type == "conv" and following and following.type == "add" and not node.relu:
-                grid = grid if self._rules[rounds_before_addition]() else None
+                grid = self._rules[grid_before_addition](grid)
             if node.type == "flatten" and x.value.ndim == 4:
                 x = x.moved(self._rules[flattened_order])
-            node = node if self._rules[relu_after_preparing](node) else replace(node, relu=False)
+            node = self._rules[prepared_layer](node)
             if node.weighted:
                 x, codes = self._weighted(node, x, incoming, grid)
             elif node.type == "prelu":
@@ -93,9 +91,10 @@ class Inference:
         return x
 
     def _on_integers(self, node: Node) -> bool:
-        setting = self._trained.settings.get(f"{node.name}.w")
-        one_range = setting is not None and not setting.per_channel
-        return self._rules[runs_on_integers](node) and (not one_range or self._rules[runs_with_one_range](node))
+        setting, layers = self._trained.settings.get(f"{node.name}.w"), self._rules[integer_layers]([node])
+        if layers and setting is not None and not setting.per_channel:
+            layers = self._rules[integer_layers_with_one_range](layers)
+        return node in layers
 
     def _leave(
         self, name: str, y: Bounded, grid: Grid | None, codes: Array | None = None
@@ -147,17 +146,8 @@ class Inference:
         return grid if name.endswith(".w") else self._rules[converted_range](grid)
 
     def _added_grid(self, name: str) -> Grid | None:
-        """A quantizer that only the converted model has. It is a miss, unless a convention admits it and it suits what
-        its place got in training."""
-        scale, zero_point = (self._record.reported(f"{name}_{part}") for part in ("scale", "zero_point"))
-        settings = [item for key, item in self._trained.settings.items() if not key.endswith(".w")]
-        if not settings or scale is None or zero_point is None or not self._rules[quantizers_added]():
-            return None
-        setting = settings[0]
-        seen = averaged(self._trained.ranges()[name], setting.momentum, [self._rules[average_start]])
-        due = held(scale.reshape(()), zero_point.reshape(()), (setting.qmin, setting.qmax), seen)
-        grid = usable_grid(setting, due, *(self._record.add(f"{name}_{part}", item) for part, item in due.items()))
-        return self._rules[converted_range](grid)
+        is_reported = self._record.reported(f"{name}_scale") is not None
+        return self._rules[added_grid](name, self._trained, self._record, self._rules) if is_reported else None
 
     def _weights(self, node: Node, factor: Bounded, entry: Grid | None) -> tuple[Bounded, Grid | None]:
         """The folded, quantized weights. Where training quantized the raw ones, their codes stay."""
@@ -183,24 +173,22 @@ class Inference:
         if reported is not None and np.isfinite(reported).all():
             bias = Bounded.exact(reported[:, None, None])
         if clipped:  # only a bias in whole steps has such a limit
-            return in_steps(replace(bias, value=np.clip(bias.value, -largest, largest)), step)
-        if on_integers and reported is None and rules[truncates_bias]():
-            return in_steps(bias, step, np.trunc)
+            return replace(bias, value=np.clip(bias.value, -largest, largest)).in_steps(step)
         rounded = (
             self._trained.integer_bias or rules[float_bias_in_use](f32(bias.value), f32(step), rules).dtype.kind == "i"
         )
-        if on_integers and rounded:
-            return in_steps(bias, step)
-        return bias
+        used = bias.in_steps(step) if on_integers and rounded else bias
+        return rules[unreported_bias](used, bias, step) if on_integers and reported is None else used
 
     def _weighted(self, node: Node, x: Bounded, entry: Grid | None, grid: Grid | None) -> tuple[Bounded, Array | None]:
         """The real values before the ReLU and, if there is an output grid, the kernel's codes on it."""
         factor, bias = folding(node, self._trained.statistics.get(node.name))
         x, (w, w_grid) = x.moved(node.as_images), self._weights(node, factor, entry)
         terms = w.value[0].size if self._in_floats or not (entry and w_grid) else 0
-        may_stay_float = self._in_floats and node.type == "conv" and grid is None
+        if entry and w_grid and self._in_floats and node.type == "conv" and grid is None:
+            entry = self._rules[kernel_input_grid](entry)
         products = sum_of_products(lambda x, w: convolve(x, w, node.geometry), x, w, terms + _REQUANTIZATION)
-        if entry is None or w_grid is None or (may_stay_float and not self._rules[fuses_without_output_grid]()):
+        if entry is None or w_grid is None:
             return (products + bias).rounded(terms, bias.magnitude).moved(node.from_images), None
 
         step = f64(entry.scale) * f64(w_grid.scale[..., 0])

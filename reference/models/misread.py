@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f64
+from qconform.reference.core.expected import Expected
+from qconform.reference.core.rules import Step
 from qconform.reference.models.description import INPUT
 from qconform.reference.models.layers import activated, unweighted
 from qconform.reference.models.quantizer import on_grid
@@ -15,8 +17,16 @@ from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.nodes import Node
 
 
-def quantized_twice(model: list[Node], trained: Trained, batch: Array) -> Bounded:
-    """Each quantizer yields the codes of its codes. Batch norms follow their layers, unfolded."""
+@Step
+def loaded_output(saved: Expected, model: list[Node], trained: Trained, batch: Array) -> Expected:
+    """The output of a model that is saved with a quantizing and a dequantizing op for each quantizer."""
+    return saved
+
+
+@loaded_output.convention("dequantize-runs-as-quantize", fault=True, advice="Keep to the model before saving.")
+def _quantized_twice(saved: Expected, model: list[Node], trained: Trained, batch: Array) -> Expected:
+    """In the loaded model each dequantizing op quantizes once more, so the layers get codes in place of real values,
+    nearly all of them saturated."""
 
     def through(place: str, values: Bounded) -> Bounded:
         grid = trained.grids.get(place)
@@ -32,7 +42,7 @@ def quantized_twice(model: list[Node], trained: Trained, batch: Array) -> Bounde
         else:
             x = unweighted(node, x, values.get(node.skip))
         values[node.name] = x = through(f"{node.name}.y", activated(node, x))
-    return x
+    return x.expected("float32 roundings")
 
 
 def _sums(node: Node, x: Bounded, w: Bounded) -> Bounded:

@@ -9,7 +9,7 @@ import numpy as np
 
 from qconform.reference.blocks.observer import follow
 from qconform.reference.conventions.calibration import Scheme, choose_parameters, reporting_rules
-from qconform.reference.conventions.converting import keeps_zero_point
+from qconform.reference.conventions.converting import derived_again
 from qconform.reference.conventions.preparing import symmetry, weights_per_channel
 from qconform.reference.conventions.tracking import Range, statistic
 from qconform.reference.core.arguments import require, require_choice
@@ -148,12 +148,12 @@ class Quantizer:
         self.grid = usable_grid(self.setting, self._due, *reported)
         return on_grid(values, self.grid)
 
-    def for_conversion(self) -> Outputs | None:
-        """The parameters that conversion takes, if they are not those of the forward pass."""
+    def for_conversion(self) -> Outputs:
+        """The parameters that conversion takes, where they are not those of the forward pass."""
         reporting = self._rules[reporting_rules](self._rules)
         if reporting is not self._rules and not self._is_fixed:
             return self._parameters(reporting)
-        return None if self._rules[keeps_zero_point]() else {"zero_point": self._due["zero_point"]}
+        return self._rules[derived_again](self._due)
 
     @property
     def _is_fixed(self) -> bool:

@@ -12,15 +12,15 @@ from qconform.reference.blocks.batch_norm import Statistics
 from qconform.reference.blocks.convolution_gradients import Convolution
 from qconform.reference.blocks.folded_layer import FoldedLayer
 from qconform.reference.blocks.weight_quantizer import Quantized
-from qconform.reference.conventions.folding import folds_in_training
+from qconform.reference.conventions.folding import training_factor
 from qconform.reference.conventions.preparing import (
-    bias_in_training,
     float_matmul_bias,
     output_needs_quantizer,
-    rearranging_shares_quantizer,
-    relu_after_preparing,
+    prepared_layer,
+    quantizer_after_rearranging,
+    sum_momentum,
     sum_observed_after_relu,
-    sum_takes_settings,
+    with_training_bias,
 )
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Expected, Outputs
@@ -86,8 +86,9 @@ class Simulation:
             self._forward(Bounded.exact(batch))
         quantizers = self._quantizers.items()
         grids, passes = {name: item.grid for name, item in quantizers}, [(batch, True) for batch in batches[:-1]]
+        factors = (folding(node, self._statistics[node.name])[0] for node in self._model if node.batch_norm)
         return Trained(
-            not self._statistics or self._rules[folds_in_training](),
+            all(self._rules[training_factor](factor) is not None for factor in factors),
             self._statistics,
             {name: quantizer.setting for name, quantizer in quantizers},
             grids,
@@ -104,8 +105,7 @@ class Simulation:
             else:
                 x = unweighted(node, x, values.get(node.skip))
             seen = x if node.skip and node.relu and not self._rules[sum_observed_after_relu]() else None
-            if not self._prepared or self._rules[relu_after_preparing](node):
-                x = activated(node, x)
+            x = activated(self._rules[prepared_layer](node) if self._prepared else node, x)
             if node.rearranges:
                 self._share(f"{previous}.y", f"{node.name}.y")
             x, grid = self._leave(node.name, x, grid if node.rearranges else None, always=True, seen=seen)
@@ -114,8 +114,9 @@ class Simulation:
 
     def _share(self, source: str, name: str) -> None:
         is_new = name not in self._quantizers and self._record.reported(f"{name}_scheme") is not None
-        if is_new and source in self._quantizers and self._rules[rearranging_shares_quantizer]():
-            self._quantizers[name] = self._quantizers[source].shared(name)
+        if is_new and source in self._quantizers:
+            owner = self._quantizers.get(self._rules[quantizer_after_rearranging](name, source))
+            self._quantizers |= {name: owner.shared(name)} if owner else {}
 
     def _quantizer(self, name: str, needed: bool, weights: Node | None = None) -> Quantizer | None:
         """The target's quantizer at this place. Where it has none and one is `needed`, the reference has its own."""
@@ -123,9 +124,9 @@ class Simulation:
             numbers = self._record.reported(f"{name}_scheme")
             if numbers is not None or needed:
                 chosen = None if numbers is None else Setting.read(numbers, self._wishes.bits)
-                is_sum = any(node.skip and name == f"{node.name}.y" for node in self._model)
-                if is_sum and not self._rules[sum_takes_settings]():
-                    setting = replace(self._wishes, momentum=None).of_activations(chosen)
+                if any(node.skip and name == f"{node.name}.y" for node in self._model):
+                    momentum = self._rules[sum_momentum](self._wishes.momentum)
+                    setting = replace(self._wishes, momentum=momentum).of_activations(chosen)
                 elif weights is None:
                     setting = self._wishes.of_activations(chosen)
                 else:
@@ -191,13 +192,6 @@ class Simulation:
             )
             y, bias = done.y, folding(node, running)[1]
         direct = node is self._model[0] or not self._model[self._model.index(node) - 1].rearranges
-        if quantizer and grid and not (running and self._training) and self._rules[bias_in_training](direct):
-            y = y + (in_steps(bias, f64(grid.scale) * quantizer.grid.scale[..., 0]) - bias)
+        if quantizer and grid and not (running and self._training):
+            y = self._rules[with_training_bias](y, bias, f64(grid.scale) * quantizer.grid.scale[..., 0], direct)
         return y.moved(node.from_images)
-
-
-def in_steps(bias: Bounded, step: Array, whole: Callable[[Array], Array] = np.rint) -> Bounded:
-    """Round to whole steps."""
-    noise = bias.rounded(4).error
-    central, lower, upper = (whole((bias.value + shift) / step) * step for shift in (0, -noise, noise))
-    return Bounded(central, np.maximum(upper - central, central - lower)).rounded(2)

@@ -74,6 +74,12 @@ class Bounded:
         total = self.moved(lambda values: values.sum(axes))
         return total.rounded(self.value.size // total.value.size, self.magnitude.sum(axes))
 
+    def in_steps(self, scale: Array, whole: Callable[[Array], Array] = np.rint) -> Bounded:
+        """Round to whole multiples of `scale`."""
+        noise = self.rounded(4).error
+        central, lower, upper = (whole((self.value + shift) / scale) * scale for shift in (0, -noise, noise))
+        return Bounded(central, np.maximum(upper - central, central - lower)).rounded(2)
+
     def settled(self, observed: Array | None) -> Bounded:
         """Take a target's own result, as exact, wherever it is right. Later stages are then judged on their own."""
         if observed is None:

@@ -11,8 +11,8 @@ from qconform.reference.blocks.batch_norm import Statistics
 from qconform.reference.blocks.convolution_gradients import Convolution
 from qconform.reference.blocks.folded_layer import FoldedLayer, Mode
 from qconform.reference.blocks.weight_quantizer import quantize_weights
-from qconform.reference.conventions.folding import folded_axis, fusion_applied, mode_after_fusion
-from qconform.reference.conventions.normalization import epsilon_in_use, freezes, settings_after_switch
+from qconform.reference.conventions.folding import Fused, folded_axis, mode_after_fusion, returned_layer
+from qconform.reference.conventions.normalization import epsilon_in_use, modes_in_use, settings_after_switch
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
@@ -139,9 +139,8 @@ def conv_bn(
     running = Statistics(_channels(running_mean), _channels(running_var)) if track_running_stats else None
 
     steps: list[Outputs] = []
-    for step, step_mode in enumerate(cast(list[Mode], mode)):
-        if step_mode == "frozen" and not rules[freezes]():
-            step_mode = "train"
+    modes = rules[modes_in_use](np.array(mode)).tolist() if "frozen" in mode else mode
+    for step, step_mode in enumerate(cast(list[Mode], modes)):
         if step_mode != "train":
             eps, momentum = rules[settings_after_switch](layer.eps, layer.momentum)
             layer = replace(layer, eps=eps, momentum=momentum)
@@ -212,15 +211,18 @@ def fold_bn(
     ([[6.0]], [-9.0], 0)
     """
     weights, shift = Bounded.exact(w), Bounded.exact(np.zeros(len(w)) if bias is None else bias)
-    if fused := rules[fusion_applied]():
-        running = Statistics(Bounded.exact(running_mean), Bounded.exact(running_var))
-        factor = Bounded.exact(gamma) * running.inverse_deviation(rules[epsilon_in_use](eps))
-        along = [-1 if axis == rules[folded_axis](w.shape) else 1 for axis in range(w.ndim)]
-        weights = weights * factor.moved(lambda values: values.reshape(along))
-        shift = (running.centre(shift) * factor + Bounded.exact(beta)).rounded(1, np.abs(beta))
+    running = Statistics(Bounded.exact(running_mean), Bounded.exact(running_var))
+    factor = Bounded.exact(gamma) * running.inverse_deviation(rules[epsilon_in_use](eps))
+    along = [-1 if axis == rules[folded_axis](w.shape) else 1 for axis in range(w.ndim)]
+    folded = Fused(
+        weights * factor.moved(lambda values: values.reshape(along)),
+        (running.centre(shift) * factor + Bounded.exact(beta)).rounded(1, np.abs(beta)),
+        batch_norms=0,
+    )
+    layer = rules[returned_layer](folded, Fused(weights, shift, batch_norms=1))
     return {
-        "w": weights.expected(_BASIS),
-        "bias": shift.expected(_BASIS),
-        "batch_norms": Expected(np.array(not fused, np.int32)),
+        "w": layer.w.expected(_BASIS),
+        "bias": layer.bias.expected(_BASIS),
+        "batch_norms": Expected(np.array(layer.batch_norms, np.int32)),
         "training": Expected(np.array(rules[mode_after_fusion](training), np.int32)),
     }

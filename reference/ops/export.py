@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.conventions.converting import blocked_layout, loader_dequantizes, side_with_kernels
+from qconform.reference.conventions.converting import blocked_layout, side_with_kernels
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
@@ -15,7 +15,7 @@ from qconform.reference.models.description import Layers, complete_model, nodes
 from qconform.reference.models.free_grids import float_passes
 from qconform.reference.models.given import described_state, given_model, held_quantizers, quantized_layers
 from qconform.reference.models.inference import Inference
-from qconform.reference.models.misread import quantized_twice
+from qconform.reference.models.misread import loaded_output
 from qconform.reference.models.quantizer import Observer, Wishes
 from qconform.reference.models.record import Observed, Record, closed, context, flag
 from qconform.reference.models.simulation import Simulation, Trained
@@ -77,10 +77,10 @@ def export(
     last = trained.grids.get(f"{model[-1].name}.y")
     step = max(float(np.abs(rough).max()) / 2 ** (bits - 1), float(last.scale) if last else 0.0)
     outputs["before/y"] = _alive(earlier, rough, step)
-    if route == "paddle-jit" and not rules[loader_dequantizes]():
-        return closed(outputs | {"y": quantized_twice(model, trained, x[-1]).expected("float32 roundings")}, observed)
     if route in get_args(Same):
-        return closed(outputs | {"y": Expected(earlier, basis="the same kernels run before and after")}, observed)
+        y = Expected(earlier, basis="the same kernels run before and after")
+        y = rules[loaded_output](y, model, trained, x[-1]) if route == "paddle-jit" else y
+        return closed(outputs | {"y": y}, observed)
 
     after = Record("exported", observed)
     moved = _infer(model, trained, x[-1], after, rules)

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.blocks.observer import check_stream, checked_scheme
-from qconform.reference.conventions.binning import Histogram, has_bins
+from qconform.reference.conventions.binning import Histogram, binned
 from qconform.reference.conventions.calibration import Scheme
 from qconform.reference.conventions.clipping import divergence_thresholds, percentile_thresholds
 from qconform.reference.conventions.least_squares import Choice, least_squares
@@ -89,22 +89,22 @@ def _row(
         cumulative = f64(seen["cumulative"])
     chosen = (float(seen["scale"]), float(seen["zero_point"])) if {"scale", "zero_point"} <= set(seen) else None
 
-    if not histogram.values.any():
+    def choose() -> Outputs:
+        if method == "l2":
+            return rules[least_squares](histogram, cumulative, scheme, chosen, rules)
+        if method == "percentile":
+            return _clipped_at(percentile_thresholds(cumulative, percentile, rules), histogram, scheme, chosen)
+        return _clipped_at(
+            divergence_thresholds(cumulative, scheme.qmax - scheme.middle, rules), histogram, scheme, chosen
+        )
+
+    if histogram.values.any():
+        counted, parameters = rules[binned](histogram.span, counted, choose)
+    else:
         parameters = {
             "scale": Expected(f32(0), unjudged=np.asarray(True)),
             "zero_point": Expected(np.asarray(scheme.middle, np.int32), unjudged=np.asarray(True)),
         }
-    elif not rules[has_bins](histogram.span):
-        counted = Expected(np.zeros_like(counted.value))
-        any_integer = Expected(np.asarray(0, np.int32), 2.0**32)  # whatever NaN becomes
-        parameters = {"scale": Expected(f32(np.nan)), "zero_point": any_integer}
-    elif method == "l2":
-        parameters = rules[least_squares](histogram, cumulative, scheme, chosen, rules)
-    elif method == "percentile":
-        parameters = _clipped_at(percentile_thresholds(cumulative, percentile, rules), histogram, scheme, chosen)
-    else:
-        thresholds = divergence_thresholds(cumulative, scheme.qmax - scheme.middle, rules)
-        parameters = _clipped_at(thresholds, histogram, scheme, chosen)
 
     unseen = np.asarray(histogram.values.size == 0)
     edge_error = histogram.noise if histogram.rebinnings else 0.0

@@ -10,16 +10,17 @@ from qconform.reference.blocks.trajectory import History, check_schedule, descen
 from qconform.reference.conventions.gradients import learned_mask
 from qconform.reference.conventions.learned_steps import (
     Estimate,
+    InUse,
     Setup,
-    allows_negative,
-    allows_zero,
-    forgets_warm_up,
     gradient_scale,
+    negative_scale,
     offset_estimate,
     offset_memory,
     step_estimate,
     step_warm_up,
     stored_step,
+    warm_up_after_reload,
+    zero_scale,
 )
 from qconform.reference.core.arguments import as_axis, require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
@@ -27,7 +28,7 @@ from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.ops.fake_quantize import complete_grad
-from qconform.reference.tensors.grid import HIGHEST_FLOOR, Grid, Scale
+from qconform.reference.tensors.grid import Grid, Scale
 
 Role = Literal["weight", "activation"]
 
@@ -84,8 +85,8 @@ def lsq_training(
     offset, warming = Estimate(zeros, zeros), range(warmup)
     history = History(observed)
     for index in range(len(x)):
-        if index == reload_before and rules[forgets_warm_up]():
-            warming = range(index, index + max(warmup, 1))
+        if index == reload_before:
+            warming = rules[warm_up_after_reload](warming, index)
         seen = rows[warming.start : index + 1] if index in warming else None
         if seen is not None:
             step = _warm_step(step.value, seen, setup, rules)
@@ -143,16 +144,11 @@ def _warm_offset(old: Array, step: Array, seen: Array, setup: Setup, rules: Rule
 
 
 def _step_in_use(due: Estimate, previous: Array, history: History, rules: Rules) -> Array:
-    """Add the step's row. Where the formula gives no positive step, a guard may take the magnitude of what it gave or
-    the step before, and add a floor. So any positive step up to that is right, and any at all for data of zeros."""
-    reported = history.reported("scale", due.value)
-    usable = (reported > 0) & (reported < np.inf)
-    binding = due.value > due.error
-    unguarded = np.zeros_like(binding)
-    if not binding.all():
-        unguarded = ~binding & np.where(due.value < 0, rules[allows_negative](), rules[allows_zero]())
-    most = f32(np.maximum(previous, np.abs(due.value) + due.error) + HIGHEST_FLOOR)
-    guarded = np.where((due.value == 0) & (due.error == 0), reported, np.minimum(reported, most))
-    expected = np.where(binding | unguarded, due.value, np.where(usable, guarded, previous))
-    history.add("scale", parameter(Estimate(expected, np.where(binding | unguarded, due.error, 0.0))))
-    return f32(np.where(usable | unguarded, reported, expected))
+    """Add the scale's row. It is the formula's where that is positive, and a guard's elsewhere."""
+    reported, positive = history.reported("scale", due.value), due.value > due.error
+    row = InUse(*due, np.where((reported > 0) & (reported < np.inf), reported, due.value))
+    if not positive.all():
+        negative, zero = (rules[guard](due, previous, reported) for guard in (negative_scale, zero_scale))
+        row = InUse(*np.where(positive, row, np.where(due.value < 0, negative, zero)))
+    history.add("scale", parameter(Estimate(row.due, row.error)))
+    return f32(row.scale)

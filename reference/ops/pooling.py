@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.reference.conventions.averaging import Counts, Mean, averaging, divisor
 from qconform.reference.conventions.floating import computed
-from qconform.reference.conventions.windowing import adds_window, candidates
+from qconform.reference.conventions.windowing import candidates, ceil_padding
 from qconform.reference.core.arguments import InvalidArgument, as_tensor, require
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
@@ -48,7 +48,7 @@ def _covering(x: Array, kernel: tuple[int, int], geometry: Geometry, ceil_mode: 
         room = end + sides[1] - reach
         require(room >= 0, "kernel", f"covers {reach}, more than the padded x, {end + sides[1]}; enlarge or pad x")
         overhang = -room % stride
-        after.append(sides[1] + (overhang if ceil_mode and rules[adds_window](room + overhang, end) else 0))
+        after.append(sides[1] + (rules[ceil_padding](overhang, room + overhang, end) if ceil_mode else 0))
     return replace(geometry, after=(after[0], after[1]))
 
 

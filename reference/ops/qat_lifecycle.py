@@ -5,18 +5,18 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.conventions.converting import runs_on_integers
+from qconform.reference.conventions.converting import integer_layers
 from qconform.reference.conventions.lifecycle import (
-    check_keeps_switches,
-    checkpoint_holds_freezing,
-    checkpoint_holds_switches,
-    fake_quantizes,
-    quantizes_unfused,
+    modes_after_reload,
+    passes_without_training,
+    prepared_with,
+    quantized_unfused,
     refuses,
-    resuming_keeps_ranges,
-    validation_has_its_own_switch,
+    resumed_reach,
+    switch_after_check,
+    switch_after_reload,
 )
-from qconform.reference.conventions.normalization import freezes
+from qconform.reference.conventions.normalization import modes_in_use
 from qconform.reference.conventions.regridding import stripped_layers
 from qconform.reference.conventions.schedule import Switches, is_observing, switch_allows
 from qconform.reference.core.arguments import require, require_choice
@@ -89,55 +89,67 @@ def qat_lifecycle(
     if mistake is not None:
         return {"refused": flag(rules[refuses](mistake))}
     model, training = nodes(layers, weights), np.array(stages) == "train"
-    epoch = np.maximum(np.cumsum(training) - 1, 0)
-    quantizes = rules[fake_quantizes](observer)
+    weighted, passes = [node for node in model if node.weighted], np.arange(len(x))
+    at_end, fitting = convert == "at-end", passes < len(x) - len(_AROUND_FITTING[1])
+    freeze, reload = (None if epoch is None else 2 * epoch + 1 for epoch in (freeze_before, reload_before))
 
-    def since(event: int | None) -> Array:
-        """Mark the passes from that epoch's training batch on."""
-        return np.zeros(len(x), bool) if event is None else np.arange(len(x)) > 2 * event
-
-    at_end, fitting = convert == "at-end", np.arange(len(x)) < len(x) - len(_AROUND_FITTING[1])
-
-    def observing(enabled: Array) -> Array:
-        """Mark the passes in which an observer moves. A converted model has none."""
-        chosen = np.isin(stages, ["train"] if observe_in is None else observe_in)
-        if observe_in is None:  # the mode decides
-            pairs = zip(enabled.tolist(), chosen.tolist(), strict=True)
-            moves = np.array([rules[is_observing](Switches(on, mode, mode), rules) for on, mode in pairs])
-        else:
-            moves = (enabled | rules[switch_allows](False)) & chosen
-            if "train" not in observe_in and not rules[validation_has_its_own_switch]():
-                moves[1:] &= ~fitting[1:]
-        return np.asarray((moves | (not quantizes)) & (fitting | (not at_end)))
-
-    frozen = since(freeze_before) & rules[freezes]() if freeze_before is not None else since(None)
-    if None not in (freeze_before, reload_before) and not rules[checkpoint_holds_freezing]():
-        frozen &= ~(since(reload_before) & (since(freeze_before).sum() >= since(reload_before).sum()))
-    weighted = [node for node in model if node.weighted]
+    # One row for the observers that are left on, and one for that which is disabled.
+    enabled = [np.ones(len(x), bool), *([_disabled(len(x), reload, observe_in, rules)] if disable_one else [])]
+    moves = np.array([_observing(switch, stages, fitting, observe_in, rules) for switch in enabled])
+    quantized, moves = rules[prepared_with](observer, weighted if fuse else rules[quantized_unfused](weighted), moves)
+    moves = moves & (fitting | (not at_end))  # a converted model has no observers
+    tracking = _modes(training, freeze, reload, rules) == "train"
     outputs = {
-        "quantized_layers": flag(sum(fuse or rules[quantizes_unfused](node) for node in weighted) * quantizes),
-        "observers_moved": flag(observing(np.ones(len(x), bool))),
-        "statistics_moved": flag(training & ~frozen & any(node.batch_norm for node in model)),
+        "quantized_layers": flag(len(quantized)),
+        "observers_moved": flag(moves[0]),
+        "statistics_moved": flag(tracking & any(node.batch_norm for node in model)),
         "weights_moved": flag(training),
     }
+    changed = reload is not None and rules[resumed_reach](reach[reload - 1]) != reach[reload - 1]
     if disable_one:
-        forgotten = reload_before is not None and not rules[checkpoint_holds_switches]()
-        undone = "validate" not in (observe_in or ()) and not rules[check_keeps_switches]()
-        enabled = since(0 if undone else reload_before) & (forgotten or undone)
-        outputs["disabled_observer_moved"] = flag(observing(enabled))
-        outputs["disabled_observer_on"] = replace(flag(_switch(enabled, training, observe_in, rules)), optional=True)
-    twin_observes = disable_one and "predict" in (observe_in or ()) and not rules[checkpoint_holds_switches]()
-    stripped = rules[stripped_layers](model)
-    integer_layers = sum(rules[runs_on_integers](node) for node in weighted if node.name not in stripped)
+        outputs["disabled_observer_moved"] = flag(moves[1])
+        outputs["disabled_observer_on"] = replace(flag(_switch(enabled[1], training, observe_in, rules)), optional=True)
+        if "predict" in (observe_in or ()):  # a reloaded copy of the model predicts once
+            changed |= rules[switch_after_reload](np.zeros(1, bool), 0).item()
+    stripped, epoch = rules[stripped_layers](model), np.maximum(np.cumsum(training) - 1, 0)
+    integer = len(rules[integer_layers]([node for node in weighted if node.name not in stripped]))
     outputs |= {
         "collections": replace(flag(_collections(trigger, epoch[fitting])), optional=trigger == "always"),
-        "reload_changes_outputs": flag(
-            twin_observes or (reload_before is not None and not rules[resuming_keeps_ranges]())
-        ),
-        "integer_layers_after_fitting": replace(flag(integer_layers * at_end), optional=not at_end),
-        "integer_layers": flag(integer_layers),
+        "reload_changes_outputs": flag(changed),
+        "integer_layers_after_fitting": replace(flag(integer * at_end), optional=not at_end),
+        "integer_layers": flag(integer),
     }
     return outputs | ({"script_changes_outputs": flag(False)} if script else {})
+
+
+def _modes(training: Array, freeze: int | None, reload: int | None, rules: Rules) -> Array:
+    """The batch norms' mode in each pass."""
+    modes = np.where(training, "train", "eval")
+    if freeze is None:
+        return modes
+    modes = rules[modes_in_use](np.where(training & (np.arange(len(modes)) >= freeze), "frozen", modes))
+    return modes if reload is None else rules[modes_after_reload](modes, reload)
+
+
+def _disabled(passes: int, reload: int | None, observe_in: list[Stage] | None, rules: Rules) -> Array:
+    """In each pass, the switch of an observer that was disabled before fitting."""
+    enabled: Array = np.zeros(passes, bool)
+    if "validate" not in (observe_in or ()):
+        enabled = rules[switch_after_check](enabled)
+    return enabled if reload is None else rules[switch_after_reload](enabled, reload)
+
+
+def _observing(
+    enabled: Array, stages: list[Stage], fitting: Array, observe_in: list[Stage] | None, rules: Rules
+) -> Array:
+    """Mark the passes in which an observer with this switch moves."""
+    chosen = np.isin(stages, ["train"] if observe_in is None else observe_in)
+    if observe_in is None:  # the mode decides
+        pairs = zip(enabled.tolist(), chosen.tolist(), strict=True)
+        return np.array([rules[is_observing](Switches(on, mode, mode), rules) for on, mode in pairs])
+    if "train" not in observe_in:
+        chosen = rules[passes_without_training](chosen, fitting)
+    return np.asarray(chosen & [rules[switch_allows](on) for on in enabled.tolist()])
 
 
 def _switch(enabled: Array, training: Array, observe_in: list[Stage] | None, rules: Rules) -> list[bool]:

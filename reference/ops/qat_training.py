@@ -7,13 +7,14 @@ from typing import get_args
 import numpy as np
 
 from qconform.reference.conventions.learned_steps import (
+    Estimate,
     Setup,
-    allows_negative,
-    forgets_warm_up,
+    negative_scale,
     step_estimate,
     step_warm_up,
+    warm_up_after_reload,
 )
-from qconform.reference.conventions.training import float_copies, ranges_keep_up, stores_codes
+from qconform.reference.conventions.training import SPREAD_BASIS, at_most, error_goal, saved_size, size_goal
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs
@@ -105,46 +106,35 @@ def qat_training(
         replay = partial(first_losses, plan, grids, folded)
         curve[:FIRST_STEPS], bound[:FIRST_STEPS], ranges = recalled(f"first losses {run}", (observed,), rules, replay)
         outputs |= held_quantizers(first, {name: steps[0][0] for name, steps in grids.items()}, ranges)
-    basis = "8 times the spread of 6 runs of the reference whose activations' rounding errors were drawn anew"
     later = np.arange(len(curve)) >= FIRST_STEPS
-    outputs["loss"] = Expected(f32(curve), bound, basis, unjudged=later, along="step", curve=True)
+    outputs["loss"] = Expected(f32(curve), bound, SPREAD_BASIS, unjudged=later, along="step", curve=True)
 
     seen = {name: float(values) for name, values in (observed or {}).items() if values.ndim == 0}
-    outputs["steps_positive"], goals = flag(not (method == "lsq" and rules[allows_negative]())), {}
+    outputs["steps_positive"], goals = flag(method != "lsq" or _after_overshoot(rules) > 0), {}
     lost = _lost_in_warm_up(plan, grids, rules)
     for node in (node for node in plan.model if node.weighted):
         name = f"{node.name}.zeroed"
         most = max(max_zeroed, lost.get(node.name, 0.0))
-        goals[name] = _at_most(most, own.zeroed[f"{node.name}.w"], seen.get(name), "max_zeroed")
+        goals[name] = at_most(most, own.zeroed[f"{node.name}.w"], seen.get(name), "max_zeroed")
     if loss == "mse":
         plain = own_run(plan, None).score
         limit = max_error_ratio * seen.get("float_error", plain)
-        goals["float_error"] = _at_most(max_error_ratio * plain, plain, seen.get("float_error"), "max_error_ratio")
-        goals["error"] = _at_most(limit, own.score, seen.get("error"), "max_error_ratio")
-        if method == "ema" and seen.get("error", 0.0) > limit and not rules[ranges_keep_up]():
-            whole = partial(continued_score, plan, grids, folded)
-            lagging, spread, keeping_up = recalled(f"whole {run}", (observed,), rules, whole)
-            if keeping_up <= limit:
-                goals["error"] = Expected(f64(lagging), min(spread, lagging), basis, metric=True)
-        goals["size_ratio"] = _at_most(max_size_ratio, 0.25, seen.get("size_ratio"), "max_size_ratio")
-        if copies := rules[float_copies]():  # the codes are there too, so at least half of their 0.25 shows
-            ratio = _at_most(max_size_ratio, 0.25, seen.get("size_ratio", 0.0) - copies, "max_size_ratio")
-            above = seen.get("size_ratio", 0.0) > ratio.value + copies
-            goals["size_ratio"] = replace(ratio, value=ratio.value + copies, bound=ratio.bound if above else 0.125)
-        if not rules[stores_codes]():
-            goals["size_ratio"] = Expected(f64(1), 0.125, "half of what the codes would add", metric=True)
+        goals["float_error"] = at_most(max_error_ratio * plain, plain, seen.get("float_error"), "max_error_ratio")
+        goals["error"] = at_most(limit, own.score, seen.get("error"), "max_error_ratio")
+        if method == "ema" and seen.get("error", 0.0) > limit:
+            whole = partial(recalled, f"whole {run}", (observed,), rules, partial(continued_score, plan, grids, folded))
+            goals["error"] = rules[error_goal](goals["error"], limit, whole)
+        goals["size_ratio"] = rules[saved_size](rules[size_goal](max_size_ratio, seen.get("size_ratio")))
     else:
-        shortfall = _at_most(1 - min_accuracy, 1 - own.score, 1 - seen.get("accuracy", 1.0), "min_accuracy")
+        shortfall = at_most(1 - min_accuracy, 1 - own.score, 1 - seen.get("accuracy", 1.0), "min_accuracy")
         goals["accuracy"] = replace(shortfall, value=1 - shortfall.value)
-    restarts = flag(method == "lsq" and rules[forgets_warm_up]())
+    restarts = flag(method == "lsq" and len(own.losses) in rules[warm_up_after_reload](range(1), len(own.losses)))
     return closed(outputs | goals | {"reload_changes_outputs": replace(restarts, optional=True)}, observed)
 
 
-def _at_most(limit: float, own: float, reported: float | None, param: str) -> Expected:
-    """The reference's own figure, with a bound that ends at the limit above it and at 0 below."""
-    value = own if own <= limit else limit
-    bound = limit - value if reported is not None and reported > value else value
-    return Expected(f64(value), bound, f"up to the goal that `{param}` sets", metric=True)
+def _after_overshoot(rules: Rules) -> Array:
+    """The scale that is due after an update from 1 to -1."""
+    return rules[negative_scale](Estimate(f64(-1), f64(0)), f32(1), f32(-1)).due
 
 
 def _described(plan: Plan, run: Run) -> Outputs:

@@ -7,7 +7,7 @@ value within their noise of the exact one.
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.core.expected import Expected
+from qconform.reference.core.expected import Expected, Interval
 from qconform.reference.core.registry import Arguments
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.ops.pooling import window_means
@@ -36,8 +36,8 @@ def with_float_noise(prepared: Prepared) -> Prepared:
         for sign in (-1, 1)
     )
     basis = f"it ran in float32, so a value within {roundings} roundings of a tie may get either code"
-    wider = np.where(high - low > 1, np.maximum(high - truth, truth - low), 0.0)
-    expected = Expected(truth, wider, basis, other=np.where(low == truth, high, low))
+    codes = Interval(truth, low, high)
+    expected = Expected(truth, np.where(high - low > 1, codes.radius, 0.0), basis, other=codes.far_end)
     return Prepared(prepared.case, given, {"y": expected})
 
 

@@ -32,7 +32,7 @@ def is_gross(observation: Observation, choice: Choice) -> bool:
     if is_faulty(choice):
         return False
     redefining, truth = frozenset(convention for convention in choice if convention.redefines), observation.truth
-    on_grids = {name: expected for name, expected in truth.items() if expected.step is not None}
+    on_grids = {name: expected for name, expected in truth.items() if expected.scale is not None}
     with np.errstate(all="ignore"):
         if any(signal.is_wiped_out() for signal in _signals(on_grids, observation)):
             return True
@@ -91,11 +91,9 @@ def _is_measured(name: str, expected: Expected, arguments: Arguments) -> bool:
 
 
 def _step(expected: Expected, due: Array) -> Array:
-    if expected.value.dtype.kind in "iu":
-        return f64(1)
-    if expected.step is not None:
-        return np.abs(f64(expected.step))
-    return f64(np.maximum(expected.inherited_step, np.abs(np.nan_to_num(due)).max() / _LARGEST_CODE))
+    if expected.one_step is not None:
+        return np.abs(f64(expected.one_step))
+    return f64(np.maximum(expected.inherited_scale, np.abs(np.nan_to_num(due)).max() / _LARGEST_CODE))
 
 
 def _narrow_noise(expected: Expected, arguments: Arguments) -> float:

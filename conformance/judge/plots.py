@@ -62,7 +62,7 @@ def _staircase(
 
 
 def _histogram(name: str, expected: Expected, actual: Array) -> Plot | None:
-    step = 1.0 if expected.value.dtype.kind in "iu" else expected.step
+    step = expected.one_step
     with np.errstate(all="ignore"):
         errors = f64(actual) - f64(expected.value)
         errors = errors if step is None else np.rint(errors / step)

@@ -100,7 +100,7 @@ def _with_worst(result: Result, observation: Observation, name: str, errors: Arr
         return np.broadcast_to(values, errors.shape)[index]
 
     bases = [expected.basis, f"set by the spec: {tolerance.reason}" if tolerance else ""]
-    step = 1.0 if expected.value.dtype.kind in "iu" else expected.step
+    step = expected.one_step
     return replace(
         result,
         max_abs_error=error if math.isfinite(error) else None,

@@ -91,7 +91,7 @@ def _gap(prepared: Prepared, source: Reply, destination: Reply) -> Gap:
         gap = Gap(errors.size, int(np.count_nonzero(errors)))
         if gap.moved:
             index = np.unravel_index(errors.argmax(), errors.shape)
-            step = 1.0 if expected.value.dtype.kind in "iu" else expected.step
+            step = expected.one_step
             gap.largest = float(errors[index])
             gap.steps = round(float((errors / step).max())) if step is not None and gap.largest < np.inf else None
             gap.place = name, [int(i) for i in index], number(left[index]), number(right[index])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qconform.reference.conventions.normalization import kept_variance, momentum_in_use, variance_rounding
+from qconform.reference.core.expected import Interval
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.bounded import Bounded
 
@@ -44,14 +45,14 @@ class Statistics:
         )
         error = inherited + mean.error**2
         summed = rules[variance_rounding](variance + error, variance + error + mean.magnitude**2)
-        return cls(mean, Bounded(variance, error).rounded(count(z) + 4, summed))
+        return cls(mean, Bounded(variance, error, z.precision).rounded(count(z) + 4, summed))
 
     def inverse_deviation(self, eps: float) -> Bounded:
         """1 / sqrt(variance + eps). Six roundings cover eps, the sum, and a root that is good to 2 ulp."""
-        value = (self.variance.value + eps) ** -0.5
-        largest = (np.maximum(self.variance.value - self.variance.error, 0) + eps) ** -0.5
-        smallest = (self.variance.magnitude + eps) ** -0.5
-        return Bounded(value, np.maximum(largest - value, value - smallest)).rounded(6)
+        variance = self.variance
+        ends = variance.value, variance.magnitude, np.maximum(variance.value - variance.error, 0)
+        inverse = Interval(*((end + eps) ** -0.5 for end in ends))
+        return Bounded(inverse.centre, inverse.radius, variance.precision).rounded(6)
 
     def centre(self, z: Bounded) -> Bounded:
         """z - mean. Kernels often scale the two first, so each may be rounded at its own size."""
@@ -62,8 +63,8 @@ class Statistics:
         kept = rules[momentum_in_use](momentum)
 
         def blend(old: Bounded, new: Bounded) -> Bounded:
-            exact = Bounded(kept * old.value + (1 - kept) * new.value, kept * old.error + (1 - kept) * new.error)
-            return exact.rounded(4, old.magnitude + new.magnitude)
+            value, error = kept * old.value + (1 - kept) * new.value, kept * old.error + (1 - kept) * new.error
+            return Bounded(value, error, new.precision).rounded(4, old.magnitude + new.magnitude)
 
         variance = rules[kept_variance](batch.variance, values)
         return Statistics(blend(self.mean, batch.mean), blend(self.variance, variance))

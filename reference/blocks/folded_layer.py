@@ -20,7 +20,6 @@ from qconform.reference.conventions.folding import (
 from qconform.reference.conventions.normalization import DROP_THE_BATCH, frozen_gradient
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.bounded import Bounded
-from qconform.reference.numerics.floats import SMALLEST_NORMAL
 
 Mode = Literal["train", "frozen", "eval"]
 Quantizer = Callable[[Bounded], Quantized]
@@ -153,8 +152,10 @@ class FoldedLayer:
         """Divide the factor out. One that is 0, or may be flushed, leaves the raw weights; one within its error of 0
         leaves anything from those to the quotient."""
         quotient, size = folded / factor, np.abs(factor.value)
-        doubtful = Bounded(quotient.value, np.abs(quotient.value - self.w.value))
-        return self.w.where(size <= 4 * SMALLEST_NORMAL, doubtful.where(size <= 2 * factor.error, quotient))
+        doubtful = Bounded(quotient.value, np.abs(quotient.value - self.w.value), quotient.precision)
+        return self.w.where(
+            size <= 4 * factor.precision.smallest_normal, doubtful.where(size <= 2 * factor.error, quotient)
+        )
 
     def _with_bias(self, products: Bounded) -> Bounded:
         """A kernel may start its sum from the bias, and so round it with every product."""

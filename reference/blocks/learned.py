@@ -77,18 +77,16 @@ class Pass:
 
     def y(self) -> Expected:
         y = on_grid(decode(encode(self.at.x, self.grid, self.rules), self.grid, self.rules), self.grid)
-        value, bound, basis = y.value, np.asarray(y.bound), y.basis
         if self.offset is not None:
-            value = f32(value + self.offset)
-            bound, basis = bound + gamma(2) * np.abs(f64(value)), f"{basis}; and 2 in adding the offset"
-        step = np.broadcast_to(np.abs(self.grid.scale), value.shape)
-        value, bound, step = (np.reshape(values, self.shape) for values in (value, bound, step))
-        return Expected(value, bound, basis, step, unjudged=self._undefined())
+            value = f32(y.value + self.offset)
+            y = Expected(value, y.bound + gamma(2) * np.abs(f64(value)), f"{y.basis}; and 2 in adding the offset")
+        y = replace(y, scale=np.abs(self.grid.scale), unjudged=np.isnan(self.at.x))
+        return y.moved(lambda values: values.reshape(self.shape))
 
     def dx(self) -> Expected:
         value = np.where(self.inside, self.grad, 0.0).reshape(self.shape)
         basis = "3 float32 roundings, for a gradient that is multiplied by the step and divided again"
-        return Expected(f32(value), gamma(3) * np.abs(value), basis, unjudged=self._undefined())
+        return Expected(f32(value), gamma(3) * np.abs(value), basis, unjudged=np.isnan(self.at.x).reshape(self.shape))
 
     def dscale(self, factor: Array | float) -> Expected:
         """The step's gradient, times `factor`.
@@ -123,6 +121,3 @@ class Pass:
         bound = (np.abs(self.grad) * errors).sum(self.summed) * np.abs(factor) + self._terms * SMALLEST_SUBNORMAL
         basis = f"a float32 sum of {self._terms} terms in any order, and the roundings within each term"
         return Expected(f32(value), bound, basis, unjudged=np.asarray(np.isnan(self.at.x).any(self.summed)))
-
-    def _undefined(self) -> Array:
-        return np.isnan(self.at.x).reshape(self.shape)

@@ -1,20 +1,16 @@
-"""One step of an LSTM in float64, with the error that float32 can leave in it."""
+"""One step of an LSTM in float64, with the error that its precision can leave in it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from qconform.reference.core.arrays import Array
-from qconform.reference.numerics.floats import SMALLEST_NORMAL, gamma
+from qconform.reference.core.expected import Interval
+from qconform.reference.numerics.bounded import Bounded
+from qconform.reference.numerics.floats import gamma
 
 #: No standard fixes sigmoid and tanh. Kernels use a ratio of two polynomials, about 16 operations on values up to 1.
-ACTIVATION_ERROR = gamma(16)
-
-
-class Bounded(NamedTuple):
-    value: Array
-    error: Array
+_ACTIVATION_ROUNDINGS = 16
 
 
 def _sigmoid(values: Array) -> Array:
@@ -22,24 +18,24 @@ def _sigmoid(values: Array) -> Array:
 
 
 def _activated(function: Callable[[Array], Array], given: Bounded) -> Bounded:
-    """The function rises, so its extremes lie at the ends of the interval."""
-    low, value, high = (function(given.value + side * given.error) for side in (-1, 0, 1))
-    return Bounded(value, np.maximum(high - value, value - low) + ACTIVATION_ERROR)
+    result = Interval.through(function, given.value, given.error)
+    return Bounded(result.centre, result.radius + gamma(_ACTIVATION_ROUNDINGS, given.precision), given.precision)
 
 
 def _times(a: Bounded, b: Bounded) -> Bounded:
     """A product, with two roundings: its own, and that of the sum or the output that takes it."""
     value = a.value * b.value
     inherited = np.abs(a.value) * b.error + np.abs(b.value) * a.error + a.error * b.error
-    return Bounded(value, inherited + gamma(2) * (np.abs(value) + inherited) + SMALLEST_NORMAL)
+    error = inherited + gamma(2, a.precision) * (np.abs(value) + inherited) + a.precision.smallest_normal
+    return Bounded(value, error, a.precision)
 
 
 def advance(gates: Bounded, cell: Bounded) -> tuple[Bounded, Bounded]:
     """The next hidden state and cell state. The last axis of `gates` holds input, output, forget and cell in turn."""
     size = gates.value.shape[-1] // 4
     columns = (slice(start, start + size) for start in range(0, 4 * size, size))
-    i, o, f, g = (Bounded(gates.value[..., gate], gates.error[..., gate]) for gate in columns)
+    i, o, f, g = (Bounded(gates.value[..., gate], gates.error[..., gate], gates.precision) for gate in columns)
     i, o, f, g = _activated(_sigmoid, i), _activated(_sigmoid, o), _activated(_sigmoid, f), _activated(np.tanh, g)
     kept, added = _times(f, cell), _times(i, g)
-    cell = Bounded(kept.value + added.value, kept.error + added.error)
+    cell = Bounded(kept.value + added.value, kept.error + added.error, gates.precision)
     return _times(o, _activated(np.tanh, cell)), cell

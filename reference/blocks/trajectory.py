@@ -7,13 +7,14 @@ what the target itself reported for the step before. If every step is right, the
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.learned_steps import Estimate
 from qconform.reference.core.arguments import require, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.numerics.floats import gamma
 
 
@@ -27,13 +28,13 @@ def check_schedule(x: Array, grad: Array, learning_rate: float, reload_before: i
     require(valid, "reload_before", f"{reload_before} is no batch after the first; give 1 to {len(x) - 1}")
 
 
-def descend(value: Array, gradient: Array, learning_rate: float) -> Estimate:
+def descend(value: Array, gradient: Array, learning_rate: float) -> Bounded:
     """One step of plain gradient descent."""
     change = learning_rate * f64(gradient)
-    return Estimate(f64(value) - change, gamma(5) * (np.abs(f64(value)) + np.abs(change)))
+    return Bounded(f64(value) - change, gamma(5) * (np.abs(f64(value)) + np.abs(change)))
 
 
-def parameter(due: Estimate) -> Expected:
+def parameter(due: Bounded) -> Expected:
     basis = "the float32 roundings of one estimate or update, from the target's own previous state"
     return Expected(f32(due.value), due.error, basis)
 
@@ -59,10 +60,6 @@ class History:
         return value
 
     def outputs(self) -> Outputs:
-        return {name: _stacked(rows) for name, rows in self._rows.items()}
-
-
-def _stacked(rows: list[Expected]) -> Expected:
-    values, bounds = np.array([row.value for row in rows]), np.array([row.bound for row in rows])
-    steps = None if rows[0].step is None else np.array([row.step for row in rows])
-    return Expected(values, bounds, rows[0].basis, steps, along="batch")
+        return {
+            name: replace(Expected.stacked(rows), unjudged=None, along="batch") for name, rows in self._rows.items()
+        }

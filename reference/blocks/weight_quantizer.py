@@ -8,7 +8,7 @@ import numpy as np
 
 from qconform.reference.conventions.gradients import gradient_mask
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.core.expected import Expected
+from qconform.reference.core.expected import Expected, Interval
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.bounded import Bounded, gate
 from qconform.reference.numerics.floats import gamma
@@ -35,20 +35,20 @@ def quantize_weights(w: Bounded, grid: Grid | None, observed: Array | None, rule
     if grid is None:
         return Quantized(w, Bounded.exact(np.ones_like(w.value)))
     scale = f64(grid.scale)
-    slack = gamma(_ROUNDINGS) * grid.qmax * scale
+    slack = gamma(_ROUNDINGS, w.precision) * grid.qmax * scale
     noise = w.rounded(_ROUNDINGS).error + slack
     candidates = w.value, w.value - noise, w.value + noise
     codes = [np.rint(values / scale) for values in candidates]
-    central, lower, upper = (np.clip(code, grid.qmin, grid.qmax) * scale for code in codes)
+    real = Interval(*(np.clip(code, grid.qmin, grid.qmax) * scale for code in codes))
     passes, below, above = (rules[gradient_mask](*pair, grid) for pair in zip(candidates, codes, strict=True))
 
-    weights = Bounded(central, np.maximum(upper - central, central - lower) + slack)
-    other = np.where(lower != central, lower, upper)
+    central, other = real.centre, real.far_end
+    weights = Bounded(central, real.radius + slack, w.precision)
     if observed is not None:
         right = np.minimum(np.abs(observed - central), np.abs(observed - other)) <= slack
         weights = Bounded.exact(observed).where(right, weights)
         code = np.clip(np.rint(observed / scale), grid.qmin - 1, grid.qmax)
         other = np.where(np.isnan(central), code * scale, other)  # NaN has no defined code, but may get any
     basis = "a weight within its float error of a tie may take either code"
-    expected = Expected(f32(central), np.broadcast_to(slack, central.shape), basis, other=f32(other))
+    expected = Expected(f32(central), slack, basis, other=f32(other))
     return Quantized(weights, gate(passes, (below != passes) | (above != passes)), expected)

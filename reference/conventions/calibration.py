@@ -8,7 +8,7 @@ from qconform.reference.conventions.rounding import nearest
 from qconform.reference.conventions.scale_limits import scale_floor
 from qconform.reference.conventions.tracking import Range
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import SMALLEST_SUBNORMAL, gamma
 
@@ -180,12 +180,12 @@ def choose_parameters(observed: Range, error: Range, scheme: Scheme, rules: Rule
     nothing_rounds = (inherited == 0) & (f32(scale) * f64(scheme.steps) == spread)
     noise = np.where(nothing_rounds, 0, below_zero * relative + np.nan_to_num(error.low / scale))
 
-    def zero_point(offset: Array | float) -> Array:
-        affine = rules[affine_zero_point](below_zero + offset, scheme.qmin, rules)
+    def zero_point(steps: Array) -> Array:
+        affine = rules[affine_zero_point](steps, scheme.qmin, rules)
         chosen = np.where(symmetric, rules[symmetric_zero_point](scheme), affine)
         return np.asarray(np.clip(chosen, scheme.qmin, scheme.qmax), np.int32)
 
-    central, lower, upper = zero_point(0.0), zero_point(-noise), zero_point(noise)
+    zero_points = Interval.through(zero_point, below_zero, noise)
     # A convention can leave no usable scale. The grid is then meaningless, and may well read as NaN.
     broken = (scale == 0) | ~np.isfinite(scale)
     return {
@@ -197,10 +197,10 @@ def choose_parameters(observed: Range, error: Range, scheme: Scheme, rules: Rule
             unjudged=undefined,
         ),
         "zero_point": Expected(
-            central,
+            zero_points.centre,
             np.where(np.isnan(scale), 2.0**32, 0.0),  # whatever NaN becomes as an integer
             basis="within the scale's error of a tie, either neighbour is right",
-            other=np.where(broken, np.nan, np.where(lower != central, lower, upper)),
+            other=np.where(broken, np.nan, zero_points.far_end),
             unjudged=undefined,
         ),
     }

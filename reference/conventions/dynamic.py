@@ -14,7 +14,7 @@ from qconform.reference.conventions.scale_limits import scale_floor
 from qconform.reference.conventions.tracking import Range
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
-from qconform.reference.numerics.floats import UNIT_ROUNDOFF, gamma
+from qconform.reference.numerics.floats import SINGLE, gamma
 from qconform.reference.tensors.grid import Grid
 
 #: From a range to a count of steps: max - min, the division by 255, a reciprocal and the product with x, and the
@@ -123,7 +123,7 @@ def quantized(x: Array, reduce_range: bool | None, rules: Rules) -> Quantized:
 
     def other(chosen: Array, ideal: Array) -> Array:
         """The neighbour across the nearest tie, if noise reaches that far. A zero point added first is noise too."""
-        noise = gamma(_STEP_ROUNDINGS) * np.abs(ideal) + UNIT_ROUNDOFF * highest
+        noise = gamma(_STEP_ROUNDINGS) * np.abs(ideal) + SINGLE.unit_roundoff * highest
         below = np.floor(ideal)
         return np.where(noisy & (np.abs(ideal - below - 0.5) <= noise), 2 * below + 1 - chosen, chosen)
 

@@ -9,6 +9,7 @@ import numpy as np
 from qconform.reference.conventions.scale_limits import scale_floor
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.tensors.grid import HIGHEST_FLOOR
 
@@ -27,16 +28,6 @@ def _fractional(log2_scale: Array) -> Array:
     return log2_scale
 
 
-class Estimate(NamedTuple):
-    """One value a channel, and the most that float32 arithmetic can be off from it."""
-
-    value: Array
-    error: Array
-
-    def shaped(self, shape: tuple[int, ...]) -> "Estimate":
-        return Estimate(self.value.reshape(shape), self.error.reshape(shape))
-
-
 @dataclass(frozen=True)
 class Setup:
     qmin: int
@@ -49,60 +40,60 @@ class Setup:
     def steps(self) -> int:
         return self.qmax - self.qmin
 
-    def blend(self, old: Array, new: Estimate) -> Estimate:
+    def blend(self, old: Array, new: Bounded) -> Bounded:
         value = self.momentum * old + (1 - self.momentum) * new.value
-        return Estimate(value, (1 - self.momentum) * new.error + gamma(6) * (np.abs(old) + np.abs(new.value)))
+        return Bounded(value, (1 - self.momentum) * new.error + gamma(6) * (np.abs(old) + np.abs(new.value)))
 
 
 @Step
-def step_estimate(rows: Array, setup: Setup, rules: Rules) -> Estimate:
+def step_estimate(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     """The step that one batch suggests. `rows` is float64, with one row a channel."""
     if setup.has_offset:
         return _from_width(rows, setup, rules)
     value = 2 * np.abs(rows).mean(axis=1) / math.sqrt(setup.qmax)
-    return Estimate(value, gamma(min(rows.shape[1], 2**23) + 4) * value)
+    return Bounded(value, gamma(min(rows.shape[1], 2**23) + 4) * value)
 
 
 @step_estimate.convention("initial-step-from-range-width", redefines=True)
-def _from_width(rows: Array, setup: Setup, rules: Rules) -> Estimate:
+def _from_width(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     """The step starts at (max - min) / steps, not at 2 mean|x| / sqrt(qmax). Without an offset the grid does not
     move to the data, so a signed one clips the upper half of data that starts at 0."""
     value = (rows.max(axis=1) - rows.min(axis=1)) / setup.steps
-    return Estimate(value, gamma(4) * value)
+    return Bounded(value, gamma(4) * value)
 
 
 @step_estimate.convention("initial-step-from-largest-magnitude", redefines=True)
-def _from_magnitude(rows: Array, setup: Setup, rules: Rules) -> Estimate:
+def _from_magnitude(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     """The step starts where a symmetric observer puts it, max|x| over half the steps, not at
     2 mean|x| / sqrt(qmax)."""
     value = rules[scale_floor](np.abs(rows).max(axis=1) / (setup.steps / 2))[0]
-    return Estimate(value, gamma(4) * value)
+    return Bounded(value, gamma(4) * value)
 
 
 @step_estimate.convention("initial-step-from-three-sigma", redefines=True)
-def _from_sigma(rows: Array, setup: Setup, rules: Rules) -> Estimate:
+def _from_sigma(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     """The step starts at (|mean| + 3 std) / steps, not at 2 mean|x| / sqrt(qmax). A signed grid has half of its
     steps on each side, so it clips at about 1.5 std."""
     count, mean = rows.shape[1], rows.mean(axis=1)
     deviation = np.sqrt(np.square(rows - mean[:, None]).sum(axis=1) / max(count - 1, 1))
     value = (np.abs(mean) + 3 * deviation) / setup.steps
-    return Estimate(value, gamma(min(count, 2**23) + 8) * (value + 6 * np.abs(rows).mean(axis=1) / setup.steps))
+    return Bounded(value, gamma(min(count, 2**23) + 8) * (value + 6 * np.abs(rows).mean(axis=1) / setup.steps))
 
 
 @step_estimate.convention("initial-step-is-one", redefines=True)
-def _constant(rows: Array, setup: Setup, rules: Rules) -> Estimate:
+def _constant(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     """The step starts at 1 + 1e-5, whatever the data."""
-    return Estimate(np.full(len(rows), f64(f32(1) + _PADDING)), np.zeros(len(rows)))
+    return Bounded(np.full(len(rows), f64(f32(1) + _PADDING)), np.zeros(len(rows)))
 
 
 @Step
-def step_warm_up(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
+def step_warm_up(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
     """The step after a later batch of the warm-up. `seen` holds its batches so far."""
     return setup.blend(old, rules[step_estimate](seen[-1], setup, rules))
 
 
 @step_warm_up.convention("warm-up-averages-extremes", redefines=True)
-def _average_extremes(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
+def _average_extremes(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
     """The warm-up averages the minimum and the maximum apart and derives the step from them, where the standard
     averages each batch's step."""
     extremes = np.stack([seen.min(axis=2), seen.max(axis=2)], axis=2)
@@ -111,22 +102,22 @@ def _average_extremes(old: Array, seen: Array, setup: Setup, rules: Rules) -> Es
         average = setup.momentum * average + (1 - setup.momentum) * batch
     largest = rules[step_estimate](np.abs(extremes).max(axis=0), setup, rules).value
     estimate = rules[step_estimate](average, setup, rules)
-    return Estimate(estimate.value, estimate.error + gamma(8 * len(seen)) * largest)
+    return Bounded(estimate.value, estimate.error + gamma(8 * len(seen)) * largest)
 
 
 @step_warm_up.convention("warm-up-blends-undivided-range", fault=True, advice="Limit the warm-up to one batch.")
-def _undivided(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
+def _undivided(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
     """From its second batch on, the warm-up puts the data's range, not divided into steps, in the place of the
     old step. At 8 bits the step grows 230 times, and nearly all values become 0."""
     new = rules[step_estimate](seen[-1], setup, rules)
     blended = setup.blend(new.value * setup.steps, new)
-    return Estimate(blended.value, blended.error + new.error * setup.steps)
+    return Bounded(blended.value, blended.error + new.error * setup.steps)
 
 
-def offset_estimate(rows: Array, step: Array, setup: Setup) -> Estimate:
+def offset_estimate(rows: Array, step: Array, setup: Setup) -> Bounded:
     """The offset that puts the batch's minimum on the lowest code."""
     least = rows.min(axis=1)
-    return Estimate(least - setup.qmin * step, gamma(4) * (np.abs(least) + np.abs(setup.qmin * step)))
+    return Bounded(least - setup.qmin * step, gamma(4) * (np.abs(least) + np.abs(setup.qmin * step)))
 
 
 @Step
@@ -163,7 +154,7 @@ class InUse(NamedTuple):
     scale: Array
 
 
-def _guarded(due: Estimate, previous: Array, reported: Array) -> InUse:
+def _guarded(due: Bounded, previous: Array, reported: Array) -> InUse:
     """Where the formula gives no positive scale, a guard may take the magnitude of what it gave or the scale before,
     and add a floor. So any positive scale up to that is right, and any at all for data of zeros."""
     usable = (reported > 0) & (reported < np.inf)
@@ -173,28 +164,28 @@ def _guarded(due: Estimate, previous: Array, reported: Array) -> InUse:
 
 
 @Step
-def zero_scale(due: Estimate, previous: Array, reported: Array) -> InUse:
+def zero_scale(due: Bounded, previous: Array, reported: Array) -> InUse:
     return _guarded(due, previous, reported)
 
 
 @zero_scale.convention(
     "zero-step-not-guarded", fault=True, advice="Start from a given step, or from a batch that is not constant."
 )
-def _zero(due: Estimate, previous: Array, reported: Array) -> InUse:
+def _zero(due: Bounded, previous: Array, reported: Array) -> InUse:
     """Constant or all-zero data starts the step at 0, and x is divided by it: the output is NaN or a constant."""
-    return InUse(*due, reported)
+    return InUse(due.value, due.error, reported)
 
 
 @Step
-def negative_scale(due: Estimate, previous: Array, reported: Array) -> InUse:
+def negative_scale(due: Bounded, previous: Array, reported: Array) -> InUse:
     return _guarded(due, previous, reported)
 
 
 @negative_scale.convention("step-turns-negative", redefines=True)
-def _negative(due: Estimate, previous: Array, reported: Array) -> InUse:
+def _negative(due: Bounded, previous: Array, reported: Array) -> InUse:
     """Nothing keeps the step positive, so an update can mirror the grid. An unsigned one then turns every
     positive value into 0."""
-    return InUse(*due, reported)
+    return InUse(due.value, due.error, reported)
 
 
 @Step

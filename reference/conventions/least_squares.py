@@ -3,6 +3,7 @@
 import bisect
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -101,14 +102,8 @@ def _greedy(histogram: Histogram, cumulative: Array, scheme: Scheme, chosen: Cho
     if chosen is not None:
         apart = np.abs(options["scale"].value / chosen[0] - 1) + np.abs(options["zero_point"].value - chosen[1]) * 1e-6
         nearest = int(np.nan_to_num(apart).argmin())
-    return {
-        name: Expected(
-            option.value[nearest, 0],
-            None if option.bound is None else f64(option.bound)[nearest, 0],
-            other=None if option.other is None else option.other[nearest, 0],
-        )
-        for name, option in options.items()
-    }
+    taken = {name: option.moved(lambda values: values[nearest, 0]) for name, option in options.items()}
+    return {name: replace(option, basis="", unjudged=None) for name, option in taken.items()}
 
 
 @functools.lru_cache(maxsize=256)

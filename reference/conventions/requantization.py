@@ -16,7 +16,7 @@ from qconform.reference.numerics.exact import exact_steps
 from qconform.reference.numerics.fixed_point import high_product, i64, shifted, split_multiplier, wrap_int32
 from qconform.reference.tensors.grid import Grid
 
-Precision = Callable[[Array], Array]
+Cast = Callable[[Array], Array]
 #: Steps to be rounded, and what is added to them afterwards.
 Steps = tuple[Array, Array]
 
@@ -48,7 +48,7 @@ class Scaled:
 
 
 @Step
-def scale_ratio(a: Array, b: Array, y: Array, precision: Precision) -> Array:
+def scale_ratio(a: Array, b: Array, y: Array, precision: Cast) -> Array:
     """a * b / y, in the precision that the kernel prepares its multiplier in."""
     return precision(precision(a) * precision(b) / precision(y))
 
@@ -58,25 +58,25 @@ BEYOND_FLOAT32 = ("float64-multiplier", "fixed-point-rounded-twice", "fixed-poin
 
 
 @scale_ratio.convention("multiplier-by-reciprocal", excludes=BEYOND_FLOAT32)
-def _ratio_by_reciprocal(a: Array, b: Array, y: Array, precision: Precision) -> Array:
+def _ratio_by_reciprocal(a: Array, b: Array, y: Array, precision: Cast) -> Array:
     """The multiplier is the input scales times the float32 reciprocal of the output scale, which can move it by an
     ulp."""
     return precision(f32(a * b) * (f32(1) / y))
 
 
 @scale_ratio.convention("multiplier-from-float32-ratio")
-def _ratio_in_float32(a: Array, b: Array, y: Array, precision: Precision) -> Array:
+def _ratio_in_float32(a: Array, b: Array, y: Array, precision: Cast) -> Array:
     """The ratio of the scales is worked out in float32, although the multiplier has room for more digits."""
     return precision(f32(a * b) / y)
 
 
 @scale_ratio.convention("multiplier-from-float32-product")
-def _product_in_float32(a: Array, b: Array, y: Array, precision: Precision) -> Array:
+def _product_in_float32(a: Array, b: Array, y: Array, precision: Cast) -> Array:
     """The input scales are multiplied in float32, and only the division by the output scale is in float64."""
     return precision(f64(f32(a * b)) / f64(y))
 
 
-def ratio(values: Scaled, grid: Grid, precision: Precision, rules: Rules) -> Array:
+def ratio(values: Scaled, grid: Grid, precision: Cast, rules: Rules) -> Array:
     return rules[scale_ratio](values.a_scale, values.b_scale, grid.scale, precision)
 
 

@@ -34,18 +34,18 @@ def distance(expected: Array, actual: Array) -> Array:
 
 def allowance(expected: Expected, tolerance: Tolerance) -> Array:
     """The largest error that passes. It is finite, and under half a step."""
-    allowed = f64(0.0 if expected.bound is None else expected.bound)
+    allowed = f64(expected.bound)
     if tolerance and expected.value.dtype.kind == "f":
         with np.errstate(all="ignore"):
             allowed = np.fmax(allowed, tolerance.atol + tolerance.rtol * np.abs(f64(expected.value)))
-    if expected.step is not None:
-        allowed = np.minimum(allowed, f64(expected.step) * 0.499)
+    if expected.scale is not None:
+        allowed = np.minimum(allowed, f64(expected.scale) * 0.499)
     return np.where(np.isfinite(allowed), allowed, 0.0)
 
 
 def misses(expected: Expected, actual: Array, tolerance: Tolerance, unjudged: Array | None) -> Array:
     """Mark the elements that are neither right nor within their bound. The shapes must be equal."""
-    if expected.value.dtype.kind in "iu" and expected.other is None and expected.bound is None:
+    if expected.value.dtype.kind in "iu" and expected.other is None and not np.any(expected.bound):
         wrong = expected.value != actual
     else:
         gap = distance(expected.value, actual)

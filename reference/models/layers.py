@@ -4,7 +4,6 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.numerics.bounded import Bounded, leaky, rectify
-from qconform.reference.numerics.floats import UNIT_ROUNDOFF
 from qconform.reference.tensors.nodes import Node
 
 
@@ -29,7 +28,7 @@ def unweighted(node: Node, x: Bounded, skip: Bounded | None) -> Bounded:
         return x.moved(lambda values: values.reshape(len(values), -1))
     if node.type == "sigmoid":
         # Its slope is at most 1/4. Libraries promise a few ulp of 1, not of a small result.
-        return Bounded(1 / (1 + np.exp(-x.value)), x.error / 4 + 8 * UNIT_ROUNDOFF)
+        return Bounded(1 / (1 + np.exp(-x.value)), x.error / 4 + 8 * x.precision.unit_roundoff, x.precision)
     return leaky(x, slope_of(node))
 
 

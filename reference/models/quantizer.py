@@ -14,7 +14,7 @@ from qconform.reference.conventions.preparing import symmetry, weights_per_chann
 from qconform.reference.conventions.tracking import Range, statistic
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.rules import Rules
 from qconform.reference.models.free_grids import averaged, held
 from qconform.reference.models.record import Record
@@ -92,19 +92,15 @@ class Wishes:
 def on_grid(values: Bounded, grid: Grid, codes: Array | None = None) -> tuple[Bounded, Expected]:
     """Fake-quantize. Given `codes` stand wherever the values are not within their error of a tie."""
     scale, zero = f64(grid.scale), f64(grid.zero_point)
-    slack = gamma(_ROUNDINGS) * (grid.qmax - grid.qmin) * scale
+    slack = gamma(_ROUNDINGS, values.precision) * (grid.qmax - grid.qmin) * scale
     noise = values.rounded(_ROUNDINGS).error + slack
-    central, lower, upper = (
-        np.clip(np.rint((values.value + shift) / scale) + zero, grid.qmin, grid.qmax) for shift in (0, -noise, noise)
-    )
+    found = Interval.through(lambda x: np.clip(np.rint(x / scale) + zero, grid.qmin, grid.qmax), values.value, noise)
     if codes is not None:
-        central, lower, upper = codes, *(np.where(lower == upper, codes, end) for end in (lower, upper))
-    quantized = Bounded(
-        (central - zero) * scale, np.maximum(abs(upper - central), abs(central - lower)) * scale + slack
-    )
-    other, wide = np.where(lower != central, lower, upper), upper - lower > 1
-    bound, step = np.where(wide, quantized.error, slack), np.where(wide, np.inf, scale)
-    return quantized, Expected(f32(quantized.value), bound, _TIES, step, f32((other - zero) * scale))
+        found = Interval(codes, *(np.where(found.low == found.high, codes, end) for end in (found.low, found.high)))
+    quantized = Bounded((found.centre - zero) * scale, found.radius * scale + slack, values.precision)
+    wide, other = found.high - found.low > 1, f32((found.far_end - zero) * scale)
+    bound = np.where(wide, quantized.error, slack)
+    return quantized, Expected(f32(quantized.value), bound, _TIES, np.where(wide, np.inf, scale), other)
 
 
 def usable_grid(setting: Setting, due: Outputs, scale: Array | None, zero_point: Array | None) -> Grid:
@@ -184,5 +180,4 @@ class Quantizer:
     def _shaped(self, due: Expected) -> Expected:
         """One value, or one a channel."""
         shape = (self._channels,) if self._channels else ()
-        fields = {name: np.full(shape, getattr(due, name)) for name in ("value", "bound", "other", "unjudged")}
-        return replace(due, **fields, optional=True)  # type: ignore[arg-type]
+        return replace(due.moved(lambda values: np.full(shape, values)), optional=True)

@@ -1,7 +1,6 @@
 """The outputs of one stage of a workflow, beside what the target reported for it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -53,26 +52,17 @@ class Record:
 
     def follow_weights(self, node: Node, filters: Bounded, expected: Expected) -> Bounded:
         """As `follow`, for weights that are computed as filters and reported in the layer's own shape."""
-        shape, fields = node.tensors["w"].shape, ("value", "bound", "step", "other")
-        parts = {name: np.broadcast_to(getattr(expected, name), filters.value.shape).reshape(shape) for name in fields}
-        shaped = filters.moved(lambda values: values.reshape(shape))
-        return self.follow(f"{node.name}.w", shaped, replace(expected, **parts)).moved(node.as_filters)  # type: ignore[arg-type]
+
+        def shaped(values: Array) -> Array:
+            return values.reshape(node.tensors["w"].shape)
+
+        return self.follow(f"{node.name}.w", filters.moved(shaped), expected.moved(shaped)).moved(node.as_filters)
 
     def outputs(self) -> Outputs:
         return {
-            f"{self.stage}/{name}": self._single[name] if name in self._single else _stacked(self._rows[name])
+            f"{self.stage}/{name}": self._single[name] if name in self._single else Expected.stacked(self._rows[name])
             for name in self._order
         }
-
-
-def _stacked(rows: list[Expected]) -> Expected:
-    def stack(field: str) -> Array | None:
-        if getattr(rows[0], field) is None:
-            return None
-        return np.stack([np.broadcast_to(getattr(row, field), row.value.shape) for row in rows])
-
-    fields = {field: stack(field) for field in ("bound", "step", "other", "unjudged")}
-    return replace(rows[0], value=np.stack([row.value for row in rows]), **fields)  # type: ignore[arg-type]
 
 
 def flag(value: object) -> Expected:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.numerics.exact import two_sum
 
 
 class Precision(NamedTuple):
@@ -17,13 +18,17 @@ class Precision(NamedTuple):
 
 
 SINGLE = Precision(2.0**-24, 2.0**-126)
-UNIT_ROUNDOFF, SMALLEST_NORMAL = SINGLE
+SMALLEST_NORMAL = SINGLE.smallest_normal
 SMALLEST_SUBNORMAL = 2.0**-149
 
 
-def gamma(roundings: int) -> float:
-    """The largest relative error that so many float32 roundings in a row can leave: n u / (1 - n u)."""
-    return roundings * UNIT_ROUNDOFF / (1 - roundings * UNIT_ROUNDOFF)
+def gamma(roundings: int, precision: Precision = SINGLE) -> float:
+    """The largest relative error that so many roundings in a row can leave: n u / (1 - n u).
+
+    From n u = 1 on there is no such bound, as for a sum of 256 terms in bfloat16. An infinite bound admits no error.
+    """
+    share = roundings * precision.unit_roundoff
+    return share / (1 - share) if share < 1 else np.inf
 
 
 def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> Array:
@@ -35,9 +40,6 @@ def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> Array:
     >>> float(fma(1 + 2**-23, 1 - 2**-23, -1)) == -(2**-46)
     True
     """
-    product, addend = f64(f32(a)) * f64(f32(b)), f64(f32(c))
-    total = f64(product + addend)
-    absorbed = total - product
-    lost = (product - (total - absorbed)) + (addend - absorbed)
+    total, lost = map(f64, two_sum(f64(f32(a)) * f64(f32(b)), f64(f32(c))))
     inexact_and_even = np.isfinite(total) & (lost != 0) & (total.view(np.int64) & 1 == 0)
     return f32(np.where(inexact_and_even, np.nextafter(total, np.copysign(np.inf, lost)), total))

@@ -170,7 +170,7 @@ def conv_bn(
     outputs = {name: _stacked([step[name] for step in steps], shapes.get(name, w.shape[:1])) for name in names}
     if grid is not None:
         scale = grid.scale.reshape(-1, *[1] * (w.ndim - 1))
-        outputs["w_quantized"] = replace(outputs["w_quantized"], step=scale)
+        outputs["w_quantized"] = replace(outputs["w_quantized"], scale=scale)
         if track_running_stats and not two_pass and "train" in mode:
             # Weights that were quantized at a factor of 0 cannot be unfolded, so they have no batch statistics.
             for name in ("running_mean", "running_var", "dgamma"):
@@ -179,11 +179,7 @@ def conv_bn(
 
 
 def _stacked(steps: list[Expected], shape: tuple[int, ...]) -> Expected:
-    def stack(field: str) -> Array:
-        return np.stack([getattr(step, field) for step in steps]).reshape(-1, *shape)
-
-    other = None if steps[0].other is None else stack("other")
-    return Expected(stack("value"), stack("bound"), steps[0].basis, other=other)
+    return Expected.stacked(steps).moved(lambda values: values.reshape(-1, *shape))
 
 
 @op(inputs=_PARAMETERS, complete=_complete_parameters)

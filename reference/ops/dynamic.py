@@ -9,12 +9,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from qconform.reference.blocks.dynamic_product import Product, Weights, dynamic_product, misfit
-from qconform.reference.blocks.lstm_cell import Bounded, advance
+from qconform.reference.blocks.lstm_cell import advance
 from qconform.reference.core.arguments import require, require_room, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import op
 from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.tensors.grid import Scale, ZeroPoint, as_scale, as_zero_point
 
@@ -61,7 +62,7 @@ def dynamic_linear(
     value, bound = f32(y).reshape(shape), (inherited + gamma(2) * np.abs(y - offset)).reshape(shape)
     # A convention can leave no usable scale. A kernel that clamps its output turns the NaN into the lower limit.
     other = np.where(np.isnan(value), f32(floor), value)
-    return {"y": Expected(value, bound, basis, inherited_step=product.step[0].reshape(shape), other=other)}
+    return {"y": Expected(value, bound, basis, inherited_scale=product.step[0].reshape(shape), other=other)}
 
 
 @op(inputs={"x": "float32", "w": "int8", "r": "int8", "bias": "float32", "h0": "float32", "c0": "float32"})
@@ -96,7 +97,7 @@ def dynamic_lstm(
     require_room("w", [*x.shape[:2], 4 * size])
     offset = _floats("bias", bias, (4 * size,))
     hidden = f32(_floats("h0", h0, (batch, size)))
-    cell = Bounded(_floats("c0", c0, (batch, size)), np.zeros((batch, size)))
+    cell = Bounded.exact(_floats("c0", c0, (batch, size)))
 
     from_input = dynamic_product(_finite("x", x), weights, reduce_range, rules)
     seen = None if observed is None else observed.get("y")
@@ -109,11 +110,11 @@ def dynamic_lstm(
         states.append(state)
         hidden = f32(state.value if seen is None else seen[step])
 
-    y, error = map(np.stack, zip(*states, strict=True))
+    y, error = np.stack([state.value for state in states]), np.stack([state.error for state in states])
     basis = f"the float32 error of the gates, carried through each step from the target's own state; {_EITHER_CODE}"
     return {
-        "y": Expected(f32(y), error, basis, inherited_step=moved),
-        "c": Expected(f32(cell.value), cell.error, basis, inherited_step=moved),
+        "y": Expected(f32(y), error, basis, inherited_scale=moved),
+        "c": Expected(f32(cell.value), cell.error, basis, inherited_scale=moved),
     }
 
 

@@ -99,7 +99,7 @@ def export(
     error = np.minimum(
         moved.error + due.error, np.abs(rough).max() + step
     )  # whatever grids the weights are said to have
-    outputs["y"] = replace(Bounded(earlier + shift, error).expected(basis), inherited_step=step)
+    outputs["y"] = replace(Bounded(earlier + shift, error).expected(basis), inherited_scale=step)
     return closed(outputs, observed)
 
 

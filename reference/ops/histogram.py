@@ -144,15 +144,6 @@ def _as_reported(parameter: Expected, reported: Array | None) -> Expected:
 
 
 def _stacked(rows: list[Expected]) -> Expected:
-    def stack(parts: list[Array | float]) -> Array:
-        return np.stack([np.broadcast_to(part, rows[0].value.shape) for part in parts])
-
     bases = [row.basis for row in rows]
     each = "; ".join(f"batch {index}: {basis}" for index, basis in enumerate(bases) if basis)
-    return Expected(
-        stack([row.value for row in rows]),
-        stack([0.0 if row.bound is None else row.bound for row in rows]),
-        max(bases) if len(set(bases) - {""}) < 2 else each,
-        other=stack([row.value if row.other is None else row.other for row in rows]),
-        unjudged=stack([False if row.unjudged is None else row.unjudged for row in rows]),
-    )
+    return replace(Expected.stacked(rows), basis=max(bases) if len(set(bases) - {""}) < 2 else each)

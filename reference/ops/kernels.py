@@ -20,11 +20,10 @@ from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.convolution import Geometry, Padding, Pair, as_pair
 from qconform.reference.tensors.grid import CodeType, Grid, Scale, ZeroPoint, as_scale, as_zero_point, complete_range
 from qconform.reference.tensors.layer import Layer
-
-MAX_THREADS = 64
+from qconform.reference.tensors.loops import MOST_THREADS
+from qconform.reference.tensors.operands import output_grid, whole_grid
 
 _INPUTS = {"x": "dtype", "w": "w_dtype", "bias": "int32", "float_bias": "float32"}
-_LIMITS = {"int8": (-128, 127), "uint8": (0, 255)}
 
 
 def _complete(arguments: Arguments) -> None:
@@ -32,7 +31,7 @@ def _complete(arguments: Arguments) -> None:
     second = "w_dtype" if "w_dtype" in arguments else "b_dtype"
     arguments[second] = arguments[second] or arguments["dtype"]
     require_choice(second, arguments[second], get_args(CodeType))
-    require(1 <= arguments["threads"] <= MAX_THREADS, "threads", f"is out of range; give 1 to {MAX_THREADS}")
+    require(1 <= arguments["threads"] <= MOST_THREADS, "threads", f"is out of range; give 1 to {MOST_THREADS}")
 
 
 @op(inputs=_INPUTS, complete=_complete)
@@ -195,11 +194,6 @@ def qbatch_matmul(
     return {"y": Expected(output_codes(layer, bias, grid, relu, rules).astype(dtype))}
 
 
-def _one(field: str, values: Array) -> Array:
-    require(values.size == 1, field, "has several values; give one")
-    return values.reshape(())
-
-
 def _one_or_each(field: str, values: Array, outputs: int) -> Array:
     if values.size == 1:
         return values.reshape(())
@@ -209,25 +203,17 @@ def _one_or_each(field: str, values: Array, outputs: int) -> Array:
     return values
 
 
-def _per_tensor(name: str, scale: float, zero_point: int, dtype: str) -> tuple[Array, Array]:
-    scales, zero_points = f"{name}_scale", f"{name}_zero_point"
-    return (
-        _one(scales, as_scale(scales, scale)),
-        _one(zero_points, as_zero_point(zero_points, zero_point, *_LIMITS[dtype])),
-    )
-
-
 def _activations(name: str, codes: Array, scale: float, zero_point: int) -> tuple[Array, Array, int]:
-    step, zero = _per_tensor(name, scale, zero_point, codes.dtype.name)
-    return codes, step, int(zero)
+    grid = whole_grid(name, scale, zero_point, codes.dtype.name)
+    return codes, grid.scale, int(grid.zero_point)
 
 
 def _weights(name: str, codes: Array, scale: Scale, zero_point: ZeroPoint, outputs: int) -> tuple[Array, Array, Array]:
-    scales, zero_points = f"{name}_scale", f"{name}_zero_point"
+    scales, zero_points, limits = f"{name}_scale", f"{name}_zero_point", np.iinfo(codes.dtype)
     return (
         codes,
         _one_or_each(scales, as_scale(scales, scale), outputs),
-        _one_or_each(zero_points, as_zero_point(zero_points, zero_point, *_LIMITS[codes.dtype.name]), outputs),
+        _one_or_each(zero_points, as_zero_point(zero_points, zero_point, limits.min, limits.max), outputs),
     )
 
 
@@ -273,4 +259,4 @@ def _bias(layer: Layer, bias: Array | None, float_bias: Array | None) -> Array |
 @remembered
 def _output_grid(scale: float, zero_point: int, dtype: str, qmin: int, qmax: int, relu: bool) -> Grid:
     require(not relu or zero_point <= qmax, "qmax", "is below y_zero_point, so relu leaves no code; raise it")
-    return Grid(*_per_tensor("y", scale, zero_point, dtype), qmin, qmax)
+    return output_grid(scale, zero_point, dtype, qmin, qmax)

@@ -9,7 +9,6 @@ from qconform.reference.blocks.learned import Pass, check_codes
 from qconform.reference.blocks.trajectory import History, check_schedule, descend, parameter
 from qconform.reference.conventions.gradients import learned_mask
 from qconform.reference.conventions.learned_steps import (
-    Estimate,
     InUse,
     Setup,
     gradient_scale,
@@ -27,6 +26,7 @@ from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.ops.fake_quantize import complete_grad
 from qconform.reference.tensors.grid import Grid, Scale
 
@@ -81,8 +81,8 @@ def lsq_training(
 
     zeros = np.zeros(shape)
     used = f32(grid.scale.squeeze() + zeros)
-    step = Estimate(f64(used if scale is None else rules[stored_step](used)), zeros)
-    offset, warming = Estimate(zeros, zeros), range(warmup)
+    step = Bounded.exact(used if scale is None else rules[stored_step](used))
+    offset, warming = Bounded.exact(zeros), range(warmup)
     history = History(observed)
     for index in range(len(x)):
         if index == reload_before:
@@ -95,8 +95,8 @@ def lsq_training(
         if learn_offset:
             offset = offset if seen is None else _warm_offset(offset.value, f64(used), seen, setup, rules)
             shift = history.follow("offset", parameter(offset))
-            offset = Estimate(f64(shift), zeros)
-        step = Estimate(f64(used), zeros)
+            offset = Bounded.exact(shift)
+        step = Bounded.exact(used)
 
         in_use = Grid(used, grid.zero_point, qmin, qmax)
         done = Pass.through(x[index], grad[index], in_use, axis, rules[learned_mask], rules, shift)
@@ -132,23 +132,23 @@ def _check(
     require(0 <= momentum <= 1, "warmup_momentum", f"{momentum} is no weight; give 0 to 1, the old value's share")
 
 
-def _warm_step(old: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
+def _warm_step(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
     if len(seen) == 1:
-        return rules[step_estimate](seen[0], setup, rules).shaped(old.shape)
-    return rules[step_warm_up](old, seen, setup, rules).shaped(old.shape)
+        return rules[step_estimate](seen[0], setup, rules).moved(lambda values: values.reshape(old.shape))
+    return rules[step_warm_up](old, seen, setup, rules).moved(lambda values: values.reshape(old.shape))
 
 
-def _warm_offset(old: Array, step: Array, seen: Array, setup: Setup, rules: Rules) -> Estimate:
-    new = offset_estimate(seen[-1], step, setup).shaped(old.shape)
+def _warm_offset(old: Array, step: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
+    new = offset_estimate(seen[-1], step, setup).moved(lambda values: values.reshape(old.shape))
     return new if len(seen) == 1 else setup.blend(rules[offset_memory](old, step), new)
 
 
-def _step_in_use(due: Estimate, previous: Array, history: History, rules: Rules) -> Array:
+def _step_in_use(due: Bounded, previous: Array, history: History, rules: Rules) -> Array:
     """Add the scale's row. It is the formula's where that is positive, and a guard's elsewhere."""
     reported, positive = history.reported("scale", due.value), due.value > due.error
-    row = InUse(*due, np.where((reported > 0) & (reported < np.inf), reported, due.value))
+    row = InUse(due.value, due.error, np.where((reported > 0) & (reported < np.inf), reported, due.value))
     if not positive.all():
         negative, zero = (rules[guard](due, previous, reported) for guard in (negative_scale, zero_scale))
         row = InUse(*np.where(positive, row, np.where(due.value < 0, negative, zero)))
-    history.add("scale", parameter(Estimate(row.due, row.error)))
+    history.add("scale", parameter(Bounded(row.due, row.error)))
     return f32(row.scale)

@@ -7,7 +7,7 @@ from qconform.reference.conventions.given_grid import given_grid
 from qconform.reference.conventions.schedule import Events, Schedule
 from qconform.reference.core.arguments import require
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.registry import DERIVED, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.floats import gamma
@@ -60,16 +60,9 @@ def _on_grid(x: Array, grid: Grid) -> Expected:
     """How ties round is the subject of `fake_quantize`. Here only the grid is judged."""
     noise = gamma(8) * f64(grid.steps)
 
-    def value(offset: Array | float) -> Array:
-        codes = np.clip(np.rint(f64(x) / grid.scale + offset) + grid.zero_point, grid.qmin, grid.qmax)
-        return f32((codes - grid.zero_point) * grid.scale)
+    def rounded(steps: Array) -> Array:
+        return f32((np.clip(np.rint(steps) + grid.zero_point, grid.qmin, grid.qmax) - grid.zero_point) * grid.scale)
 
-    central, lower = value(0.0), value(-noise)
-    return Expected(
-        central,
-        noise * grid.scale,
-        "8 float32 roundings of the grid's width; so near a tie, either neighbour is right",
-        step=grid.scale,
-        other=np.where(lower != central, lower, value(noise)),
-        unjudged=np.isnan(x),
-    )
+    y = Interval.through(rounded, f64(x) / grid.scale, noise)
+    basis = "8 float32 roundings of the grid's width; so near a tie, either neighbour is right"
+    return Expected(y.centre, noise * grid.scale, basis, grid.scale, y.far_end, unjudged=np.isnan(x))

@@ -7,7 +7,6 @@ from typing import get_args
 import numpy as np
 
 from qconform.reference.conventions.learned_steps import (
-    Estimate,
     Setup,
     negative_scale,
     step_estimate,
@@ -28,6 +27,7 @@ from qconform.reference.models.record import Observed, Record, closed, context, 
 from qconform.reference.models.runs import FIRST_STEPS, Plan, Run, continued_score, first_losses, own_run
 from qconform.reference.models.stages import recalled
 from qconform.reference.models.training_quantizers import Grids, Method
+from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.tensors.grid import Grid
 
 _INPUTS = dict.fromkeys(("x", "labels", "test_x", "test_labels", "weights"), "float32")
@@ -134,7 +134,7 @@ def qat_training(
 
 def _after_overshoot(rules: Rules) -> Array:
     """The scale that is due after an update from 1 to -1."""
-    return rules[negative_scale](Estimate(f64(-1), f64(0)), f32(1), f32(-1)).due
+    return rules[negative_scale](Bounded.exact(-1), f32(1), f32(-1)).due
 
 
 def _described(plan: Plan, run: Run) -> Outputs:

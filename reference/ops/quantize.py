@@ -8,7 +8,7 @@ from qconform.reference.conventions.division import written_scale
 from qconform.reference.conventions.narrow_floats import division
 from qconform.reference.core.arguments import as_tensor, require
 from qconform.reference.core.arrays import Array, f32
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.formats import (
@@ -64,7 +64,7 @@ def quantize(
     divide = rules[division] if code.is_float or block_size is not None else rules[written_scale](scale, axis)
     y = encoded(x, grid, code, real, saturate, rules, divide)
     undefined = None if "nan" in code.special_values else np.isnan(x)
-    return {"y": Expected(y, step=code.spacing(y) if code.is_float else None, unjudged=undefined)}
+    return {"y": Expected(y, scale=code.spacing(y) if code.is_float else None, unjudged=undefined)}
 
 
 @op(
@@ -98,15 +98,15 @@ def dequantize(
         require(code.holds(x), "x", f"has numbers that are no values of {dtype}; give codes, as quantize returns them")
     else:
         require(np.all((x >= qmin) & (x <= qmax)), "x", f"has codes outside the range; give {qmin} to {qmax}")
-    values, step = decoded(x, grid, code, real, rules), f32(code.spacing(x) * grid.scale)
+    values, spacing = decoded(x, grid, code, real, rules), f32(code.spacing(x) * grid.scale)
     if real is FLOAT32:
-        return {"y": Expected(values, grid_noise(values), GRID_BASIS, step=step)}
-    return {"y": _rounded(values, real, step)}
+        return {"y": Expected(values, grid_noise(values), GRID_BASIS, scale=spacing)}
+    return {"y": _rounded(values, real, spacing)}
 
 
-def _rounded(values: Array, real: Format, step: Array) -> Expected:
+def _rounded(values: Array, real: Format, scale: Array) -> Expected:
     """Expect float32 products, rounded to a narrower type. Only within their noise of a tie is there a choice."""
     noise = np.where(np.isfinite(values), grid_noise(values), 0)
-    y, below, above = (real.nearest(values + offset) for offset in (0, -noise, noise))
+    y = Interval.through(real.nearest, values, noise)
     basis = f"either neighbour in {real.name} is right near a tie, to within {GRID_BASIS}"
-    return Expected(y, basis=basis, step=step, other=np.where(below != y, below, above))
+    return Expected(y.centre, basis=basis, scale=scale, other=y.far_end)

@@ -8,12 +8,13 @@ import numpy as np
 from qconform.reference.blocks.learned import Pass, check_codes
 from qconform.reference.blocks.trajectory import History, check_schedule, descend, parameter
 from qconform.reference.conventions.gradients import Position, gradient_mask
-from qconform.reference.conventions.learned_steps import Estimate, exponent
+from qconform.reference.conventions.learned_steps import exponent
 from qconform.reference.core.arguments import as_tensor, require, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import DERIVED, op
 from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.ops.fake_quantize import complete_grad
 from qconform.reference.tensors.grid import Grid, along_axis
@@ -65,7 +66,7 @@ def tqt_training(
     check_schedule(x, grad, learning_rate, reload_before)
     start = f64(as_exponents(log2_scale, (), qmin, qmax, None))
     # A module that is set by its step takes a power and a logarithm, each good to 2 ulps.
-    due = Estimate(start, gamma(8) * (1 + np.abs(start)))
+    due = Bounded(start, gamma(8) * (1 + np.abs(start)))
     history = History(observed)
     for batch, incoming in zip(x, grad, strict=True):
         used = history.follow("log2_scale", parameter(due))

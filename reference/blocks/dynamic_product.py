@@ -39,17 +39,17 @@ class Weights:
 
 @dataclass(frozen=True)
 class Product:
-    """The arrays are [steps, rows, out], in float64."""
+    """The arrays are [time, rows, out], in float64."""
 
     value: Array
     error: Array
     #: How far the value moves if every code of its row does by one.
-    step: Array
-    #: For each (step, row) with several right values, all of them, one a row. The first is the one in `value`.
+    inherited_scale: Array
+    #: For each (time, row) with several right values, all of them, one a row. The first is the one in `value`.
     choices: dict[tuple[int, int], Array] = field(default_factory=dict)
 
-    def right_values(self, step: int, row: int) -> Array:
-        return self.choices.get((step, row), self.value[step, row][None])
+    def right_values(self, time: int, row: int) -> Array:
+        return self.choices.get((time, row), self.value[time, row][None])
 
 
 def _sums(steps: Array, zero_point: Array, highest: int, weights: Weights, rules: Rules) -> Array:
@@ -65,8 +65,8 @@ def dynamic_product(x: Array, weights: Weights, reduce_range: bool | None, rules
     value = _sums(given.steps, given.zero_point, given.highest, weights, rules) * unit
     size, slack, choices = np.abs(value), np.zeros_like(value), {}
     undecided = given.steps != given.other_steps
-    for step, row in np.argwhere(undecided.any(-1) | (given.zero_point != given.other_zero_point)[..., 0]).tolist():
-        at = step, row
+    for time, row in np.argwhere(undecided.any(-1) | (given.zero_point != given.other_zero_point)[..., 0]).tolist():
+        at = time, row
         places = np.flatnonzero(undecided[at])
         if len(places) > MOST_UNDECIDED:
             slack[at] = np.abs(weights.centred[:, places]).sum(axis=1) * unit[at]

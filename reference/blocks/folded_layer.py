@@ -1,4 +1,4 @@
-"""A convolution and its batch norm as quantization-aware training runs them: one step, forward and backward."""
+"""A convolution and its batch norm as quantization-aware training runs them: one pass, forward and backward."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Gradients(NamedTuple):
 class Pass(NamedTuple):
     y: Bounded
     quantized: Quantized
-    #: The running statistics after this step.
+    #: The running statistics after this pass.
     running: Statistics | None
     backward: Callable[[Bounded], Gradients]
 
@@ -115,7 +115,7 @@ class FoldedLayer:
         return rules[single_value_pass](done, z, running, convolution, used) if is_single else done
 
     def two_pass(self, convolution: Convolution, running: Statistics, quantize: Quantizer) -> Pass:
-        """A training step that takes the batch statistics from a float convolution.
+        """A training pass that takes the batch statistics from a float convolution.
 
         The second convolution has the quantized folded weights, and is corrected by running / batch deviation.
         """

@@ -89,7 +89,7 @@ class Pass:
         return Expected(f32(value), gamma(3) * np.abs(value), basis, unjudged=np.isnan(self.at.x).reshape(self.shape))
 
     def dscale(self, factor: Array | float) -> Expected:
-        """The step's gradient, times `factor`.
+        """The scale's gradient, times `factor`.
 
         Automatic differentiation sums grad * round(v) and grad * v apart, so the bound counts both in full.
         """

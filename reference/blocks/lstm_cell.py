@@ -1,4 +1,4 @@
-"""One step of an LSTM in float64, with the error that its precision can leave in it."""
+"""One time step of an LSTM in float64, with the error that its precision can leave in it."""
 
 from collections.abc import Callable
 

@@ -1,7 +1,7 @@
-"""Judging a training run one step at a time.
+"""Judging a training run one update at a time.
 
-One tie that falls the other way changes a gradient, and with it every later parameter. So each step starts from
-what the target itself reported for the step before. If every step is right, the whole run is.
+One tie that falls the other way changes a gradient, and with it every later parameter. So each update starts from
+what the target itself reported for the one before. If every update is right, the whole run is.
 """
 
 import math
@@ -29,7 +29,7 @@ def check_schedule(x: Array, grad: Array, learning_rate: float, reload_before: i
 
 
 def descend(value: Array, gradient: Array, learning_rate: float) -> Bounded:
-    """One step of plain gradient descent."""
+    """One update by plain gradient descent."""
     change = learning_rate * f64(gradient)
     return Bounded(f64(value) - change, gamma(5) * (np.abs(f64(value)) + np.abs(change)))
 

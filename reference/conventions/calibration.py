@@ -123,7 +123,7 @@ def _round_first(steps_below_zero: Array, qmin: int, rules: Rules) -> Array:
 
 @Step
 def forward_scale(scale: Expected, scheme: Scheme) -> Expected:
-    """The step of the forward pass, as its output for the largest code shows it."""
+    """The scale of the forward pass, as its output for the largest code shows it."""
     return scale
 
 

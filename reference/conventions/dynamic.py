@@ -1,6 +1,6 @@
 """Quantizing an input on the fly, from its own range.
 
-An input is a stack of matrices, [steps, rows, k]: an LSTM has one a time step, and a linear layer a single one.
+An input is a stack of matrices, [time, rows, k]: an LSTM has one a time step, and a linear layer a single one.
 """
 
 from dataclasses import dataclass
@@ -71,7 +71,7 @@ def _per_sequence(span: Range) -> Range:
 
 
 def input_range(x: Array, rules: Rules) -> Range:
-    """The range, holding zero, that each row is quantized over: [steps, rows, 1]."""
+    """The range, holding zero, that each row is quantized over: [time, rows, 1]."""
     span = Range(f64(x.min(-1, keepdims=True)), f64(x.max(-1, keepdims=True))).holding_zero()
     span = rules[range_over_rows](span)
     return rules[range_over_time](span) if len(x) > 1 else span

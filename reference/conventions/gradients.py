@@ -1,4 +1,4 @@
-"""Where the straight-through estimator lets the gradient pass, and what it gives a learned step."""
+"""Where the straight-through estimator lets the gradient pass, and what it gives a learned scale."""
 
 import math
 from dataclasses import dataclass, replace
@@ -171,7 +171,7 @@ def empty_sum(scale: Array) -> Array:
 
 
 @empty_sum.convention("empty-input-gradient-is-step", fault=True, advice="Skip the quantizer for an empty batch.")
-def _step_itself(scale: Array) -> Array:
+def _scale_itself(scale: Array) -> Array:
     """For an empty input, the step itself is returned as its gradient."""
     return scale
 

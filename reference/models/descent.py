@@ -37,7 +37,7 @@ def loss_and_gradient(loss: Loss, y: Array, labels: Array) -> tuple[float, Array
 
 
 class Descent:
-    """A velocity is momentum * velocity + gradient, and a step subtracts the rate times it."""
+    """A velocity is momentum * velocity + gradient, and an update subtracts the rate times it."""
 
     def __init__(self, model: list[Node], quantize: Quantize, folded: bool, rate: float, momentum: float) -> None:
         self._model, self._quantize, self._folded, self._rate, self._momentum = model, quantize, folded, rate, momentum
@@ -45,7 +45,7 @@ class Descent:
         self.gradients: dict[str, Array] = {}
         self._velocities: dict[str, Array] = {}
 
-    def step(self, x: Array, labels: Array, loss: Loss) -> float:
+    def update(self, x: Array, labels: Array, loss: Loss) -> float:
         """Train on one batch, and return its loss before the update."""
         self.gradients.clear()
         y, tape = self.forward(x, training=True)

@@ -35,7 +35,7 @@ def held(scale: Array, zero_point: Array, codes: tuple[int, int], seen: Range, b
 
     With `bits`, the `codes` may be those of the type that stores a grid of so many bits, or of one fewer.
 
-    >>> [float(held(f64(step), f64(0), (0, 255), Range(f64([0]), f64([255])))["scale"].value) for step in (1.5, 9)]
+    >>> [float(held(f64(scale), f64(0), (0, 255), Range(f64([0]), f64([255])))["scale"].value) for scale in (1.5, 9)]
     [1.5, 2.0]
     """
     qmin, qmax = codes

@@ -159,26 +159,26 @@ class Inference:
             grid = self._rules[regridding.kernel_weight_grid](node, factor.value, entry, self._rules) or grid
         return self._record.follow_weights(node, *on_grid(w * per_filter(factor), grid)), grid
 
-    def _bias(self, node: Node, bias: Bounded, step: Array) -> Bounded:
+    def _bias(self, node: Node, bias: Bounded, scale: Array) -> Bounded:
         """The bias as a real value. A model may store it in whole steps, which moves it by up to half of one."""
         rules = self._rules
         on_integers = self._on_integers(node)
-        largest, clipped = _INT32 * step, False
+        largest, clipped = _INT32 * scale, False
         if on_integers and (np.abs(bias.value) > largest).any():
             bias = replace(bias, value=rules[bias_overflow](bias.value, largest))
             clipped = bool((np.abs(bias.value) <= largest).all())
         basis = "float32 roundings in folding, and half a step of x_scale * w_scale for an integer bias"
-        stored = Expected(f32(bias.value.ravel()), (bias.rounded(4).error + step / 2).ravel(), basis, optional=True)
+        stored = Expected(f32(bias.value.ravel()), (bias.rounded(4).error + scale / 2).ravel(), basis, optional=True)
         reported = self._record.add(f"{node.name}.bias", stored)
         if reported is not None and np.isfinite(reported).all():
             bias = Bounded.exact(reported[:, None, None])
         if clipped:  # only a bias in whole steps has such a limit
-            return replace(bias, value=np.clip(bias.value, -largest, largest)).in_steps(step)
+            return replace(bias, value=np.clip(bias.value, -largest, largest)).in_steps(scale)
         rounded = (
-            self._trained.integer_bias or rules[float_bias_in_use](f32(bias.value), f32(step), rules).dtype.kind == "i"
+            self._trained.integer_bias or rules[float_bias_in_use](f32(bias.value), f32(scale), rules).dtype.kind == "i"
         )
-        used = bias.in_steps(step) if on_integers and rounded else bias
-        return rules[unreported_bias](used, bias, step) if on_integers and reported is None else used
+        used = bias.in_steps(scale) if on_integers and rounded else bias
+        return rules[unreported_bias](used, bias, scale) if on_integers and reported is None else used
 
     def _weighted(self, node: Node, x: Bounded, entry: Grid | None, grid: Grid | None) -> tuple[Bounded, Array | None]:
         """The real values before the ReLU and, if there is an output grid, the kernel's codes on it."""
@@ -191,11 +191,11 @@ class Inference:
         if entry is None or w_grid is None:
             return (products + bias).rounded(terms, bias.magnitude).moved(node.from_images), None
 
-        step = f64(entry.scale) * f64(w_grid.scale[..., 0])
-        bias = self._bias(node, bias, step)
+        scale = f64(entry.scale) * f64(w_grid.scale[..., 0])
+        bias = self._bias(node, bias, scale)
         layer = _on_codes(node, x.value, entry, w.value, w_grid)
-        steps = np.rint(bias.value / step)
-        is_whole = np.allclose(steps * step, bias.value, rtol=1e-12, atol=0) and np.abs(steps).max() <= _INT32
+        steps = np.rint(bias.value / scale)
+        is_whole = np.allclose(steps * scale, bias.value, rtol=1e-12, atol=0) and np.abs(steps).max() <= _INT32
         operand = layer.per_output((steps.astype(np.int32) if is_whole else bias.value).ravel())
         rules = _kernel_rules(node, is_whole, self._rules)
         sums = kernels.summed(layer, operand, rules)

@@ -106,13 +106,13 @@ def on_grid(values: Bounded, grid: Grid, codes: Array | None = None) -> tuple[Bo
 def usable_grid(setting: Setting, due: Outputs, scale: Array | None, zero_point: Array | None) -> Grid:
     """The target's own parameters where they make a grid, and otherwise those that are due."""
     own = f32(np.where((due["scale"].value > 0) & np.isfinite(due["scale"].value), due["scale"].value, 1))
-    step, zero = own, f32(due["zero_point"].value)
+    used, zero = own, f32(due["zero_point"].value)
     if scale is not None:
-        step = f32(np.where((f32(scale) > 0) & np.isfinite(f32(scale)), scale, own))
+        used = f32(np.where((f32(scale) > 0) & np.isfinite(f32(scale)), scale, own))
     if zero_point is not None:
         zero = f32(np.where((zero_point >= setting.qmin) & (zero_point <= setting.qmax), np.rint(zero_point), zero))
-    shape = (-1, 1, 1, 1) if step.ndim else ()
-    return Grid(step.reshape(shape), zero.reshape(shape), setting.qmin, setting.qmax)
+    shape = (-1, 1, 1, 1) if used.ndim else ()
+    return Grid(used.reshape(shape), zero.reshape(shape), setting.qmin, setting.qmax)
 
 
 class Quantizer:

@@ -22,7 +22,7 @@ from qconform.reference.numerics.floats import gamma
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.nodes import Node
 
-FIRST_STEPS = 5
+FIRST_UPDATES = 5
 #: One flipped tie shifts the next layer's values, and so every rounding after it. Two correct runs therefore differ at
 #: most as runs with fresh rounding errors do. A normal draw lies past 8 times the rms of 6 others once in 5,000.
 _REDRAWS, _DEVIATIONS = 6, 8
@@ -79,7 +79,7 @@ class Plan:
 @dataclass
 class Run:
     losses: list[float] = field(default_factory=list)
-    #: Those of the first steps.
+    #: Those of the first updates.
     grids: Grids = field(default_factory=dict)
     zeroed: dict[str, float] = field(default_factory=dict)
     score: float = 0.0
@@ -93,19 +93,19 @@ def own_run(plan: Plan, method: Method | None, bits: int = 8, momentum: float = 
     losses: list[float] = []
     grids: list[dict[str, tuple[Setting, Grid]]] = []
     for x, labels in plan.batches():
-        losses.append(quantizers.descent.step(x, labels, plan.loss))
-        grids += [dict(quantizers.latest)] * (len(grids) < FIRST_STEPS)
-    by_place = {name: [step[name] for step in grids] for name in grids[0]}
+        losses.append(quantizers.descent.update(x, labels, plan.loss))
+        grids += [dict(quantizers.latest)] * (len(grids) < FIRST_UPDATES)
+    by_place = {name: [update[name] for update in grids] for name in grids[0]}
     return Run(losses, by_place, score=plan.score(quantizers.descent), zeroed=quantizers.zeroed)
 
 
 def first_losses(plan: Plan, grids: Grids, folded: bool, rules: Rules) -> tuple[Array, Array, Ranges]:
-    """The losses of the first steps on these grids, how far another correct run can lie from them, and what each
+    """The losses of the first updates on these grids, how far another correct run can lie from them, and what each
     quantizer got."""
 
     def run(quantizers: Given) -> Array:
         descent = plan.descent(quantizers, folded)
-        return f64([descent.step(*batch, plan.loss) for batch in itertools.islice(plan.batches(), FIRST_STEPS)])
+        return f64([descent.update(*batch, plan.loss) for batch in itertools.islice(plan.batches(), FIRST_UPDATES)])
 
     losses = run(plain := Given(plan.model, grids, rules))
     spread = _spread(losses, lambda seed: run(Given(plan.model, grids, rules, seed)))
@@ -120,7 +120,7 @@ def continued_score(plan: Plan, grids: Grids, folded: bool, rules: Rules) -> tup
     def run(seed: int | None = None, momentum: float | None = None) -> Array:
         descent = plan.descent(Given(plan.model, grids, rules, seed, momentum), folded)
         for batch in plan.batches():
-            descent.step(*batch, plan.loss)
+            descent.update(*batch, plan.loss)
         return f64(plan.score(descent))
 
     score = run()

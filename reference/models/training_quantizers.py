@@ -20,7 +20,7 @@ from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.nodes import Node
 
 Method = Literal["ema", "lsq"]
-#: For each quantizer, its scheme and the grid of each step.
+#: For each quantizer, its scheme and the grid of each update.
 Grids = Mapping[str, Sequence[tuple[Setting, Grid]]]
 
 
@@ -47,7 +47,7 @@ class Own:
         self._places |= {f"{node.name}.w" for node in model if node.weighted}
         self._ranges: dict[str, Array] = {}
         self._unsigned: dict[str, bool] = {}
-        #: Holds the learned steps among its tensors, and updates them.
+        #: Holds the learned scales among its tensors, and updates them.
         self.descent: Descent
         self.latest: dict[str, tuple[Setting, Grid]] = {}
         self.zeroed: dict[str, float] = {}
@@ -69,7 +69,7 @@ class Own:
         def backward(grad: Array) -> Array:
             inside, count = _inside(values, grid), values[0].size
             slopes = (quantized - values * inside) / grid.scale
-            self.descent.gradients[name + "_step"] = (grad * slopes).sum(axes, keepdims=bool(axes)) / np.sqrt(
+            self.descent.gradients[name + "_scale"] = (grad * slopes).sum(axes, keepdims=bool(axes)) / np.sqrt(
                 count * grid.qmax
             )
             return f64(grad * inside)
@@ -89,17 +89,17 @@ class Own:
         return Setting(0, top, False, False, ema, self._momentum), grid
 
     def _learned(self, name: str, values: Array, axes: tuple[int, ...] | None, training: bool) -> tuple[Setting, Grid]:
-        """The paper's quantizer: unsigned for data that is, and with a first step of 2 mean|x| / sqrt(qmax)."""
+        """The paper's quantizer: unsigned for data that is, and with a first scale of 2 mean|x| / sqrt(qmax)."""
         qmin = 0 if self._unsigned.setdefault(name, bool(values.min() >= 0) and not axes) else -(2 ** (self._bits - 1))
-        qmax, key = qmin + 2**self._bits - 1, name + "_step"
+        qmax, key = qmin + 2**self._bits - 1, name + "_scale"
         if key not in self.descent.tensors:
             self.descent.tensors[key] = 2 * np.abs(values).mean(axes, keepdims=bool(axes)) / np.sqrt(qmax)
-        step = f32(np.maximum(np.abs(self.descent.tensors[key]), 1e-30))
-        return Setting(qmin, qmax, True, bool(axes), TRACKING.index("learned"), 0.0), Grid(step, 0 * step, qmin, qmax)
+        scale = f32(np.maximum(np.abs(self.descent.tensors[key]), 1e-30))
+        return Setting(qmin, qmax, True, bool(axes), TRACKING.index("learned"), 0.0), Grid(scale, 0 * scale, qmin, qmax)
 
 
 class Given:
-    """A target's grids, one step after another. With a `seed`, every activation's rounding error is drawn anew.
+    """A target's grids, one update after another. With a `seed`, every activation's rounding error is drawn anew.
 
     After the last that was given, each observer goes on from there, with its own momentum or with this `momentum`.
     """
@@ -110,16 +110,18 @@ class Given:
         self._grids, self._rules, self._momentum = grids, rules, momentum
         #: By quantizer, the extremes of each batch in training.
         self.extremes: dict[str, list[tuple[float, float]]] = {name: [] for name in grids}
-        self._ranges = {name: Range(f64(steps[-1][1].low), f64(steps[-1][1].high)) for name, steps in grids.items()}
+        self._ranges = {
+            name: Range(f64(updates[-1][1].low), f64(updates[-1][1].high)) for name, updates in grids.items()
+        }
         self._linear = {f"{node.name}.w" for node in model if node.type == "linear"}
         self._bits = None if seed is None else np.random.PCG64(seed)
 
     def __call__(self, name: str, values: Array, training: bool) -> tuple[Array, Backward]:
         if name not in self._grids:
             return unquantized(name, values, training)
-        steps, taken = self._grids[name], len(self.extremes[name])
-        setting, grid = steps[min(taken, len(steps) - 1)]
-        if taken >= len(steps) and TRACKING[setting.tracking] in ("minmax", "ema"):
+        updates, taken = self._grids[name], len(self.extremes[name])
+        setting, grid = updates[min(taken, len(updates) - 1)]
+        if taken >= len(updates) and TRACKING[setting.tracking] in ("minmax", "ema"):
             grid = self._followed(name, setting, values if training else None)
         self.extremes[name] += [(values.min(), values.max())] * training
         learned = TRACKING[setting.tracking] == "learned"
@@ -151,8 +153,8 @@ class Given:
         return Grid(scale, f32(due["zero_point"].value), setting.qmin, setting.qmax)
 
     def _as_stored(self, filters: Array, grid: Grid) -> Grid:
-        """The step of each weight of a linear layer that is stored as [in, out]."""
+        """The scale of each weight of a linear layer that is stored as [in, out]."""
         stored = filters.shape[1::-1]
         view, axis = self._rules[channel_view](stored, 1)
-        steps = np.broadcast_to(grid.scale.reshape([-1 if index == axis else 1 for index in range(len(view))]), view)
-        return Grid(steps.reshape(stored).T[..., None, None], grid.zero_point, grid.qmin, grid.qmax)
+        scales = np.broadcast_to(grid.scale.reshape([-1 if index == axis else 1 for index in range(len(view))]), view)
+        return Grid(scales.reshape(stored).T[..., None, None], grid.zero_point, grid.qmin, grid.qmax)

@@ -55,7 +55,7 @@ def _finite(name: str, arguments: Arguments) -> Array:
 
 
 def _complete_training(arguments: Arguments) -> None:
-    """Give each step its mode, and default the incoming gradient to ones."""
+    """Give each pass its mode, and default the incoming gradient to ones."""
     _complete_parameters(arguments)
     x, w = _finite("x", arguments), _finite("w", arguments)
     axes = "[steps, batch, channels, height, width]" if w.ndim == 4 else "[steps, batch, in]"
@@ -125,9 +125,9 @@ def conv_bn(
     rules: Rules,
     observed: Mapping[str, Array] | None,
 ) -> Outputs:
-    """Run a convolution or linear layer and its batch norm as QAT does, forward and backward, for several steps.
+    """Run a convolution or linear layer and its batch norm as QAT does, forward and backward, for several passes.
 
-    `x`, `grad` and every output have the steps on their first axis. Without `w_scale`, fake quantization is off.
+    `x`, `grad` and every output have the passes on their first axis. Without `w_scale`, fake quantization is off.
 
     >>> out = conv_bn(x=[[[1], [2], [3], [6]]], w=[[1]])
     >>> [round(out[name].item(), 6) for name in ("running_mean", "running_var")]
@@ -138,20 +138,20 @@ def conv_bn(
     layer = FoldedLayer(weights, shift, _channels(gamma), _channels(beta), rules[epsilon_in_use](eps), momentum, rules)
     running = Statistics(_channels(running_mean), _channels(running_var)) if track_running_stats else None
 
-    steps: list[Outputs] = []
+    rows: list[Outputs] = []
     modes = rules[modes_in_use](np.array(mode)).tolist() if "frozen" in mode else mode
-    for step, step_mode in enumerate(cast(list[Mode], modes)):
-        if step_mode != "train":
+    for index, pass_mode in enumerate(cast(list[Mode], modes)):
+        if pass_mode != "train":
             eps, momentum = rules[settings_after_switch](layer.eps, layer.momentum)
             layer = replace(layer, eps=eps, momentum=momentum)
-        seen = {name: _as_images(values[step]) for name, values in (observed or {}).items()}
-        convolution = Convolution(Bounded.exact(_as_images(x[step])), geometry)
+        seen = {name: _as_images(values[index]) for name, values in (observed or {}).items()}
+        convolution = Convolution(Bounded.exact(_as_images(x[index])), geometry)
         quantize = partial(quantize_weights, grid=grid, observed=seen.get("w_quantized"), rules=rules)
-        if two_pass and running is not None and step_mode == "train":
+        if two_pass and running is not None and pass_mode == "train":
             y, quantized, running, backward = layer.two_pass(convolution, running, quantize)
         else:
-            y, quantized, running, backward = layer.one_pass(convolution, running, step_mode, quantize)
-        incoming = Bounded.exact(_as_images(grad[step]))
+            y, quantized, running, backward = layer.one_pass(convolution, running, pass_mode, quantize)
+        incoming = Bounded.exact(_as_images(grad[index]))
         if relu:
             y, is_open = rectify(y, seen.get("y"))
             incoming = incoming * is_open
@@ -162,12 +162,12 @@ def conv_bn(
                 running.mean.settled(seen.get("running_mean")), running.variance.settled(seen.get("running_var"))
             )
         results |= backward(incoming)._asdict()
-        steps.append({} if quantized.expected is None else {"w_quantized": quantized.expected})
-        steps[-1] |= {name: result.expected(_BASIS) for name, result in results.items()}
+        rows.append({} if quantized.expected is None else {"w_quantized": quantized.expected})
+        rows[-1] |= {name: result.expected(_BASIS) for name, result in results.items()}
 
     shapes = {"y": grad.shape[1:], "dx": x.shape[1:], "dw": w.shape, "w_quantized": w.shape}
-    names = [name for name in steps[0] if name != "dbias" or bias is not None]
-    outputs = {name: _stacked([step[name] for step in steps], shapes.get(name, w.shape[:1])) for name in names}
+    names = [name for name in rows[0] if name != "dbias" or bias is not None]
+    outputs = {name: _stacked([row[name] for row in rows], shapes.get(name, w.shape[:1])) for name in names}
     if grid is not None:
         scale = grid.scale.reshape(-1, *[1] * (w.ndim - 1))
         outputs["w_quantized"] = replace(outputs["w_quantized"], scale=scale)
@@ -178,8 +178,8 @@ def conv_bn(
     return outputs
 
 
-def _stacked(steps: list[Expected], shape: tuple[int, ...]) -> Expected:
-    return Expected.stacked(steps).moved(lambda values: values.reshape(-1, *shape))
+def _stacked(rows: list[Expected], shape: tuple[int, ...]) -> Expected:
+    return Expected.stacked(rows).moved(lambda values: values.reshape(-1, *shape))
 
 
 @op(inputs=_PARAMETERS, complete=_complete_parameters)

@@ -62,7 +62,7 @@ def dynamic_linear(
     value, bound = f32(y).reshape(shape), (inherited + gamma(2) * np.abs(y - offset)).reshape(shape)
     # A convention can leave no usable scale. A kernel that clamps its output turns the NaN into the lower limit.
     other = np.where(np.isnan(value), f32(floor), value)
-    return {"y": Expected(value, bound, basis, inherited_scale=product.step[0].reshape(shape), other=other)}
+    return {"y": Expected(value, bound, basis, inherited_scale=product.inherited_scale[0].reshape(shape), other=other)}
 
 
 @op(inputs={"x": "float32", "w": "int8", "r": "int8", "bias": "float32", "h0": "float32", "c0": "float32"})
@@ -102,13 +102,15 @@ def dynamic_lstm(
     from_input = dynamic_product(_finite("x", x), weights, reduce_range, rules)
     seen = None if observed is None else observed.get("y")
     states, moved = [], 0.0
-    for step in range(len(x)):
+    for time in range(len(x)):
         from_state = dynamic_product(hidden[None], recurrent, reduce_range, rules)
         # A tanh's slope is at most 1, and a sigmoid's 1/4. The forget gate multiplies the cell, the others at most 1.
-        moved += (from_input.step[step] + from_state.step[0]).max() * (1 + (2 + np.abs(cell.value).max()) / 4)
-        state, cell = _step(from_input, step, from_state, offset, cell, None if seen is None else seen[step])
+        moved += (from_input.inherited_scale[time] + from_state.inherited_scale[0]).max() * (
+            1 + (2 + np.abs(cell.value).max()) / 4
+        )
+        state, cell = _next_state(from_input, time, from_state, offset, cell, None if seen is None else seen[time])
         states.append(state)
-        hidden = f32(state.value if seen is None else seen[step])
+        hidden = f32(state.value if seen is None else seen[time])
 
     y, error = np.stack([state.value for state in states]), np.stack([state.error for state in states])
     basis = f"the float32 error of the gates, carried through each step from the target's own state; {_EITHER_CODE}"
@@ -118,20 +120,20 @@ def dynamic_lstm(
     }
 
 
-def _step(
-    from_input: Product, step: int, from_state: Product, offset: Array, cell: Bounded, seen: Array | None
+def _next_state(
+    from_input: Product, time: int, from_state: Product, offset: Array, cell: Bounded, seen: Array | None
 ) -> tuple[Bounded, Bounded]:
     """The next hidden and cell state. Of a row's right values, the one nearest the target's is taken."""
-    inherited = from_input.error[step] + from_state.error[0]
+    inherited = from_input.error[time] + from_state.error[0]
 
     def gates(first: Array, second: Array, error: Array) -> Bounded:
         return Bounded(first + second + offset, error + gamma(2) * (np.abs(first) + np.abs(second) + np.abs(offset)))
 
-    hidden, after = advance(gates(from_input.value[step], from_state.value[0], inherited), cell)
+    hidden, after = advance(gates(from_input.value[time], from_state.value[0], inherited), cell)
     if seen is None:
         return hidden, after
-    for row in {row for at, row in from_input.choices if at == step} | {row for _, row in from_state.choices}:
-        first, second = from_input.right_values(step, row), from_state.right_values(0, row)
+    for row in {row for at, row in from_input.choices if at == time} | {row for _, row in from_state.choices}:
+        first, second = from_input.right_values(time, row), from_state.right_values(0, row)
         pairs = gates(np.repeat(first, len(second), axis=0), np.tile(second, (len(first), 1)), inherited[row])
         hiddens, cells = advance(pairs, Bounded(cell.value[row], cell.error[row]))
         misfits = misfit(hiddens.value, hiddens.error, seen[row])

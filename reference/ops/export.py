@@ -75,8 +75,8 @@ def export(
     earlier = f32(due.value) if earlier is None else earlier
     rough = float_passes(model, [(x[-1], False)], trained.grids)[1]
     last = trained.grids.get(f"{model[-1].name}.y")
-    step = max(float(np.abs(rough).max()) / 2 ** (bits - 1), float(last.scale) if last else 0.0)
-    outputs["before/y"] = _alive(earlier, rough, step)
+    scale = max(float(np.abs(rough).max()) / 2 ** (bits - 1), float(last.scale) if last else 0.0)
+    outputs["before/y"] = _alive(earlier, rough, scale)
     if route in get_args(Same):
         y = Expected(earlier, basis="the same kernels run before and after")
         y = rules[loaded_output](y, model, trained, x[-1]) if route == "paddle-jit" else y
@@ -97,17 +97,17 @@ def export(
     shift = rules[side_with_kernels](moved.value - due.value)
     basis = "float32 roundings on both sides: a value within them of a tie may move by a code, and all that follows"
     error = np.minimum(
-        moved.error + due.error, np.abs(rough).max() + step
+        moved.error + due.error, np.abs(rough).max() + scale
     )  # whatever grids the weights are said to have
-    outputs["y"] = replace(Bounded(earlier + shift, error).expected(basis), inherited_scale=step)
+    outputs["y"] = replace(Bounded(earlier + shift, error).expected(basis), inherited_scale=scale)
     return closed(outputs, observed)
 
 
-def _alive(earlier: Array, rough: Array, step: float) -> Expected:
+def _alive(earlier: Array, rough: Array, scale: float) -> Expected:
     """The output before export is not judged, but it must tell its samples apart, if the reference's `rough` one does
     by more than a step either way. A dead model would come through any export unchanged."""
     axis = 0 if len(rough) > 1 else None
-    is_dead = not np.ptp(earlier, axis).any() and np.ptp(rough, axis).max() > 2 * step
+    is_dead = not np.ptp(earlier, axis).any() and np.ptp(rough, axis).max() > 2 * scale
     if is_dead or not np.isfinite(earlier).all():
         return Expected(f32(rough), basis="before export the output must be finite, and depend on the input")
     return replace(context(earlier), optional=False)

@@ -30,7 +30,7 @@ def lsq(
     learn_zero_point: bool = False,
     rules: Rules,
 ) -> Outputs:
-    """Fake quantization with a gradient for the step, as Esser et al. define it.
+    """Fake quantization with a gradient for the scale, as Esser et al. define it.
 
     With v = x / scale, strictly inside the range dy/dx is 1 and dy/dscale is round(v) - v. Elsewhere dy/dx is 0
     and dy/dscale is the end of the range. `offset` is subtracted first and added last, and yields `doffset`.

@@ -1,4 +1,4 @@
-"""An LSQ module from its first batch on: warm-up, optimizer steps and a checkpoint."""
+"""An LSQ module from its first batch on: warm-up, updates and a checkpoint."""
 
 from collections.abc import Mapping
 from typing import Literal, get_args
@@ -8,16 +8,16 @@ import numpy as np
 from qconform.reference.blocks.learned import Pass, check_codes
 from qconform.reference.blocks.trajectory import History, check_schedule, descend, parameter
 from qconform.reference.conventions.gradients import learned_mask
-from qconform.reference.conventions.learned_steps import (
+from qconform.reference.conventions.learned_scales import (
     InUse,
     Setup,
     gradient_scale,
     negative_scale,
     offset_estimate,
     offset_memory,
-    step_estimate,
-    step_warm_up,
-    stored_step,
+    scale_estimate,
+    scale_warm_up,
+    stored_scale,
     warm_up_after_reload,
     zero_scale,
 )
@@ -58,10 +58,10 @@ def lsq_training(
     rules: Rules,
     observed: Mapping[str, Array] | None,
 ) -> Outputs:
-    """Train the step of an LSQ module by plain gradient descent, over the batches along the first axis of x.
+    """Train the scale of an LSQ module by plain gradient descent, over the batches along the first axis of x.
 
-    The step starts at `scale`, or else the first `warmup` batches set it to a moving average of
-    2 mean|x| / sqrt(qmax). Each later batch is one optimizer step, with the gradient scale 1 / sqrt(N qmax).
+    The scale starts at `scale`, or else the first `warmup` batches set it to a moving average of
+    2 mean|x| / sqrt(qmax). Each later batch is one update, with the gradient scale 1 / sqrt(N qmax).
     `scale` and `y` have a row for every batch, the gradients for every batch after the warm-up.
 
     >>> out = lsq_training(x=[[1, -1], [9, 0], [1, 1]], role="weight", qmin=-4, qmax=2, learning_rate=0.25, scale=1.0)
@@ -81,7 +81,7 @@ def lsq_training(
 
     zeros = np.zeros(shape)
     used = f32(grid.scale.squeeze() + zeros)
-    step = Bounded.exact(used if scale is None else rules[stored_step](used))
+    due = Bounded.exact(used if scale is None else rules[stored_scale](used))
     offset, warming = Bounded.exact(zeros), range(warmup)
     history = History(observed)
     for index in range(len(x)):
@@ -89,21 +89,21 @@ def lsq_training(
             warming = rules[warm_up_after_reload](warming, index)
         seen = rows[warming.start : index + 1] if index in warming else None
         if seen is not None:
-            step = _warm_step(step.value, seen, setup, rules)
-        used = _step_in_use(step, used, history, rules)
+            due = _warm_scale(due.value, seen, setup, rules)
+        used = _scale_in_use(due, used, history, rules)
         shift = None
         if learn_offset:
             offset = offset if seen is None else _warm_offset(offset.value, f64(used), seen, setup, rules)
             shift = history.follow("offset", parameter(offset))
             offset = Bounded.exact(shift)
-        step = Bounded.exact(used)
+        due = Bounded.exact(used)
 
         in_use = Grid(used, grid.zero_point, qmin, qmax)
         done = Pass.through(x[index], grad[index], in_use, axis, rules[learned_mask], rules, shift)
         history.add("y", done.y())
         if index >= warmup:
             history.add("dx", done.dx())
-            step = descend(used, history.follow("dscale", done.dscale(factor)), learning_rate)
+            due = descend(used, history.follow("dscale", done.dscale(factor)), learning_rate)
             if shift is not None:
                 offset = descend(shift, history.follow("doffset", done.dshift(factor)), learning_rate)
     return history.outputs()
@@ -132,18 +132,18 @@ def _check(
     require(0 <= momentum <= 1, "warmup_momentum", f"{momentum} is no weight; give 0 to 1, the old value's share")
 
 
-def _warm_step(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
+def _warm_scale(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
     if len(seen) == 1:
-        return rules[step_estimate](seen[0], setup, rules).moved(lambda values: values.reshape(old.shape))
-    return rules[step_warm_up](old, seen, setup, rules).moved(lambda values: values.reshape(old.shape))
+        return rules[scale_estimate](seen[0], setup, rules).moved(lambda values: values.reshape(old.shape))
+    return rules[scale_warm_up](old, seen, setup, rules).moved(lambda values: values.reshape(old.shape))
 
 
-def _warm_offset(old: Array, step: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
-    new = offset_estimate(seen[-1], step, setup).moved(lambda values: values.reshape(old.shape))
-    return new if len(seen) == 1 else setup.blend(rules[offset_memory](old, step), new)
+def _warm_offset(old: Array, scale: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
+    new = offset_estimate(seen[-1], scale, setup).moved(lambda values: values.reshape(old.shape))
+    return new if len(seen) == 1 else setup.blend(rules[offset_memory](old, scale), new)
 
 
-def _step_in_use(due: Bounded, previous: Array, history: History, rules: Rules) -> Array:
+def _scale_in_use(due: Bounded, previous: Array, history: History, rules: Rules) -> Array:
     """Add the scale's row. It is the formula's where that is positive, and a guard's elsewhere."""
     reported, positive = history.reported("scale", due.value), due.value > due.error
     row = InUse(due.value, due.error, np.where((reported > 0) & (reported < np.inf), reported, due.value))

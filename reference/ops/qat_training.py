@@ -6,11 +6,11 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.conventions.learned_steps import (
+from qconform.reference.conventions.learned_scales import (
     Setup,
     negative_scale,
-    step_estimate,
-    step_warm_up,
+    scale_estimate,
+    scale_warm_up,
     warm_up_after_reload,
 )
 from qconform.reference.conventions.training import SPREAD_BASIS, at_most, error_goal, saved_size, size_goal
@@ -24,14 +24,14 @@ from qconform.reference.models.description import Layers, complete_model
 from qconform.reference.models.given import given_quantizer, held_quantizers, places, quantized_layers
 from qconform.reference.models.quantizer import TRACKING, Setting, Wishes
 from qconform.reference.models.record import Observed, Record, closed, context, flag
-from qconform.reference.models.runs import FIRST_STEPS, Plan, Run, continued_score, first_losses, own_run
+from qconform.reference.models.runs import FIRST_UPDATES, Plan, Run, continued_score, first_losses, own_run
 from qconform.reference.models.stages import recalled
 from qconform.reference.models.training_quantizers import Grids, Method
 from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.tensors.grid import Grid
 
 _INPUTS = dict.fromkeys(("x", "labels", "test_x", "test_labels", "weights"), "float32")
-_MOST_STEPS = 100_000
+_MOST_UPDATES = 100_000
 
 
 def _complete(arguments: Arguments) -> None:
@@ -48,9 +48,11 @@ def _complete(arguments: Arguments) -> None:
         usable = np.isfinite(labels) if arguments["loss"] == "mse" else np.isin(labels, np.arange(shape[0]))
         require(usable.all(), name, f"holds what is no target; give finite values, or classes from 0 to {shape[0] - 1}")
     require(1 <= arguments["batch"] <= len(x), "batch", f"is out of range; give 1 to {len(x)}")
-    steps = arguments["epochs"] * (len(x) // arguments["batch"])
+    updates = arguments["epochs"] * (len(x) // arguments["batch"])
     require(
-        FIRST_STEPS <= steps <= _MOST_STEPS, "epochs", f"makes {steps} steps; give {FIRST_STEPS} to {_MOST_STEPS:,}"
+        FIRST_UPDATES <= updates <= _MOST_UPDATES,
+        "epochs",
+        f"makes {updates} updates; give {FIRST_UPDATES} to {_MOST_UPDATES:,}",
     )
     require(0 < arguments["learning_rate"] <= 100, "learning_rate", "is out of range; give more than 0, up to 100")
     require(0 <= arguments["sgd_momentum"] < 1, "sgd_momentum", "is out of range; give 0 to below 1")
@@ -83,7 +85,7 @@ def qat_training(
     """Train with fake quantization. The first losses must be the reference's, and the trained model must meet goals.
 
     A classifier must reach `min_accuracy`. A regressor's error and converted file are held against the float model's.
-    Accuracy hides faults, so all steps must stay positive, and at most `max_zeroed` of a layer's weights may become 0.
+    Accuracy hides faults, so all scales must stay positive, and at most `max_zeroed` of a layer's weights may become 0.
 
     >>> fc, x = {"name": "fc", "type": "linear", "outputs": 1, "bias": False}, [[1], [2], [3], [4]]
     >>> out = qat_training(x, x, x, x, [0.5], layers=[fc], loss="mse", epochs=5, batch=4, learning_rate=0.01)
@@ -104,9 +106,11 @@ def qat_training(
     folded, run = bool(first.reported("folded")), f"{hash(plan), method, bits, momentum}"
     if observed is not None:
         replay = partial(first_losses, plan, grids, folded)
-        curve[:FIRST_STEPS], bound[:FIRST_STEPS], ranges = recalled(f"first losses {run}", (observed,), rules, replay)
-        outputs |= held_quantizers(first, {name: steps[0][0] for name, steps in grids.items()}, ranges)
-    later = np.arange(len(curve)) >= FIRST_STEPS
+        curve[:FIRST_UPDATES], bound[:FIRST_UPDATES], ranges = recalled(
+            f"first losses {run}", (observed,), rules, replay
+        )
+        outputs |= held_quantizers(first, {name: updates[0][0] for name, updates in grids.items()}, ranges)
+    later = np.arange(len(curve)) >= FIRST_UPDATES
     outputs["loss"] = Expected(f32(curve), bound, SPREAD_BASIS, unjudged=later, along="step", curve=True)
 
     seen = {name: float(values) for name, values in (observed or {}).items() if values.ndim == 0}
@@ -139,10 +143,10 @@ def _after_overshoot(rules: Rules) -> Array:
 
 def _described(plan: Plan, run: Run) -> Outputs:
     """The reference's quantizers, as a target describes its own. Where it has none, the one before stands in."""
-    outputs, steps = {"first/folded": context(flag(True).value)}, None
+    outputs, updates = {"first/folded": context(flag(True).value)}, None
     for name, channels in places(plan.model).items():
-        steps = run.grids.get(name, steps) if not channels else steps
-        used, shape = run.grids.get(name, steps) or [], (FIRST_STEPS, channels) if channels else (FIRST_STEPS,)
+        updates = run.grids.get(name, updates) if not channels else updates
+        used, shape = run.grids.get(name, updates) or [], (FIRST_UPDATES, channels) if channels else (FIRST_UPDATES,)
         outputs[f"first/{name}_scheme"] = context(f64(used[0][0]))
         for part in ("scale", "zero_point"):
             outputs[f"first/{name}_{part}"] = context(f32([getattr(grid, part) for _, grid in used]).reshape(shape))
@@ -153,37 +157,37 @@ def _given_grids(plan: Plan, record: Record, bits: int, method: Method, momentum
     """The target's quantizers, without any that are not of the kind asked for."""
     grids: dict[str, list[tuple[Setting, Grid]]] = {}
     for name, channels in places(plan.model).items():
-        steps = [found for row in range(FIRST_STEPS) if (found := given_quantizer(record, name, bits, row))]
-        if steps:
-            setting, tracking = steps[0][0], TRACKING[steps[0][0].tracking]
+        updates = [found for row in range(FIRST_UPDATES) if (found := given_quantizer(record, name, bits, row))]
+        if updates:
+            setting, tracking = updates[0][0], TRACKING[updates[0][0].tracking]
             if method == "lsq":
                 fits = tracking in ("learned", "fixed") and (setting.per_channel or not channels)
             else:
                 fits = tracking != "learned" and (
                     channels > 0 or tracking == "fixed" or momentum in (None, setting.momentum)
                 )
-            grids |= {name: steps} if fits else {}
+            grids |= {name: updates} if fits else {}
     return grids
 
 
 def _lost_in_warm_up(plan: Plan, grids: Grids, rules: Rules) -> dict[str, float]:
-    """By layer, the share of the weights that the second step of a warm-up under these rules turns into 0. Training
+    """By layer, the share of the weights that the second scale of a warm-up under these rules turns into 0. Training
     wins some of them back, so that is the most which the warm-up can account for.
 
-    In some layer, the target's first two steps must be those of the rules: the second to within half, since the
+    In some layer, the target's first two scales must be those of the rules: the second to within half, since the
     weights have moved by then.
     """
-    if rules[step_warm_up] is step_warm_up.standard:  # so a search tries each other warm-up with every first step
+    if rules[scale_warm_up] is scale_warm_up.standard:  # so a search tries each other warm-up with every first scale
         return {}
     lost, is_borne_out = {}, False
     for node in plan.model:
         name = f"{node.name}.w"
         if name in grids and TRACKING[grids[name][0][0].tracking] == "learned":
-            setting, steps = grids[name][0][0], f64([grid.scale.ravel() for _, grid in grids[name][:2]])
+            setting, scales = grids[name][0][0], f64([grid.scale.ravel() for _, grid in grids[name][:2]])
             rows = f64(node.tensors["w"]).reshape(node.channels, -1)
             setup = Setup(setting.qmin, setting.qmax, 0.9, False)
-            first = rules[step_estimate](rows, setup, rules)
-            second = rules[step_warm_up](steps[0], np.stack([rows, rows]), setup, rules).value
+            first = rules[scale_estimate](rows, setup, rules)
+            second = rules[scale_warm_up](scales[0], np.stack([rows, rows]), setup, rules).value
             lost[node.name] = float(np.mean(np.abs(rows) < second[:, None] / 2))
-            is_borne_out |= bool((np.abs(steps - [first.value, second]) <= [first.error, second / 2]).all())
+            is_borne_out |= bool((np.abs(scales - [first.value, second]) <= [first.error, second / 2]).all())
     return lost if is_borne_out else {}

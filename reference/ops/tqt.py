@@ -8,7 +8,7 @@ import numpy as np
 from qconform.reference.blocks.learned import Pass, check_codes
 from qconform.reference.blocks.trajectory import History, check_schedule, descend, parameter
 from qconform.reference.conventions.gradients import Position, gradient_mask
-from qconform.reference.conventions.learned_steps import exponent
+from qconform.reference.conventions.learned_scales import exponent
 from qconform.reference.core.arguments import as_tensor, require, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Outputs
@@ -31,9 +31,9 @@ def tqt(
     axis: int | None = None,
     rules: Rules,
 ) -> Outputs:
-    """Fake quantization with a step of 2^ceil(log2_scale) and a gradient for the exponent, after Jain et al.
+    """Fake quantization with a scale of 2^ceil(log2_scale) and a gradient for the exponent, after Jain et al.
 
-    With v = x / step, where round(v) is in range dy/dx is 1 and dy/dlog2_scale is step * ln 2 * (round(v) - v).
+    With v = x / scale, where round(v) is in range dy/dx is 1 and dy/dlog2_scale is scale * ln 2 * (round(v) - v).
     Elsewhere dy/dx is 0, and the end of the range replaces round(v) - v.
 
     >>> out = tqt(x=[0.3, 9.0], log2_scale=-1.5, qmin=-8, qmax=7)
@@ -57,7 +57,7 @@ def tqt_training(
     rules: Rules,
     observed: Mapping[str, Array] | None,
 ) -> Outputs:
-    """Train the exponent of a TQT module by plain gradient descent, one step for each batch of x.
+    """Train the exponent of a TQT module by plain gradient descent, one update for each batch of x.
 
     >>> out = tqt_training(x=[[9.0], [9.0]], log2_scale=0.0, qmin=-8, qmax=7, learning_rate=0.25)
     >>> round(float(out["log2_scale"][1]), 2), out["y"].tolist()
@@ -65,7 +65,7 @@ def tqt_training(
     """
     check_schedule(x, grad, learning_rate, reload_before)
     start = f64(as_exponents(log2_scale, (), qmin, qmax, None))
-    # A module that is set by its step takes a power and a logarithm, each good to 2 ulps.
+    # A module that is set by its scale takes a power and a logarithm, each good to 2 ulps.
     due = Bounded(start, gamma(8) * (1 + np.abs(start)))
     history = History(observed)
     for batch, incoming in zip(x, grad, strict=True):

@@ -161,7 +161,7 @@ def test_the_gradients_are_those_of_finite_differences(model, folded):
     x, layers = arguments["x"][0], arguments["layers"]
     descent = Descent(nodes(layers, arguments["weights"]), unquantized, folded, rate=0.0, momentum=0.0)
     labels = np.random.default_rng(0).normal(size=(len(x), *layers[-1]["shape"]))
-    descent.step(x, labels, "mse")
+    descent.update(x, labels, "mse")
     assert set(descent.gradients) == {name for name in descent.tensors if "running" not in name}
     for name, gradient in descent.gradients.items():
         start, direction = descent.tensors[name], np.random.default_rng(1).normal(size=descent.tensors[name].shape)

@@ -1,4 +1,4 @@
-"""The life of a learned step: how it starts, warms up, is stored, and survives a checkpoint."""
+"""The life of a learned scale: how it starts, warms up, is stored, and survives a checkpoint."""
 
 import math
 from dataclasses import dataclass
@@ -46,15 +46,15 @@ class Setup:
 
 
 @Step
-def step_estimate(rows: Array, setup: Setup, rules: Rules) -> Bounded:
-    """The step that one batch suggests. `rows` is float64, with one row a channel."""
+def scale_estimate(rows: Array, setup: Setup, rules: Rules) -> Bounded:
+    """The scale that one batch suggests. `rows` is float64, with one row a channel."""
     if setup.has_offset:
         return _from_width(rows, setup, rules)
     value = 2 * np.abs(rows).mean(axis=1) / math.sqrt(setup.qmax)
     return Bounded(value, gamma(min(rows.shape[1], 2**23) + 4) * value)
 
 
-@step_estimate.convention("initial-step-from-range-width", redefines=True)
+@scale_estimate.convention("initial-step-from-range-width", redefines=True)
 def _from_width(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     """The step starts at (max - min) / steps, not at 2 mean|x| / sqrt(qmax). Without an offset the grid does not
     move to the data, so a signed one clips the upper half of data that starts at 0."""
@@ -62,7 +62,7 @@ def _from_width(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     return Bounded(value, gamma(4) * value)
 
 
-@step_estimate.convention("initial-step-from-largest-magnitude", redefines=True)
+@scale_estimate.convention("initial-step-from-largest-magnitude", redefines=True)
 def _from_magnitude(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     """The step starts where a symmetric observer puts it, max|x| over half the steps, not at
     2 mean|x| / sqrt(qmax)."""
@@ -70,7 +70,7 @@ def _from_magnitude(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     return Bounded(value, gamma(4) * value)
 
 
-@step_estimate.convention("initial-step-from-three-sigma", redefines=True)
+@scale_estimate.convention("initial-step-from-three-sigma", redefines=True)
 def _from_sigma(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     """The step starts at (|mean| + 3 std) / steps, not at 2 mean|x| / sqrt(qmax). A signed grid has half of its
     steps on each side, so it clips at about 1.5 std."""
@@ -80,19 +80,19 @@ def _from_sigma(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     return Bounded(value, gamma(min(count, 2**23) + 8) * (value + 6 * np.abs(rows).mean(axis=1) / setup.steps))
 
 
-@step_estimate.convention("initial-step-is-one", redefines=True)
+@scale_estimate.convention("initial-step-is-one", redefines=True)
 def _constant(rows: Array, setup: Setup, rules: Rules) -> Bounded:
     """The step starts at 1 + 1e-5, whatever the data."""
     return Bounded(np.full(len(rows), f64(f32(1) + _PADDING)), np.zeros(len(rows)))
 
 
 @Step
-def step_warm_up(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
-    """The step after a later batch of the warm-up. `seen` holds its batches so far."""
-    return setup.blend(old, rules[step_estimate](seen[-1], setup, rules))
+def scale_warm_up(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
+    """The scale after a later batch of the warm-up. `seen` holds its batches so far."""
+    return setup.blend(old, rules[scale_estimate](seen[-1], setup, rules))
 
 
-@step_warm_up.convention("warm-up-averages-extremes", redefines=True)
+@scale_warm_up.convention("warm-up-averages-extremes", redefines=True)
 def _average_extremes(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
     """The warm-up averages the minimum and the maximum apart and derives the step from them, where the standard
     averages each batch's step."""
@@ -100,46 +100,46 @@ def _average_extremes(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bo
     average = extremes[0]
     for batch in extremes[1:]:
         average = setup.momentum * average + (1 - setup.momentum) * batch
-    largest = rules[step_estimate](np.abs(extremes).max(axis=0), setup, rules).value
-    estimate = rules[step_estimate](average, setup, rules)
+    largest = rules[scale_estimate](np.abs(extremes).max(axis=0), setup, rules).value
+    estimate = rules[scale_estimate](average, setup, rules)
     return Bounded(estimate.value, estimate.error + gamma(8 * len(seen)) * largest)
 
 
-@step_warm_up.convention("warm-up-blends-undivided-range", fault=True, advice="Limit the warm-up to one batch.")
+@scale_warm_up.convention("warm-up-blends-undivided-range", fault=True, advice="Limit the warm-up to one batch.")
 def _undivided(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
     """From its second batch on, the warm-up puts the data's range, not divided into steps, in the place of the
     old step. At 8 bits the step grows 230 times, and nearly all values become 0."""
-    new = rules[step_estimate](seen[-1], setup, rules)
+    new = rules[scale_estimate](seen[-1], setup, rules)
     blended = setup.blend(new.value * setup.steps, new)
     return Bounded(blended.value, blended.error + new.error * setup.steps)
 
 
-def offset_estimate(rows: Array, step: Array, setup: Setup) -> Bounded:
+def offset_estimate(rows: Array, scale: Array, setup: Setup) -> Bounded:
     """The offset that puts the batch's minimum on the lowest code."""
     least = rows.min(axis=1)
-    return Bounded(least - setup.qmin * step, gamma(4) * (np.abs(least) + np.abs(setup.qmin * step)))
+    return Bounded(least - setup.qmin * scale, gamma(4) * (np.abs(least) + np.abs(setup.qmin * scale)))
 
 
 @Step
-def offset_memory(offset: Array, step: Array) -> Array:
+def offset_memory(offset: Array, scale: Array) -> Array:
     """The old value in a warm-up update of the offset."""
     return offset
 
 
 @offset_memory.convention("offset-warm-up-blends-step", fault=True, advice="Limit the warm-up to one batch.")
-def _step_for_offset(offset: Array, step: Array) -> Array:
+def _scale_for_offset(offset: Array, scale: Array) -> Array:
     """From its second batch on, the warm-up averages the new offset with the step in place of the old offset, so
     the grid slides off the data."""
-    return step
-
-
-@Step
-def stored_step(scale: Array) -> Array:
-    """A step that was set, as it reads back."""
     return scale
 
 
-@stored_step.convention("step-stored-less-1e-5")
+@Step
+def stored_scale(scale: Array) -> Array:
+    """A scale that was set, as it reads back."""
+    return scale
+
+
+@stored_scale.convention("step-stored-less-1e-5")
 def _padded(scale: Array) -> Array:
     """The step is stored less 1e-5, which is added back for each use. That can move it by an ulp, and it cannot
     be below 1e-5."""
@@ -190,7 +190,7 @@ def _negative(due: Bounded, previous: Array, reported: Array) -> InUse:
 
 @Step
 def gradient_scale(sharing: int, total: int, qmax: int) -> float:
-    """`sharing` values of one sample use each step, and the tensor has `total`."""
+    """`sharing` values of one sample use each scale, and the tensor has `total`."""
     return 1 / math.sqrt(sharing * qmax)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import importlib
 import importlib.util
@@ -113,7 +114,8 @@ def _failure(error: Exception) -> dict[str, Any]:
     if isinstance(error, Unavailable):
         return {"status": "not_run", "message": str(error)}
     sys.stdout.flush()
-    traceback.print_exc()
+    with contextlib.suppress(MemoryError, ImportError):  # it imports modules, for which there may be no memory left
+        traceback.print_exc()
     sys.stderr.flush()
     sys.stderr.buffer.write(protocol.END_OF_LOG)
     sys.stderr.buffer.flush()

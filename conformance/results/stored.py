@@ -67,7 +67,8 @@ def write_results(results: Results, path: Path) -> None:
 
 
 def _row(result: Result) -> dict[str, Any]:
-    return {**_IN_EVERY_ROW, "exhaustive": isinstance(result, SweepResult), **msgspec.to_builtins(result)}
+    own = {name: value for name, value in msgspec.to_builtins(result).items() if value or name in _IN_EVERY_ROW}
+    return {**_IN_EVERY_ROW, "exhaustive": isinstance(result, SweepResult), **own}
 
 
 def _folded(results: Sequence[Result]) -> tuple[list[Lacking], list[Result]]:

@@ -121,7 +121,7 @@ def numpy_type(dtype: str) -> Any:
     return dtype if dtype in _NUMPY_FLOATS else getattr(_ml_dtypes(), dtype)
 
 
-def is_float8(dtype: str) -> bool:
+def has_float_codes(dtype: str) -> bool:
     """Whether this names a format of float codes, each of which fits in a byte."""
     return dtype in CODE_FORMATS and CODE_FORMATS[dtype].is_float
 

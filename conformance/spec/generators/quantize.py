@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.reference.core.arguments import require
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.tensors.formats import complete_format, is_float8, numpy_type
+from qconform.reference.tensors.formats import complete_format, has_float_codes, numpy_type
 from qconform.reference.tensors.grid import Grid
 from qconform.spec.generators import Source, check_shape, generator
 
@@ -40,7 +40,7 @@ def _float_type(source: Source) -> str:
 def _float8_codes(source: Source) -> Array | None:
     """Every finite code in order, if the case's type is a float8."""
     dtype = source.arguments.get("dtype", "")
-    if not is_float8(dtype):
+    if not has_float_codes(dtype):
         return None
     values = f64(np.arange(256, dtype=np.uint8).view(numpy_type(dtype)))
     return np.unique(values[np.isfinite(values)] + 0.0)

@@ -7,12 +7,15 @@ import pytest
 
 from qconform.judge.search import Observation, names
 from qconform.spec.loader import built_in_cases
+from qconform.targets import host
 from qconform.targets.manifest import select_targets
 from support import causes, has_vnni, one
 
 OPS = ("qlinear", "qconv2d", "qconv_transpose2d", "qbatch_matmul")
 TARGETS = select_targets(["torch/x86", "torch/fbgemm", "torch/onednn", "torch/qnnpack", "megengine", "litert"])
 TARGETS += select_targets(["tensorflow/eager", "tensorflow/xla", "onnxruntime"])
+#: With AMX, oneDNN gives some shapes to a kernel that applies the two scales at once.
+IN_TURN, HAS_AMX = "input-scale-then-weight-scale", "amx_int8" in host.cpu()[1]
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +48,7 @@ def test_fbgemms_depthwise_kernel_saturates_with_vnni_too(suite):
 def test_onednn_applies_the_scales_in_turn_with_vnni(suite, op):
     found = causes(suite, op, "torch/onednn")
     assert "scales-inverted-twice" in found
-    assert ("input-scale-then-weight-scale" in found) == has_vnni(suite, "torch/onednn")
+    assert (IN_TURN in found) == (has_vnni(suite, "torch/onednn") and not (op == "qconv_transpose2d" and HAS_AMX))
 
 
 def test_three_resolvers_give_three_answers(suite):
@@ -118,7 +121,8 @@ def test_the_dialect_predicts_fresh_cases(session, results, target):
                 observation = Observation(prepared, reply.outputs)
                 dialect = session.dialect(target, case.op.name, reply.api).choices[0]
                 differing += observation.trial(frozenset())[0] > 0
-                if missed := observation.trial(dialect)[0]:
+                at_once = frozenset(item for item in dialect if not (HAS_AMX and item.name == IN_TURN))
+                if missed := min(observation.trial(choice)[0] for choice in (dialect, at_once)):
                     wrong.append((case.id, missed, names(dialect)))
     assert not wrong
     assert differing >= 10, "the ground truth alone would have predicted these"

@@ -97,7 +97,7 @@ def overhead(targets, ops):
     return verdict(f"a run takes {ratio:.2f} times the frameworks' CPU time (goal: 1.25 or less)", ratio <= 1.25)
 
 
-def two_jobs(front, module, *arguments):
+def two_jobs(front, goal, module, *arguments):
     one, two = (measure(module, *arguments, "-n", jobs) for jobs in (1, 2))
     assert [(r.case, r.target, r.verdict, r.explanation) for r in one.results] == [
         (r.case, r.target, r.verdict, r.explanation) for r in two.results
@@ -105,19 +105,19 @@ def two_jobs(front, module, *arguments):
     cpu = " and ".join(f"{run.controller + run.workers:.1f}" for run in (one, two))
     print(f"{front}, {len(one.results):,} results: {one.wall:.1f} and {two.wall:.1f} s, with {cpu} s of CPU time")
     ratio, needed = one.wall / two.wall, len(one.imports)
-    fast = verdict(f"two jobs are {ratio:.2f} times as fast as one (goal: 1.6 or more)", ratio >= 1.6)
+    fast = verdict(f"two jobs are {ratio:.2f} times as fast as one (goal: {goal} or more)", ratio >= goal)
     # One framework is shared where the work is first divided, and one where it ends.
     text = f"two jobs import {needed} frameworks {len(two.imports)} times (goal: {needed + 2} or fewer)"
     return verdict(text, len(two.imports) <= needed + 2) and fast
 
 
 def jobs(targets, ops):
-    return two_jobs("qconform run", "qconform", "run", *flags("target", targets), *flags("op", ops))
+    return two_jobs("qconform run", 1.7, "qconform", "run", *flags("target", targets), *flags("op", ops))
 
 
 def xdist(targets, ops):
     options = ["-q", "-p", "metered", "-p", "no:cacheprovider", "--qconform", "-m", " or ".join(ops)]
-    return two_jobs("pytest", "pytest", BUILT_IN, "-c", os.devnull, *options, *flags("target", targets))
+    return two_jobs("pytest", 1.6, "pytest", BUILT_IN, "-c", os.devnull, *options, *flags("target", targets))
 
 
 def startup(targets, ops):

@@ -108,7 +108,7 @@ class Observer(MinMax):
         return old + F(1 - self.momentum) * (new - old)
 
     def parameters(self, low, high):
-        low, high = self.hold_zero(low, high)
+        low, high = map(F, self.hold_zero(low, high))
         steps = self.qmax - self.qmin
         scale = np.maximum(-low, high) * F(2 / steps) if self.symmetric else (high - low) * F(1 / steps)
         scale = np.maximum(scale, np.finfo(F).eps)

@@ -156,10 +156,9 @@ class Known:
         """The tested release, such as "2.13", if the result would be known there."""
         for causes in (result.causes, *result.alternatives) if result.is_new else ():
             shipped = [item for item in self._by_cause.get((result.op, causes[0]), []) if item.built_in]
-            for release in sorted(
-                {name for item in shipped for name in re.findall(r"\d+\.\d+[.\d]*\b", item.entry.versions)}
-            ):
-                if all(self._matches(result, replace(info, version=release.rstrip(".")), cause) for cause in causes):
+            releases = {name for item in shipped for name in re.findall(r"\d+(?:\.\d+)+", item.entry.versions)}
+            for release in sorted(releases):
+                if all(self._matches(result, replace(info, version=release), cause) for cause in causes):
                     return ".".join(release.split(".")[:2])
         return ""
 

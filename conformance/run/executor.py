@@ -60,10 +60,8 @@ class Executor:
             return Reply("unsupported", lack.reason, not_yet=lack.not_yet, whole_op=True)
         if prepared.missing:
             return Reply("not_run", prepared.missing)
-        if greeting.status != "ok":
-            return greeting
-        if not self._is_alive(target.framework) and (again := self._restart(target.framework)).status != "ok":
-            return again
+        if (ready := self._ready(target.framework)).status != "ok":
+            return ready
         worker = self._workers[target.framework]
         reply = self._call(prepared, target)
         if reply.status == "ok":
@@ -88,11 +86,8 @@ class Executor:
 
     def ask(self, framework: Framework, request: dict[str, Any], arrays: dict[str, Array]) -> Reply:
         """Call a function of the adapter that is no op."""
-        greeting = self._greet(framework)
-        if greeting.status == "ok" and not self._is_alive(framework):
-            greeting = self._restart(framework)
-        if greeting.status != "ok":
-            return Reply("not_run", greeting.message)
+        if (ready := self._ready(framework)).status != "ok":
+            return Reply("not_run", ready.message)
         return self._workers[framework].call(request, arrays, self.settings.timeout)
 
     def info(self, framework: Framework) -> TargetInfo:
@@ -101,8 +96,11 @@ class Executor:
             self._infos[framework] = replace(info, options=list(self.settings.locations[framework.name].options))
         return self._infos[framework]
 
-    def _is_alive(self, framework: Framework) -> bool:
-        return framework in self._workers and self._workers[framework].alive
+    def _ready(self, framework: Framework) -> Reply:
+        """The greeting of a living worker, or why there is none."""
+        greeting = self._greet(framework)
+        is_alive = framework in self._workers and self._workers[framework].alive
+        return self._restart(framework) if greeting.status == "ok" and not is_alive else greeting
 
     def _greet(self, framework: Framework) -> Reply:
         """The outcome of the first start. A framework that cannot be imported is not tried again."""

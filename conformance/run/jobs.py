@@ -103,10 +103,12 @@ class InProcess:
         self._work, self._places = work, {case: place for place, case in enumerate(work.cases)}
         self._child: tuple[BaseProcess, Connection] | None = None
         self.loaded: Mapping[str, Stamps] = {}
+        self._infos: dict[Framework, TargetInfo] = {}
 
     def info(self, framework: Framework) -> TargetInfo:
-        info: TargetInfo = self._ask("info", [target.framework for target in self._work.targets].index(framework))
-        return info
+        if framework not in self._infos:  # `--resume` asks for every case and target
+            self._infos[framework] = self._ask("info", [item.framework for item in self._work.targets].index(framework))
+        return self._infos[framework]
 
     def sample(self, case: Case, targets: Sequence[Target], held: Mapping[str, str]) -> list[Result | None]:
         return list(self._ask("sample", self._places[case], list(map(self._work.targets.index, targets)), held))

@@ -33,16 +33,16 @@ class _ChannelLSQ(quantization.LSQ):  # type: ignore[misc]
 
 def _learning(call: Call, model: list[Layer], qconfig: Any, x: Array) -> Workflow:
     """A model with LSQ in place of its observers. A second one that has seen the first batch gives the first steps."""
-    calibrated, workflow, seen = Workflow(call, model, qconfig), Workflow(call, model, qconfig), {}
+    second, workflow, seen = Workflow(call, model, qconfig), Workflow(call, model, qconfig), {}
     pairs = [
         pair
-        for pair in zip(calibrated.network.modules(), workflow.network.modules(), strict=True)
+        for pair in zip(second.network.modules(), workflow.network.modules(), strict=True)
         if isinstance(pair[0], qat.QATModule)
     ]
     for calibrated, _ in pairs:
         for quantizer in filter(None, (calibrated.act_fake_quant, calibrated.weight_fake_quant)):
             quantizer.register_forward_hook(lambda module, inputs, y: seen.update({id(module): get(call, y)}))
-    calibrated.trace(x, training=True)
+    second.trace(x, training=True)
     for calibrated, module in pairs:
         module.act_observer = module.weight_observer = None
         if module.with_weight:

@@ -10,8 +10,7 @@ from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_i
 from qconform.adapters.frameworks.paddle import get, put
 
 
-def require_lsq(call: Call, zero_point: Any) -> None:
-    supported_if(call.variant == "qat", "LSQ belongs to the training layers, which paddle/qat runs")
+def require_lsq(zero_point: Any) -> None:
     supported_if(not np.any(zero_point), "its LSQ has no zero point")
 
 
@@ -34,7 +33,7 @@ def lsq(
     offset: Any,
     learn_zero_point: bool,
 ) -> Outputs:
-    require_lsq(call, learn_zero_point or zero_point)
+    require_lsq(learn_zero_point or zero_point)
     supported_if(offset is None or axis is None, "its LSQ+ has one offset a tensor")
     shape = () if axis is None else (x.shape[axis],)
 

@@ -64,7 +64,7 @@ def lsq_training(
     warmup_momentum: float,
     reload_before: int | None,
 ) -> Outputs:
-    require_lsq(call, zero_point)
+    require_lsq(zero_point)
     bits = (qmax - qmin).bit_length()
     full = qmax - qmin == 2**bits - 1 and qmin in (0, -qmax - 1)
     supported_if(full, "its LSQ layers have ranges like -128..127 and 0..255 only")

@@ -106,3 +106,11 @@ def test_only_targets_that_load_the_format_are_chosen():
     assert names(TORCHSCRIPT, "torch") == ["torch/x86", "torch/fbgemm", "torch/onednn", "torch/qnnpack"]
     with pytest.raises(UserError, match="torch cannot run m, which is ONNX; choose from onnxruntime/optimized"):
         names(ONNX, "torch")
+
+
+def test_a_tflite_file_over_2_gb_is_refused():
+    with Path("big.tflite").open("wb") as file:
+        file.write(b"\0\0\0\0TFL3")
+        file.truncate(2**31 + 9)  # sparse, so it takes no room
+    with pytest.raises(UserError, match=r"big\.tflite: is a TFLite file of over 2 GB"):
+        format_of(Path("big.tflite"))

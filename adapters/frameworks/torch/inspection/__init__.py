@@ -19,7 +19,7 @@ from qconform.adapters.api import Array, Call, Outputs, Unavailable, supported_i
 from qconform.adapters.frameworks.torch import select
 from qconform.adapters.frameworks.torch.inspection.layers import Step, as_tensor, describe, holds_codes, role
 from qconform.adapters.frameworks.torch.inspection.names import callers, name_nodes
-from qconform.adapters.frameworks.torch.inspection.unreached import packed_layers, unreached
+from qconform.adapters.frameworks.torch.inspection.unreached import PackedLayer, packed_layers, unreached
 from qconform.adapters.inspection.records import MOVE, Node, Outline, Port, Trace, disturbance, has_nan
 from qconform.adapters.inspection.wire import served
 
@@ -65,8 +65,9 @@ def trace(call: Call, path: str, feeds: Outputs) -> Trace:
     watcher = _Watcher(_tensors(feeds), {}, described)
     with watcher:
         watched = _run(model, watcher.inputs)
-    found = watcher.trace(model, disturbance(_arrays(untouched), _arrays(watched)))
-    return replace(found, nodes=[*found.nodes, *unreached(model, watcher.packed)], nan=has_nan(_arrays(untouched)))
+    packed = list(packed_layers(model))
+    found = watcher.trace(model, disturbance(_arrays(untouched), _arrays(watched)), packed)
+    return replace(found, nodes=[*found.nodes, *unreached(packed, watcher.packed)], nan=has_nan(_arrays(untouched)))
 
 
 @served
@@ -170,12 +171,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
                 output.copy_(torch.from_numpy(self._replaced[name]))
         return node
 
-    def trace(self, model: torch.jit.ScriptModule, changed: str) -> Trace:
-        owners = {
-            id(node): path
-            for path, _, keys in packed_layers(model)
-            for key in keys
-            for node in self.packed.get(key, ())
-        }
+    def trace(self, model: torch.jit.ScriptModule, changed: str, packed: Sequence[PackedLayer] = ()) -> Trace:
+        owners = {id(node): path for path, _, keys in packed for key in keys for node in self.packed.get(key, ())}
         name_nodes(model, self._calls, owners)
         return Trace(self._input_names, self._nodes, changed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -10,9 +10,11 @@ import torch
 from qconform.adapters.frameworks.torch.inspection.names import callers, frozen_graph
 from qconform.adapters.inspection.records import Node
 
+#: A module that calls a quantized kernel: its path, the kernel, and the hashes of its packed weights.
+PackedLayer = tuple[str, str, set[int]]
 
-def packed_layers(model: torch.jit.ScriptModule) -> Iterator[tuple[str, str, set[int]]]:
-    """Each module that calls a quantized kernel: its path, the kernel, and the hashes of its packed weights."""
+
+def packed_layers(model: torch.jit.ScriptModule) -> Iterator[PackedLayer]:
     others = (model._c._get_method(name).inlined_graph for name in model._c._method_names() if name != "forward")
     called: dict[str, str] = {}
     for graph in (frozen_graph(model) or model.inlined_graph, *others):
@@ -24,9 +26,9 @@ def packed_layers(model: torch.jit.ScriptModule) -> Iterator[tuple[str, str, set
             yield path, called[path], packed
 
 
-def unreached(model: torch.jit.ScriptModule, used: Collection[int]) -> Iterator[Node]:
+def unreached(layers: Iterable[PackedLayer], used: Collection[int]) -> Iterator[Node]:
     """`used` has the hashes of the packed weights that the run handed to a kernel."""
-    for path, kernel, packed in packed_layers(model):
+    for path, kernel, packed in layers:
         if packed.isdisjoint(used):
             reason = "no sample reached it: it is in another branch, or in another method than forward"
             yield Node(path, kernel, "unreached", [], [], unchecked=reason, hidden=True)

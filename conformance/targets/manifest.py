@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import importlib.util
+import symtable
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,7 +55,7 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     variants: dict[str, Variant] = {}
     #: What it is and which ops it has, if it has no variants.
     whole: Variant = Variant()
-    #: The ops that the adapter runs. Without it, each op is tried.
+    #: The ops that an outside adapter runs. Without it, each op is tried.
     ops: list[str] | None = None
     #: Of the other ops, or whole topics, those that the framework itself does not have, each with the reason.
     lacks: dict[str, str] = {}
@@ -84,6 +85,18 @@ class Framework:
     def targets(self) -> list["Target"]:
         return [Target(self, variant) for variant in self.manifest.variants or [""]]
 
+    def runs(self, op: Op) -> bool:
+        """A built-in adapter runs the ops that its topics' modules name. They are read, since only a worker imports."""
+        if self.path.parent == FRAMEWORKS:
+            return op.name in _names_in(self.path / f"{op.topic}.py")
+        return self.manifest.ops is None or op.name in self.manifest.ops
+
+
+@functools.cache
+def _names_in(module: Path) -> set[str]:
+    source = module.read_text(encoding="utf-8") if module.is_file() else ""
+    return set(symtable.symtable(source, str(module), "exec").get_identifiers())
+
 
 @dataclass(frozen=True)
 class Target:
@@ -106,7 +119,7 @@ class Target:
             return Lack(reason)
         if declared.only is not None and not {op.name, op.topic} & set(declared.only):
             return Lack(f"{op.name} is not part of {declared.description}")
-        if any(ops is not None and op.name not in ops for ops in (manifest.ops, declared.ops)):
+        if not self.framework.runs(op) or (declared.ops is not None and op.name not in declared.ops):
             return Lack(f"the adapter does not yet run {op.name}", not_yet=True)
         return None
 

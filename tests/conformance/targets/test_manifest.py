@@ -1,5 +1,6 @@
 """What an adapter declares that it runs."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -34,5 +35,5 @@ def test_a_built_in_manifest_names_what_exists_and_leaves_a_new_op_out(framework
     named = {name for part in (manifest, *parts) for name in (*(part.ops or ()), *part.lacks)}
     named |= {name for part in parts for name in part.only or ()}
     assert named <= {*OPS, *(op.topic for op in OPS.values())}
-    assert manifest.ops or manifest.whole.only
+    assert not framework.runs(replace(OPS["qadd"], name="qnew"))
     assert {name for names in manifest.inspects.values() for name in names} <= manifest.variants.keys()

@@ -1,20 +1,11 @@
 """Faulty implementations: mistakes that the author of a kernel makes, each a few lines on top of `faults.plain`."""
 
-from faults.catalogue import (  # noqa: F401
-    codes,
-    conv_bn,
-    dynamic,
-    elementwise,
-    histogram,
-    kernels,
-    learned,
-    loops,
-    observers,
-    pooling,
-    preparing,
-    quantize,
-    workflows,
-)
+import importlib
+import pkgutil
+
 from faults.catalogue.registry import CATALOGUE
+
+for module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{module.name}")
 
 __all__ = ["CATALOGUE"]

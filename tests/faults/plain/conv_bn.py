@@ -174,3 +174,6 @@ class ConvBn(Folding, Windows):
     def run(self):
         rows = list(map(self.step, self.x, self.grad, self.mode))
         return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+OPS = {"conv_bn": ConvBn, "fold_bn": FoldBn}

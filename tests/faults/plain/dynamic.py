@@ -56,3 +56,6 @@ class DynamicLstm(Dynamic):
             h, c = self.cell(c, *self.gates(x, h))
             states.append(h)
         return {"y": np.stack(states), "c": c}
+
+
+OPS = {"dynamic_linear": DynamicLinear, "dynamic_lstm": DynamicLstm}

@@ -81,3 +81,13 @@ class Concat(Rescaling):
         parts = [part for part in (self.a, self.b, self.c, self.d) if part is not None]
         scales, zero_points = (np.resize(values, len(parts)).tolist() for values in (self.x_scale, self.x_zero_point))
         return {"y": self.join(list(map(self.convert, parts, scales, zero_points)))}
+
+
+OPS = {
+    "qadd": Add,
+    "qmul": Mul,
+    "qadd_scalar": AddScalar,
+    "qmul_scalar": MulScalar,
+    "requantize": Requantize,
+    "qconcat": Concat,
+}

@@ -92,3 +92,6 @@ class Histogram(Observer):
         low, high, counts = self.state or (0.0, 0.0, np.zeros(self.bins))
         state = {"min": F(low), "max": F(high), "cumulative": np.cumsum(counts)}
         return state | self.report(*self.choose(low, high, counts))
+
+
+OPS = {"observe_histogram": Histogram}

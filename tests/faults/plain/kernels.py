@@ -64,3 +64,6 @@ class TransposedConv(Weighted, Windows):
     def accumulate(self, x, w):
         size = np.subtract(x.shape[2:], 1) * pair(self.stride) + self.reach(w.shape[2:]) + pair(self.output_padding)
         return self.scatter(x, w, size, self.integer_matmul)
+
+
+OPS = {"qlinear": Linear, "qconv2d": Conv, "qconv_transpose2d": TransposedConv, "qbatch_matmul": BatchMatmul}

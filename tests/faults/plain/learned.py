@@ -155,3 +155,6 @@ class TqtTraining(Tqt):
     def run(self):
         self.start()
         return self.train()
+
+
+OPS = {"lsq": Lsq, "tqt": Tqt, "lsq_training": LsqTraining, "tqt_training": TqtTraining}

@@ -125,3 +125,6 @@ class Passive(Stream):
         if self.index == 0 or self.given(self.index) != self.given(self.index - 1):
             self.set(*self.given(self.index))
         return {"scale": self.state[0], "zero_point": self.state[1], "y": self.forward(*self.state)}
+
+
+OPS = {"observe_minmax": MinMax, "observe_ema": MinMax, "observe_sync": Synchronized, "observe_passive": Passive}

@@ -48,3 +48,6 @@ class MaxPool(Pool):
 
     def run(self):
         return {"y": self.clamp(self.largest(self.x.astype(int)), *self.limits(self.x_zero_point))}
+
+
+OPS = {"qavg_pool2d": AveragePool, "qmax_pool2d": MaxPool}

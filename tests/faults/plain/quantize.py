@@ -71,3 +71,6 @@ class FakeQuantize(Quantizer):
         steps = self.steps(self.x, scale)
         y = self.decode(self.encode(steps, zero_point), scale, zero_point)
         return {"y": y, "dx": self.backward(self.passes(steps, self.qmin - zero_point, self.qmax - zero_point))}
+
+
+OPS = {"quantize": Quantize, "dequantize": Dequantize, "fake_quantize": FakeQuantize}

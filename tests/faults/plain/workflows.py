@@ -172,3 +172,6 @@ class Lifecycle(Descending):
 
 def _equal(first, second):
     return len(first) == len(second) and all(map(np.array_equal, first, second))
+
+
+OPS = {"qat_parity": Parity, "qat_lifecycle": Lifecycle, "qat_training": Training, "export": Export}

@@ -127,7 +127,8 @@ class Target:
 @functools.cache
 def frameworks() -> dict[str, Framework]:
     """The built-in adapters, and those that installed packages offer. None of them is imported here."""
-    paths = {manifest.parent.name: manifest.parent for manifest in sorted(FRAMEWORKS.glob("*/adapter.toml"))}
+    folders = [manifest.parent for manifest in sorted(FRAMEWORKS.glob("*/adapter.toml"))]
+    paths = {folder.name.replace("_", "-"): folder for folder in folders}
     for entry in importlib.metadata.entry_points(group="qconform.adapters"):
         spec = importlib.util.find_spec(entry.module)
         if spec is None or spec.origin is None or entry.name in paths:

@@ -36,6 +36,13 @@ class Example(Struct, frozen=True):
     actual: Number
 
 
+class Glimpse(Struct, frozen=True):
+    """An input: all of its values if they are few, and otherwise the first."""
+
+    shape: list[int]
+    values: list[Number]
+
+
 class Plot(Struct, frozen=True):
     kind: Literal["lines", "steps", "bars"]
     title: str
@@ -44,6 +51,15 @@ class Plot(Struct, frozen=True):
     series: dict[str, list[Number]]
     #: What each point is, where its x does not say.
     names: list[str] = []
+
+
+class Nearest(Struct, frozen=True):
+    """The arithmetic that comes closest to a result which none reproduces."""
+
+    conventions: list[str]
+    misses: int
+    #: Where those elements lie, in words, such as "the last 3 channels".
+    pattern: str = ""
 
 
 class Flaw(Struct, frozen=True):
@@ -83,6 +99,11 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="k
     params: dict[str, Any] = {}
     elements: int = 0
     mismatches: int = 0
+    #: How many elements no sound order and precision of the op's arithmetic can give. None unless it differs.
+    beyond_rounding: int | None = None
+    nearest: Nearest | None = None
+    #: What could not be told apart, because the target declined probes.
+    untold: str = ""
     #: The sum of the mismatches' finite errors, and how many have no finite one.
     total_error: float = 0.0
     not_finite: int = 0
@@ -90,6 +111,10 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="k
     optional_outputs: int = 0
     steps: int | None = None
     worst_inputs: dict[str, Number] = {}
+    #: Of a finding, those inputs that `worst_inputs` does not have.
+    inputs: dict[str, Glimpse] = {}
+    #: Its case is everyday data, not aimed at any fault.
+    ordinary: bool = False
     bound: float | None = None
     basis: str = ""
     alternatives: list[list[str]] = []

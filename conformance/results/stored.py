@@ -19,7 +19,7 @@ _IN_EVERY_ROW: dict[str, Any] = {
     **dict.fromkeys(["fingerprint", "digest", "basis", "message", "stderr", "kernel", "note"], ""),
     **dict.fromkeys(["explanation", "alternatives", "known_reasons", "command", "examples", "plots", "flaws"], ()),
     **dict.fromkeys(["known", "contradicted", "exhaustive"], False),
-    **dict.fromkeys(["max_abs_error", "worst", "steps", "bound", "spec"]),
+    **dict.fromkeys(["max_abs_error", "worst", "steps", "bound", "spec", "beyond_rounding"]),
     **dict.fromkeys(["seed", "elements", "mismatches"], 0),
     **{name: {} for name in ("params", "worst_inputs", "unjudged", "unchecked", "metrics")},
     "native": True,

@@ -6,6 +6,7 @@ integer kernel. What can happen silently is that XNNPACK declines an operator, w
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -25,6 +26,14 @@ class WrongKernel(RuntimeError):
     """The model would not run on the variant's kernels. Where the params foretell that, declare `Unsupported`."""
 
 
+class CallElsewhere(Call, ABC):
+    """A call of another runtime of the same format, for which this adapter only writes the model."""
+
+    @abstractmethod
+    def run_model(self, operators: Sequence[Operator], threads: int) -> list[Array]:
+        """Every output of the last operator."""
+
+
 def run(call: Call, *operators: Operator, threads: int = THREADS) -> Array:
     """Run the operators in turn, and return the first output of the last. Name the API with `call.using` first."""
     return run_all(call, *operators, threads=threads)[0]
@@ -32,6 +41,8 @@ def run(call: Call, *operators: Operator, threads: int = THREADS) -> Array:
 
 def run_all(call: Call, *operators: Operator, threads: int = THREADS) -> list[Array]:
     """As `run`, with every output of the last operator."""
+    if isinstance(call, CallElsewhere):
+        return call.run_model(operators, threads)
     interpreter = Interpreter(
         model_content=serialize(operators), experimental_op_resolver_type=RESOLVERS[call.variant], num_threads=threads
     )

@@ -18,6 +18,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from qconform.adapters.api import Array
+from qconform.adapters.arguments.formats import pack_nibbles
 from qconform.adapters.frameworks.litert import require_schema
 
 _SCHEMA_VERSION = 3
@@ -62,6 +63,11 @@ def fed(values: Array, scale: Any = None, zero_point: Any = 0, axis: int | None 
 def constant(values: Array, scale: Any = None, zero_point: Any = 0, axis: int | None = None) -> Tensor:
     """Weights, a bias or a shape."""
     return Tensor(values.shape, values.dtype.name, scale, zero_point, axis, stored=values)
+
+
+def nibbles(values: Array, scale: Any, zero_point: Any = 0, axis: int | None = None) -> Tensor:
+    """Weights of 4 bits, which a model holds two to a byte."""
+    return Tensor(values.shape, "int4", scale, zero_point, axis, stored=pack_nibbles(values))
 
 
 def result(shape: Sequence[int], dtype: str, scale: Any = None, zero_point: Any = 0, axis: int | None = None) -> Tensor:

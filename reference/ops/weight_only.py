@@ -1,0 +1,132 @@
+"""A product of float activations and quantized weights, as ONNX Runtime's MatMulNBits defines it.
+
+To that come float codes and an offset for each block, which other formats have. `accuracy` and `constant_weights`
+only choose a kernel, and leave the ground truth as it is.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from qconform.reference.conventions.weight_only import activations, weight_values
+from qconform.reference.core.arguments import as_tensor, require, require_choice, require_room, require_shape
+from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected, Interval, Outputs
+from qconform.reference.core.registry import DERIVED, Arguments, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.summation import summation_error, unit_of_rows
+from qconform.reference.tensors.block_weights import WEIGHT_FORMATS, BlockWeights, WeightFormatName, middle
+from qconform.reference.tensors.formats import FLOAT32, REAL_FORMATS, RealFormatName
+
+#: Beside one for each addition: the zero point, two scales, their product, the offset, the activation and the bias.
+_ROUNDINGS_OF_A_TERM = 7
+_OF_A_BLOCK = ("scale", "zero_point", "offset")
+
+
+def _complete(arguments: Arguments) -> None:
+    """Round the floats to `float_dtype`, and give each block its own scale, zero point and offset."""
+    require_choice("w_dtype", arguments["w_dtype"], list(WEIGHT_FORMATS))
+    require_choice("float_dtype", arguments["float_dtype"], list(REAL_FORMATS))
+    real = REAL_FORMATS[arguments["float_dtype"]]
+    w = arguments["w"] = as_tensor("w", arguments["w"], WEIGHT_FORMATS[arguments["w_dtype"]].storage)
+    require(w.ndim == 2 and w.size, "w", f"has shape {list(w.shape)}; give [out, k]")
+    if arguments["block_size"] is DERIVED:
+        arguments["block_size"] = w.shape[1]
+    require(arguments["block_size"] > 0, "block_size", "is not positive; give 1 or more, or leave it out")
+    shape = len(w), -(-w.shape[1] // arguments["block_size"])
+    for name in ("x", "bias", *_OF_A_BLOCK):
+        if arguments[name] is not None:
+            values = real.nearest(as_tensor(name, arguments[name], "float32"))
+            require(np.isfinite(values).all(), name, f"holds NaN, or a value beyond {real.name}; give finite values")
+            arguments[name] = np.full(shape, values) if name in _OF_A_BLOCK and values.ndim == 0 else values
+            if name in _OF_A_BLOCK:
+                require_shape(name, arguments[name], shape)
+
+
+@op(
+    inputs={
+        "w": lambda arguments: WEIGHT_FORMATS[arguments["w_dtype"]].storage,
+        **dict.fromkeys(_OF_A_BLOCK, "float32"),
+        "block_index": "int32",
+        "x": "float32",
+        "bias": "float32",
+    },
+    complete=_complete,
+)
+def weight_only_matmul(
+    x: Array,
+    w: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    offset: Array | None = None,
+    block_index: Array | None = None,
+    bias: Array | None = None,
+    *,
+    w_dtype: WeightFormatName = "uint4",
+    block_size: int = DERIVED,
+    float_dtype: RealFormatName = "float32",
+    accuracy: Literal["float32", "float16", "bfloat16", "int8"] | None = None,
+    constant_weights: bool = True,
+    rules: Rules,
+) -> Outputs:
+    """Multiply float activations by the weights (w - zero_point) * scale + offset, add a bias, and round once.
+
+    `x` is [..., k] and `w` is [out, k]. Each `block_size` columns of a row share a scale, a zero point and an offset,
+    unless `block_index` names the block of each column. Without a zero point, unsigned codes count from their middle.
+
+    >>> weight_only_matmul(x=[[1, 2, 3, 4]], w=[[9, 10, 8, 0]], scale=[[0.5, 2]], block_size=2).tolist()
+    [[-61.5]]
+    """
+    weights, real = _weights(w, w_dtype, scale, zero_point, offset, block_size, block_index), REAL_FORMATS[float_dtype]
+    fits = x.ndim >= 1 and x.size and x.shape[-1] == w.shape[1]
+    require(fits, "x", f"has shape {list(x.shape)}; give [..., {w.shape[1]}], with one row or more")
+    shape = (*x.shape[:-1], len(w))
+    require_room("w", shape)
+    added = np.zeros(len(w)) if bias is None else f64(bias)
+    require_shape("bias", added, (len(w),))
+
+    rows = rules[activations](x.reshape(-1, w.shape[1]), weights, accuracy, rules)
+    values = rules[weight_values](weights, real)
+    total = rows.values @ values.T + added
+
+    unit = np.minimum(np.outer(unit_of_rows(rows.values), _unit(weights)), unit_of_rows(added[:, None]))
+    roundings = np.count_nonzero(rows.values, axis=1, keepdims=True) + _ROUNDINGS_OF_A_TERM
+    error = summation_error(np.abs(rows.values) @ weights.magnitudes.T + np.abs(added), unit, roundings)
+    if np.any(rows.error):
+        error = error + rows.error @ np.abs(values).T
+
+    basis = "a float32 sum in any order, which is exact where float32 holds every partial sum"
+    if real is FLOAT32:
+        return {"y": Expected(f32(total).reshape(shape), error.reshape(shape), basis)}
+    y = Interval.through(real.nearest, total.reshape(shape), error.reshape(shape))
+    return {"y": Expected(y.centre, y.radius, f"{basis}, rounded to {real.name}", other=y.far_end)}
+
+
+def _weights(
+    w: Array,
+    w_dtype: str,
+    scale: Array,
+    zero_point: Array | None,
+    offset: Array | None,
+    block_size: int,
+    block_index: Array | None,
+) -> BlockWeights:
+    code = WEIGHT_FORMATS[w_dtype]
+    lowest, highest = code.limits
+    held = code.holds(w) and not np.isnan(w).any() if code.is_float else lowest <= w.min() and w.max() <= highest
+    require(held, "w", f"holds something other than codes of {w_dtype}; give its values, from {lowest} to {highest}")
+    require(zero_point is None or not code.is_float, "zero_point", f"cannot shift {w_dtype}; leave it out")
+    blocks = np.arange(w.shape[1]) // block_size if block_index is None else block_index
+    require_shape("block_index", blocks, w.shape[1:])
+    last = scale.shape[1] - 1
+    require(blocks.min() >= 0 and blocks.max() <= last, "block_index", f"names no block; give 0 to {last}")
+    zero_point = np.full_like(scale, middle(code)) if zero_point is None else zero_point
+    return BlockWeights(
+        w, code, scale, zero_point, np.zeros_like(scale) if offset is None else offset, block_size, blocks
+    )
+
+
+def _unit(weights: BlockWeights) -> Array:
+    """For each row, a power of two that divides every part of every weight."""
+    of_codes = unit_of_rows(weights.codes) if weights.code.is_float else np.minimum(unit_of_rows(weights.zero_point), 1)
+    return np.asarray(np.minimum(of_codes * unit_of_rows(weights.scale), unit_of_rows(weights.offset)))

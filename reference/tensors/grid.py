@@ -12,6 +12,8 @@ from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.registry import Arguments
 
 CodeType = Literal["int8", "uint8"]
+#: The codes that integer kernels take and yield.
+ActivationType = Literal["int8", "uint8", "int16"]
 #: No guard raises a scale further than this, unless all values are 0. Then it may be 1.
 HIGHEST_FLOOR = 1e-4
 
@@ -22,12 +24,23 @@ BlockScale = float | list[float | list[Any]]
 BlockZeroPoint = int | list[int | list[Any]]
 
 
-def complete_range(arguments: Arguments) -> None:
+def complete_range(arguments: Arguments, types: Any = CodeType) -> None:
     """Default `qmin` and `qmax` to the limits of `dtype`, and check that they lie within them."""
     dtype = arguments["dtype"]
-    require_choice("dtype", dtype, get_args(CodeType))
+    require_choice("dtype", dtype, get_args(types))
     limits = np.iinfo(dtype)
     complete_limits(arguments, limits.min, limits.max)
+
+
+def complete_activation_range(arguments: Arguments) -> None:
+    complete_range(arguments, ActivationType)
+
+
+def keep_input_grid(arguments: Arguments) -> None:
+    """Default the scale and the zero point of `y` to those of `x`."""
+    for name in ("scale", "zero_point"):
+        if arguments[f"y_{name}"] is None:
+            arguments[f"y_{name}"] = arguments[f"x_{name}"]
 
 
 def complete_limits(arguments: Arguments, lowest: int, highest: int) -> None:

@@ -115,6 +115,8 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="k
     inputs: dict[str, Glimpse] = {}
     #: Its case is everyday data, not aimed at any fault.
     ordinary: bool = False
+    #: It is a finding on a tensor or a scale that is empty, not finite, huge or tiny.
+    extreme: bool = False
     bound: float | None = None
     basis: str = ""
     alternatives: list[list[str]] = []

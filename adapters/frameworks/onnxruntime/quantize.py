@@ -5,14 +5,14 @@ from typing import Any
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.formats import Quantizer
 from qconform.adapters.drivers.releases import since
-from qconform.adapters.frameworks.onnxruntime.graph import Graph
+from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.onnxruntime.session import Session, run
 
 
 def quantize(call: Call, x: Array, **params: Any) -> Outputs:
     quantizer, graph = Quantizer(**params), Graph()
     _require_kernel(call, quantizer)
-    y = linear_node(graph, "QuantizeLinear", graph.fed(x.astype(quantizer.float_dtype)), x.shape, quantizer)
+    y = graph.linear("QuantizeLinear", graph.fed(x.astype(quantizer.float_dtype)), x.shape, quantizer)
     call.using(f"QuantizeLinear, per {quantizer.granularity}{quantizer.width}{_half(quantizer)}")
     session = Session(call, graph, [y])
     session.require(["QuantizeLinear"])
@@ -24,19 +24,9 @@ def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
     _require_kernel(call, quantizer)
     # A session cannot be fed the types that NumPy lacks, so those are stored in the model, as weights are.
     codes = graph.fed(x) if quantizer.dtype == quantizer.storage else graph.constant(x, quantizer.dtype)
-    y = linear_node(graph, "DequantizeLinear", codes, x.shape, quantizer)
+    y = graph.linear("DequantizeLinear", codes, x.shape, quantizer)
     call.using(f"DequantizeLinear, per {quantizer.granularity}{quantizer.width}{_half(quantizer)}")
     return {"y": run(call, graph, y).astype("float32")}
-
-
-def linear_node(graph: Graph, op: str, x: str, shape: tuple[int, ...], quantizer: Quantizer) -> str:
-    """Add a QuantizeLinear or a DequantizeLinear."""
-    whole = op == "DequantizeLinear" or quantizer.whole_range
-    supported_if(whole, "QuantizeLinear always uses the type's whole range")
-    scale, zero_point = quantizer.parameters(shape)
-    grid = graph.constant(scale, quantizer.float_dtype), graph.constant(zero_point, quantizer.dtype)
-    saturate = None if quantizer.saturate else 0
-    return graph.node(op, x, *grid, axis=quantizer.axis, block_size=quantizer.block_size, saturate=saturate)
 
 
 def _half(quantizer: Quantizer) -> str:

@@ -24,7 +24,8 @@ def install(adapter: Path, recording: object) -> None:
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = Path(loader.path)
-        is_shared = path.is_relative_to(ADAPTERS) and not any(map(path.is_relative_to, (WORKER, FRAMEWORKS)))
+        is_private = path.is_relative_to(WORKER) or FRAMEWORKS in path.parent.parents
+        is_shared = path.is_relative_to(ADAPTERS) and not is_private
         if not (is_shared or path.is_relative_to(adapter)):
             return plain(loader, name)
         tree = ast.fix_missing_locations(_Rewrite().visit(ast.parse(path.read_bytes())))

@@ -13,9 +13,9 @@ from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.real import settled_steps
 from qconform.reference.tensors.activation import Activation, Approximation, FunctionName, sloped
-from qconform.reference.tensors.grid import Scale, as_scale
+from qconform.reference.tensors.grid import ActivationType, Scale, as_scale
 from qconform.reference.tensors.operands import Operand, output_grid
-from qconform.reference.tensors.unary import UnaryType, as_attribute, complete_types
+from qconform.reference.tensors.unary import as_attribute, complete_types
 
 _DEFAULT_ALPHA = {"leaky_relu": 0.01, "elu": 1.0}
 #: The functions that take each optional argument.
@@ -31,7 +31,7 @@ def _complete(arguments: Arguments) -> None:
         require(arguments[name] is None or function in takers, name, f"means nothing to {function}; leave it out")
     require(function != "prelu" or arguments["slope"] is not None, "slope", "is missing; give prelu its slopes")
     arguments["slope_dtype"] = arguments["slope_dtype"] or arguments["dtype"]
-    require_choice("slope_dtype", arguments["slope_dtype"], get_args(UnaryType))
+    require_choice("slope_dtype", arguments["slope_dtype"], get_args(ActivationType))
     defaults = {"alpha": _DEFAULT_ALPHA.get(function), "beta": 0.5 if function == "hard_sigmoid" else None}
     for name, default in defaults.items():
         value = default if arguments[name] is None else arguments[name]
@@ -48,14 +48,14 @@ def qactivation(
     x_zero_point: int,
     y_scale: float,
     y_zero_point: int,
-    dtype: UnaryType,
-    y_dtype: UnaryType = DERIVED,
+    dtype: ActivationType,
+    y_dtype: ActivationType = DERIVED,
     alpha: float | None = None,
     beta: float | None = None,
     approximate: Approximation = "none",
     slope_scale: Scale = 1.0,
     slope_zero_point: int = 0,
-    slope_dtype: UnaryType = DERIVED,
+    slope_dtype: ActivationType = DERIVED,
     qmin: int = DERIVED,
     qmax: int = DERIVED,
     rules: Rules,

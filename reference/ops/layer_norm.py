@@ -12,8 +12,9 @@ from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.real import Reals, Terms, settled_steps
+from qconform.reference.tensors.grid import ActivationType
 from qconform.reference.tensors.operands import Operand, output_grid
-from qconform.reference.tensors.unary import UnaryType, as_attribute, complete_types
+from qconform.reference.tensors.unary import as_attribute, complete_types
 
 
 @op(inputs={"x": "dtype", "gamma": "float32", "beta": "float32"}, complete=complete_types)
@@ -26,8 +27,8 @@ def qlayer_norm(
     x_zero_point: int,
     y_scale: float,
     y_zero_point: int,
-    dtype: UnaryType,
-    y_dtype: UnaryType = DERIVED,
+    dtype: ActivationType,
+    y_dtype: ActivationType = DERIVED,
     axis: int = -1,
     eps: float = 1e-5,
     qmin: int = DERIVED,

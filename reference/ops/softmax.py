@@ -10,8 +10,9 @@ from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.real import LOWEST_EXPONENT, Reals, Terms, settled_steps
+from qconform.reference.tensors.grid import ActivationType
 from qconform.reference.tensors.operands import Operand, output_grid
-from qconform.reference.tensors.unary import UnaryType, as_attribute, complete_types
+from qconform.reference.tensors.unary import as_attribute, complete_types
 
 
 @op(inputs={"x": "dtype"}, complete=complete_types)
@@ -22,8 +23,8 @@ def qsoftmax(
     x_zero_point: int,
     y_scale: float,
     y_zero_point: int,
-    dtype: UnaryType,
-    y_dtype: UnaryType = DERIVED,
+    dtype: ActivationType,
+    y_dtype: ActivationType = DERIVED,
     axis: int = -1,
     beta: float = 1.0,
     log: bool = False,

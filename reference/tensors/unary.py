@@ -1,21 +1,19 @@
 """The arguments of a kernel that takes one quantized tensor."""
 
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 
 from qconform.reference.core.arguments import as_tensor, require, require_choice
 from qconform.reference.core.registry import Arguments
-from qconform.reference.tensors.grid import complete_limits
-
-UnaryType = Literal["int8", "uint8", "int16"]
+from qconform.reference.tensors.grid import ActivationType, complete_limits
 
 
 def complete_types(arguments: Arguments) -> None:
     """Default `y_dtype` to `dtype`, and `qmin` and `qmax` to its limits."""
-    require_choice("dtype", arguments["dtype"], get_args(UnaryType))
+    require_choice("dtype", arguments["dtype"], get_args(ActivationType))
     arguments["y_dtype"] = arguments["y_dtype"] or arguments["dtype"]
-    require_choice("y_dtype", arguments["y_dtype"], get_args(UnaryType))
+    require_choice("y_dtype", arguments["y_dtype"], get_args(ActivationType))
     limits = np.iinfo(arguments["y_dtype"])
     output = {"dtype": arguments["y_dtype"], "qmin": arguments["qmin"], "qmax": arguments["qmax"]}
     complete_limits(output, limits.min, limits.max)

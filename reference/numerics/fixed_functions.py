@@ -27,7 +27,7 @@ def saturated(values: Array, bits: int = 32) -> Array:
 
 def product(a: Array | int, b: Array | int, bits: int = 32) -> Array:
     """The product, which has the integer bits of both factors. Ties go toward plus infinity."""
-    return saturated((i64(a) * b + (1 << (bits - 2))) >> (bits - 1), bits)
+    return saturated(i64(i64(a) * b + (1 << (bits - 2))) >> (bits - 1), bits)
 
 
 def times_real(values: Array, factor: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,8 +37,8 @@ class Codes:
         return not self.to("int8").zero_point.any()
 
     def to(self, dtype: str) -> Codes:
-        """The same real values in the other type: codes and zero points move by 128."""
-        shift = np.iinfo(dtype).min - np.iinfo(self.dtype).min
+        """The same real values in another type: to or from uint8, codes and zero points move by 128."""
+        shift = _middle(dtype) - _middle(self.dtype)
         return Codes(self.scale, np.asarray(self.zero_point + shift), dtype, as_codes(self.values, dtype))
 
     def holding(self, values: Array) -> Codes:
@@ -46,8 +47,11 @@ class Codes:
 
 def as_codes(values: Array, dtype: str) -> Array:
     """Move int8 codes to uint8, or back."""
-    shift = np.iinfo(dtype).min - np.iinfo(values.dtype).min
-    return (values.astype(np.int16) + shift).astype(dtype)
+    return (values.astype(np.int16) + _middle(dtype) - _middle(values.dtype.name)).astype(dtype)
+
+
+def _middle(dtype: str) -> int:
+    return 128 if dtype == "uint8" else 0
 
 
 def _pair(value: Any) -> Pair:
@@ -56,9 +60,16 @@ def _pair(value: Any) -> Pair:
 
 
 class Kernel:
-    """The inputs and params of one of the four ops. For `qbatch_matmul`, `x` is `a` and `w` is `b`."""
+    """The inputs and params of one of the four ops. For `qbatch_matmul`, `x` is `a` and `w` is `b`.
 
-    def __init__(self, arguments: dict[str, Any]) -> None:
+    Every framework has 8-bit kernels. `other_types` are the rest that it has, such as int16 and int4.
+    """
+
+    def __init__(self, arguments: dict[str, Any], other_types: Collection[str] = ()) -> None:
+        #: The type of the weights. `w` holds 4-bit codes one to a byte.
+        self.w_dtype: str = arguments.get("w_dtype") or arguments["b_dtype"]
+        for dtype, what in ((arguments["dtype"], "activations"), (self.w_dtype, "weights")):
+            supported_if(dtype in ("int8", "uint8", *other_types), f"its integer kernels take no {dtype} {what}")
         self.x, self.w = (
             Codes.of(arguments[f"{name}_scale"], arguments[f"{name}_zero_point"], codes.dtype.name, codes)
             for name, codes in ((name, arguments[name]) for name in ("xw" if "x" in arguments else "ab"))
@@ -100,9 +111,10 @@ class Kernel:
         return self.float_bias if self.bias is None else self.bias.astype(np.float32) * self.bias_scale
 
     def integer_bias(self, reason: str) -> Array:
-        """The bias for an API that takes int32 only, and needs one."""
+        """The bias for an API that takes integers only, and needs one."""
         supported_if(self.float_bias is None, reason)
-        return per_channel(0 if self.bias is None else self.bias, self.outputs, "int32")
+        dtype = "int64" if self.y.dtype == "int16" else "int32"
+        return per_channel(0 if self.bias is None else self.bias, self.outputs, dtype)
 
     def symmetric_padding(self) -> Pair:
         supported_if(self.before == self.after, "it pads both ends of an axis alike")

@@ -14,6 +14,7 @@ from qconform.reference.conventions.accumulation import (
 from qconform.reference.conventions.bias import biased
 from qconform.reference.conventions.requantization import BEYOND_FLOAT32, Scaled, around, requantized
 from qconform.reference.conventions.rounding import in_tail, nearest_in_loop
+from qconform.reference.conventions.wide_sums import wide_multiplier
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import STANDARD, Rules, Step
 from qconform.reference.tensors.grid import Grid
@@ -182,6 +183,8 @@ def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules
     values = Scaled(values.sums, passed(values.a_scale), passed(values.b_scale), values.offset)
     values = around(rules)[scale_order](values)
     grid = rules[fused_relu](grid) if relu else grid
+    if layer.x.itemsize > 1:
+        return requantized(*rules[wide_multiplier](values, grid, rules), rules, rounding)
     shift = around(rules)[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)
     grid = Grid(passed(grid.scale), f32(grid.zero_point + shift), grid.qmin + shift, grid.qmax + shift)
     if rules is STANDARD and values.sums.size > _BLOCK:

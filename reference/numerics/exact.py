@@ -35,14 +35,15 @@ def _fits_float32(sums: Array, factor: Array) -> bool:
     """Whether many float32 sums can be scaled without widening them, which halves the memory traffic."""
     if sums.dtype != np.float32 or sums.size < 10_000:
         return False
-    return bool(max(float(sums.max()), -float(sums.min()), 1.0) * float(factor.max()) < 2**10)
+    return bool(max(float(sums.max()), -float(sums.min()), 1.0) * float(np.abs(factor).max()) < 2**10)
 
 
 def exact_steps(sums: Array, scale: Array, divisor: Array, offset: Array | None = None) -> Array:
     """`(sums * scale + offset) / divisor` as floats, on the same side of every tie as the rational number is.
 
     The result is a tie only if the rational number is one, so any tie rule rounds it as it would round that
-    number. `divisor` is a positive float32. The others are taken as the exact float64 values that they are.
+    number. All are taken as the exact float64 values that they are. `divisor` is positive, and beside an `offset` a
+    float32.
 
     >>> exact_steps(f64([1, 1]), f64(1), f64(2), offset=f64([0, 1e-30])).tolist()
     [0.5, 0.75]
@@ -69,6 +70,8 @@ def exact_steps(sums: Array, scale: Array, divisor: Array, offset: Array | None 
         tie = np.floor(f64(steps[near])) + 0.5
         # Each side of sums * scale = tie * divisor - offset, exactly, as a rounded value and a remainder.
         left, left_rest = two_product(pick(sums), pick(scale))
-        right, right_rest = two_sum(tie * pick(divisor), -pick(f64(0) if offset is None else offset))
+        right, right_rest = (
+            two_product(tie, pick(divisor)) if offset is None else two_sum(tie * pick(divisor), -pick(offset))
+        )
         steps[near] = tie + 0.25 * np.sign(np.where(left == right, left_rest - right_rest, left - right))
     return steps.reshape(shape)

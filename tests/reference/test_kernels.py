@@ -217,7 +217,7 @@ IMAGE, FILTER = np.ones((1, 2, 3, 3), int), np.ones((2, 2, 2, 2), int)
         ("qlinear", {"bias": [1], "float_bias": [1.0]}, "float_bias"),
         ("qlinear", {"float_bias": [np.inf]}, "float_bias"),
         ("qlinear", {"relu": True, "y_zero_point": 9, "qmax": 6}, "qmax"),
-        ("qlinear", {"w_dtype": "int4"}, "w_dtype"),
+        ("qlinear", {"w_dtype": "int2"}, "w_dtype"),
         ("qlinear", {"threads": 0}, "threads"),
         ("qconv2d", {"stride": 0}, "stride"),
         ("qconv2d", {"padding": [1, 2, 3]}, "padding"),

@@ -1,11 +1,13 @@
 """Generators for weighted kernels: operands around their zero points, and biases that bring the sums to ties."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
+from qconform.reference.blocks.weighted import WeightType
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.tensors.formats import CODE_FORMATS
 from qconform.reference.tensors.grid import as_scale
 from qconform.spec.generators import Source, check_shape, generator
 
@@ -13,14 +15,16 @@ Operand = Literal["x", "w", "a", "b"]
 
 
 def _limits(arguments: dict[str, Any], of: str) -> tuple[int, int]:
-    require("y_scale" in arguments and "dtype" in arguments, "generator", "needs an integer kernel; choose another")
+    is_kernel = "dtype" in arguments and not {"x_zero_point", "a_zero_point", "y_scale"}.isdisjoint(arguments)
+    require(is_kernel, "generator", "needs an integer kernel; choose another")
     dtype = arguments.get(f"{of}_dtype", "int8" if of == "w" else arguments["dtype"])
-    require_choice("dtype", dtype, ("int8", "uint8"))
-    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    require_choice("dtype", dtype, get_args(WeightType))
+    low, high = CODE_FORMATS[dtype].limits
+    return int(low), int(high)
 
 
 @generator
-def operand(source: Source, shape: list[int], of: Operand, reach: int = 255) -> Array:
+def operand(source: Source, shape: list[int], of: Operand, reach: int = 65535) -> Array:
     """Codes of the input `of`, at most `reach` from its zero point."""
     require(reach >= 0, "reach", "is negative; give 0 or more")
     low, high = _limits(source.arguments, of)
@@ -50,7 +54,8 @@ def bias_to_ties(source: Source, shape: list[int], real: bool = False) -> Array:
     ties = (source.integers(shape, low + margin, high - margin) + 0.5 - given["y_zero_point"]) * y_scale
     if real:
         return f32(ties + source.unit(shape) * source.integers(shape, 0, 1) * x_scale * w_scale)
-    return np.asarray(np.clip(np.rint(ties / (x_scale * w_scale)), -(2.0**31), 2.0**31 - 1), np.int64)
+    largest = 2.0**52 if given["dtype"] == "int16" else 2.0**31
+    return np.asarray(np.clip(np.rint(ties / (x_scale * w_scale)), -largest, largest - 1), np.int64)
 
 
 @generator

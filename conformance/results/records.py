@@ -62,6 +62,13 @@ class Nearest(Struct, frozen=True):
     pattern: str = ""
 
 
+class Standing(Struct, frozen=True):
+    """How a fault's arithmetic stands to what the framework promises, from its known entry."""
+
+    kind: Literal["fault", "documented", "unspecified"]
+    source: str
+
+
 class Flaw(Struct, frozen=True):
     """What a model file gets wrong in one layer."""
 
@@ -126,6 +133,8 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="k
     unjudged: dict[str, list[Number]] = {}
     unchecked: dict[str, str] = {}
     known_reasons: list[str] = []
+    #: By cause, for those whose known entry has one.
+    standings: dict[str, Standing] = {}
     #: The user's own known deviations, and not only the built-in ones, accept its faults.
     excused: bool = False
     #: It is new only for its version: the built-in known deviations have it for this, the tested release.

@@ -181,7 +181,7 @@ def _swapped(a: Operand, b: Operand, factors: Array) -> tuple[Array, Array]:
 
 @Step
 def multiplication(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
-    steps, after = rules[requantization](Scaled(f32(a.steps * b.steps), a.scale, b.scale), grid, rules)
+    steps, after = rules[requantization](Scaled(f64(a.steps) * b.steps, a.scale, b.scale), grid, rules)
     return clamped(rules[narrowing](nearest(steps, rules), after, loop), grid, rules)
 
 

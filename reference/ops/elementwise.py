@@ -14,12 +14,12 @@ from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.floats import SMALLEST_NORMAL
-from qconform.reference.tensors.grid import CodeType, Grid, complete_range
+from qconform.reference.tensors.grid import ActivationType, CodeType, Grid, complete_activation_range
 from qconform.reference.tensors.loops import Layout, Loop
 from qconform.reference.tensors.operands import Operand, output_grid
 
 
-@op(inputs={"a": "dtype", "b": "dtype"}, complete=complete_range, elementwise=True)
+@op(inputs={"a": "dtype", "b": "dtype"}, complete=complete_activation_range, elementwise=True)
 def qadd(
     a: Array,
     b: Array,
@@ -30,7 +30,7 @@ def qadd(
     b_zero_point: int,
     y_scale: float,
     y_zero_point: int,
-    dtype: CodeType,
+    dtype: ActivationType,
     relu: bool = False,
     qmin: int = DERIVED,
     qmax: int = DERIVED,
@@ -55,7 +55,7 @@ def qadd(
     return {"y": Expected(codes.astype(dtype if in_range else "int32"))}
 
 
-@op(inputs={"a": "dtype", "b": "dtype"}, complete=complete_range, elementwise=True)
+@op(inputs={"a": "dtype", "b": "dtype"}, complete=complete_activation_range, elementwise=True)
 def qmul(
     a: Array,
     b: Array,
@@ -66,7 +66,7 @@ def qmul(
     b_zero_point: int,
     y_scale: float,
     y_zero_point: int,
-    dtype: CodeType,
+    dtype: ActivationType,
     relu: bool = False,
     qmin: int = DERIVED,
     qmax: int = DERIVED,

@@ -7,15 +7,16 @@ import numpy as np
 from qconform.reference.conventions.averaging import Counts, Mean, averaging, divisor
 from qconform.reference.conventions.floating import computed
 from qconform.reference.conventions.windowing import candidates, ceil_padding
-from qconform.reference.core.arguments import InvalidArgument, as_tensor, require
+from qconform.reference.core.arguments import require
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.tensors.convolution import Geometry, Padding, Pair, as_pair, windows
-from qconform.reference.tensors.grid import CodeType, complete_range
+from qconform.reference.tensors.grid import ActivationType, complete_activation_range, keep_input_grid
 from qconform.reference.tensors.loops import Layout, memory_order
 from qconform.reference.tensors.operands import Operand, output_grid, whole_grid
+from qconform.reference.tensors.unweighted import images_of
 
 #: Up to here, a tie times a count times a float32 scale is exact in float64.
 LARGEST_WINDOW = 1 << 20
@@ -23,19 +24,16 @@ LARGEST_WINDOW = 1 << 20
 
 def _complete(arguments: Arguments) -> None:
     """Spell the geometry out, so that an adapter gets pairs and all four sides."""
-    complete_range(arguments)
-    x = as_tensor("x", arguments["x"], arguments["dtype"])
-    if x.ndim != 4 or 0 in x.shape:
-        raise InvalidArgument("x", f"has shape {list(x.shape)}; give [batch, channels, height, width], none of them 0")
+    complete_activation_range(arguments)
+    x = images_of(arguments)
     memory_order(arguments["layout"], x)
     geometry = Geometry.of(arguments["stride"], arguments["padding"], arguments.get("dilation", 1))
     kernel = x.shape[2:] if arguments["kernel"] is None else as_pair("kernel", arguments["kernel"], 1)
     arguments.update(kernel=list(kernel), stride=list(geometry.stride), padding=[*geometry.before, *geometry.after])
     if "dilation" in arguments:
         arguments["dilation"] = list(geometry.dilation)
-    for name in ("scale", "zero_point"):
-        if arguments.get(f"y_{name}", 0) is None:
-            arguments[f"y_{name}"] = arguments[f"x_{name}"]
+    if "y_scale" in arguments:
+        keep_input_grid(arguments)
 
 
 def _covering(x: Array, kernel: tuple[int, int], geometry: Geometry, ceil_mode: bool, rules: Rules) -> Geometry:
@@ -86,7 +84,7 @@ def qavg_pool2d(
     *,
     x_scale: float,
     x_zero_point: int,
-    dtype: CodeType,
+    dtype: ActivationType,
     y_scale: float = DERIVED,
     y_zero_point: int = DERIVED,
     kernel: Pair = DERIVED,
@@ -129,7 +127,7 @@ def qmax_pool2d(
     *,
     x_scale: float,
     x_zero_point: int,
-    dtype: CodeType,
+    dtype: ActivationType,
     kernel: Pair = DERIVED,
     stride: Pair = 1,
     padding: Padding = 0,

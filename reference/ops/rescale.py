@@ -1,30 +1,21 @@
 """Bringing quantized tensors onto another grid, alone or side by side."""
 
-from typing import get_args
-
 import numpy as np
 
 from qconform.reference.conventions.rescaling import rescaling
-from qconform.reference.core.arguments import InvalidArgument, as_axis, require, require_choice
+from qconform.reference.core.arguments import InvalidArgument, as_axis, require
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
-from qconform.reference.tensors.grid import CodeType, Scale, ZeroPoint, complete_range
+from qconform.reference.tensors.grid import ActivationType, Scale, ZeroPoint
 from qconform.reference.tensors.loops import Layout, Loop
 from qconform.reference.tensors.operands import Operand, output_grid
+from qconform.reference.tensors.unary import complete_types
+from qconform.reference.tensors.unweighted import check_type
 
 
-def _complete_types(arguments: Arguments) -> None:
-    require_choice("dtype", arguments["dtype"], get_args(CodeType))
-    arguments["y_dtype"] = arguments["y_dtype"] or arguments["dtype"]
-    require_choice("y_dtype", arguments["y_dtype"], get_args(CodeType))
-    output = {"dtype": arguments["y_dtype"], "qmin": arguments["qmin"], "qmax": arguments["qmax"]}
-    complete_range(output)
-    arguments.update(qmin=output["qmin"], qmax=output["qmax"])
-
-
-@op(inputs={"x": "dtype"}, complete=_complete_types, elementwise=True)
+@op(inputs={"x": "dtype"}, complete=complete_types, elementwise=True)
 def requantize(
     x: Array,
     *,
@@ -32,8 +23,8 @@ def requantize(
     x_zero_point: int,
     y_scale: float,
     y_zero_point: int,
-    dtype: CodeType,
-    y_dtype: CodeType = DERIVED,
+    dtype: ActivationType,
+    y_dtype: ActivationType = DERIVED,
     qmin: int = DERIVED,
     qmax: int = DERIVED,
     rules: Rules,
@@ -50,7 +41,7 @@ def requantize(
 
 def _complete_parts(arguments: Arguments) -> None:
     """Give each input a scale and a zero point of its own."""
-    require_choice("dtype", arguments["dtype"], get_args(CodeType))
+    check_type(arguments)
     require(arguments["d"] is None or arguments["c"] is not None, "d", "is given without c; name the third input c")
     count = sum(arguments[name] is not None for name in "abcd")
     for field in ("x_scale", "x_zero_point"):
@@ -70,7 +61,7 @@ def qconcat(
     x_zero_point: ZeroPoint,
     y_scale: float,
     y_zero_point: int,
-    dtype: CodeType,
+    dtype: ActivationType,
     axis: int,
     relu: bool = False,
     layout: Layout = "contiguous",

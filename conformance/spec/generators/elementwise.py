@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.reference.core.arguments import as_tensor, require, require_choice
 from qconform.reference.core.arrays import Array, f64
-from qconform.reference.tensors.grid import CodeType
+from qconform.reference.tensors.grid import ActivationType
 from qconform.reference.tensors.operands import whole_grid
 from qconform.spec.generators import Source, check_shape, generator
 
@@ -16,7 +16,7 @@ _CANDIDATES = 6
 
 def _every_code(source: Source) -> Array:
     require("dtype" in source.arguments, "generator", "needs an op with a dtype; choose another")
-    require_choice("dtype", source.arguments["dtype"], get_args(CodeType))
+    require_choice("dtype", source.arguments["dtype"], get_args(ActivationType))
     limits = np.iinfo(source.arguments["dtype"])
     return np.arange(limits.min, limits.max + 1)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from qconform.judge.explain import Dialect
+from qconform.judge.glimpse import with_inputs
 from qconform.judge.plots import plots
 from qconform.judge.search import Choice, Observation
 from qconform.judge.stages import with_departure, with_metrics
@@ -49,7 +50,7 @@ class Judge:
         """
         result, staged = self._described(prepared, target, reply, whole), prepared.case.op.staged
         if reply.status != "ok":
-            return result
+            return with_inputs(result, prepared)
         self._observations = {
             key: seen for key, seen in self._observations.items() if key[0].is_evidence or key[0] is prepared
         }
@@ -62,7 +63,9 @@ class Judge:
                 result = with_departure(result, observation, dialect.choices[0])
         if staged:
             result = with_metrics(result, observation)
-        return replace(result, digest=observation.digest, plots=plots(result, observation)) if whole else result
+        if not whole:
+            return result
+        return replace(with_inputs(result, prepared), digest=observation.digest, plots=plots(result, observation))
 
     def dialect(self, evidence: Evidence) -> Dialect:
         if evidence not in self._dialects:
@@ -101,6 +104,7 @@ class Judge:
             devices=reply.devices,
             seconds=round(reply.seconds, 6),
             params=prepared.params,
+            ordinary=case.ordinary,
             fingerprint=prepared.fingerprint if whole else "",
             unchecked=reply.omitted,
             stderr=reply.stderr,

@@ -69,11 +69,17 @@ def _histogram(name: str, expected: Expected, actual: Array) -> Plot | None:
     errors = errors[np.isfinite(errors) & ~np.asarray(False if expected.unjudged is None else expected.unjudged)]
     if errors.size < _BINS:
         return None
-    sizes, counts = np.unique(errors, return_counts=True)
-    if len(sizes) > _BINS:
-        counts, edges = np.histogram(errors, np.linspace(sizes[0], sizes[-1], _BINS + 1))
-        sizes = (edges[:-1] + edges[1:]) / 2
+    sizes, counts = np.unique(errors[errors != 0], return_counts=True)
+    if len(sizes) >= _BINS:
+        sizes, counts = map(np.concatenate, zip(_bins(errors[errors < 0]), _bins(errors[errors > 0]), strict=True))
+    bars = sorted([(0.0, int(np.sum(errors == 0))), *zip(sizes.tolist(), counts.tolist(), strict=True)])
     label = "actual - expected" + ("" if step is None else ", in steps")
-    return Plot(
-        "bars", f"errors of {name}", label, [float(f"{size:.3g}") for size in sizes], {"count": counts.tolist()}
-    )
+    x: list[Number] = [float(f"{size:.3g}") for size, _ in bars]
+    return Plot("bars", f"errors of {name}", label, x, {"count": [count for _, count in bars]})
+
+
+def _bins(errors: Array) -> tuple[Array, Array]:
+    """The mean and the count of each bin that is not empty. The errors have one sign, so that 0 is a bar of its own."""
+    places = np.ceil(np.abs(errors) / np.abs(errors).max(initial=0) * (_BINS // 2))
+    _, bins, counts = np.unique(places, return_inverse=True, return_counts=True)
+    return np.bincount(bins, errors / counts[bins]), counts

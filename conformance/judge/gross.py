@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qconform.judge.beyond import NARROW_ROUNDINGS
 from qconform.judge.search import Choice, Observation, is_faulty
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.compare import allowance, distance
@@ -19,8 +20,6 @@ from qconform.reference.tensors.formats import REAL_FORMATS
 _MOST_STEPS = 2
 #: A float that lies on no grid is measured on the int8 grid that just holds its tensor.
 _LARGEST_CODE = 127
-#: On the way to a code: the scale's reciprocal, the product, and the sum with the zero point.
-_NARROW_ROUNDINGS = 3
 
 
 def is_gross(observation: Observation, choice: Choice) -> bool:
@@ -101,4 +100,4 @@ def _narrow_noise(expected: Expected, arguments: Arguments) -> float:
     if "float_dtype" not in arguments or expected.value.dtype.kind not in "iu":
         return 0.0
     roundoff = REAL_FORMATS[arguments["float_dtype"]].precision.unit_roundoff
-    return float(_NARROW_ROUNDINGS * roundoff * (arguments["qmax"] - arguments["qmin"]))
+    return float(NARROW_ROUNDINGS * roundoff * (arguments["qmax"] - arguments["qmin"]))

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from qconform.judge.beyond import beyond_rounding
 from qconform.judge.explain import Dialect
 from qconform.judge.glimpse import with_inputs
 from qconform.judge.plots import plots
-from qconform.judge.search import Choice, Observation
+from qconform.judge.search import NONE, Choice, Observation
 from qconform.judge.stages import with_departure, with_metrics
 from qconform.judge.verdict import explained, measure
 from qconform.reference.core.arrays import Array
@@ -58,7 +59,11 @@ class Judge:
         result = measure(result, observation)
         if evidence and result.verdict == "deviates":
             dialect = self.dialect(evidence())
-            result = explained(result, dialect.explain(observation))
+            explanation = dialect.explain(observation)
+            result = explained(result, explanation)
+            result = replace(
+                result, beyond_rounding=beyond_rounding(observation, explanation.conventions if explanation else NONE)
+            )
             if staged:
                 result = with_departure(result, observation, dialect.choices[0])
         if staged:

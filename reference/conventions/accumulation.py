@@ -73,7 +73,7 @@ def saturated_pairs(layer: Layer, *, across_taps: bool) -> Array:
 def _saturate(layer: Layer, across_taps: bool) -> Array:
     """The sums as x86's PMADDUBSW leaves them. It multiplies unsigned activations by signed weights, and adds each two
     neighbours into an int16. Zero points are corrected for afterwards, in 32 bits."""
-    if layer.geometry is None and not across_taps:
+    if (layer.geometry is None and not across_taps) or max(layer.x.itemsize, layer.w.itemsize) > 1:
         return layer.sums
     shift = 128 if layer.x.dtype.kind == "i" else 0
     x = (layer.x.astype(np.int16) + shift).astype(np.uint8)

@@ -20,6 +20,8 @@ InputType = str | Callable[[Arguments], str]
 
 #: The default of an argument that `Op.complete` fills in, so that the definition never sees None.
 DERIVED: Any = None
+#: A value that is first rounded to half steps, the coarsest that leave a second rounding to do, moves by so much.
+ROUNDED_TWICE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,8 @@ class Op:
     elementwise: bool
     #: Its outputs are a model's, in the order of stages and layers, so the first that departs is worth naming.
     staged: bool
+    #: How far, in steps, careful arithmetic can have moved a value by the time it is rounded to a code.
+    leeway: float
 
     @functools.cached_property
     def public(self) -> Callable[..., Any]:
@@ -103,11 +107,12 @@ def op(
     complete: Callable[[Arguments], None] = lambda arguments: None,
     elementwise: bool = False,
     staged: bool = False,
+    leeway: float = ROUNDED_TWICE,
 ) -> Callable[[Definition], Callable[..., Any]]:
     """Register a definition, and replace it with the public function that returns plain arrays."""
 
     def register(definition: Definition) -> Callable[..., Any]:
-        OPS[definition.__name__] = Op(definition.__name__, definition, inputs, complete, elementwise, staged)
+        OPS[definition.__name__] = Op(definition.__name__, definition, inputs, complete, elementwise, staged, leeway)
         return OPS[definition.__name__].public
 
     return register

@@ -78,6 +78,10 @@ class Rules:
     def __getitem__(self, step: Step[Form]) -> Form:
         return cast(Form, self._forms.get(step, step.standard))
 
+    def but(self, step: Step[Form], form: Form) -> Rules:
+        """These rules, with another form of one step."""
+        return _Changed(self, step, form)
+
     def only(self, steps: Container[Step[Any]]) -> Rules:
         """These rules for the given steps, and the standard for all others."""
         return _Limited(self, steps)
@@ -89,6 +93,14 @@ class _Limited(Rules):
 
     def __getitem__(self, step: Step[Form]) -> Form:
         return self._rules[step] if step in self._steps else step.standard
+
+
+class _Changed(Rules):
+    def __init__(self, rules: Rules, step: Step[Form], form: Form) -> None:
+        self._rules, self._forms = rules, {step: form}
+
+    def __getitem__(self, step: Step[Form]) -> Form:
+        return cast(Form, self._forms.get(step) or self._rules[step])
 
 
 class RecordingRules(Rules):

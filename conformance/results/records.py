@@ -178,6 +178,10 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="k
         return float("inf") if self.max_abs_error is None else self.max_abs_error
 
     @property
+    def framework(self) -> str:
+        return self.target.partition("/")[0]
+
+    @property
     def environment_key(self) -> str:
         """Its entry under `targets`."""
         return self.environment or self.target
@@ -207,6 +211,10 @@ class LayerResult(Result, frozen=True, kw_only=True, tag="layer"):
     multiply_adds: int = 0
     note: str = ""
     flaws: list[Flaw] = []
+    #: The setting that avoids its fault, as tried on this model.
+    remedy: str = ""
+    #: How the user's tool leaves it in float, if it loses the most signal.
+    in_float_by: str = ""
     metrics: dict[str, Number] = {}
 
 
@@ -308,6 +316,16 @@ class Inspection(Struct, frozen=True, kw_only=True):
     float_nodes: int = 0
     #: Where NaN first appears, if it reaches an output although the inputs are finite.
     nan: str = ""
+    #: What was done to the inputs to make them fit the model.
+    conversions: list[str] = []
+    #: The execution providers that ran its nodes, in words.
+    providers: str = ""
+    #: By output, in dB, against the float model.
+    output_sqnr: dict[str, Number] = {}
+    #: Of a classifier: in how many rows the top class is the float model's, and how many rows there are.
+    top_class: list[int] = []
+    #: What was tried to find where the signal is lost, and at what cost, in words.
+    experiments: str = ""
     #: A layer that deviates fails the run, whoever accepts it.
     strict: bool = False
     allow_unchecked: bool = False

@@ -1,13 +1,15 @@
 """What commands print while they work and when they end."""
 
 import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, NoReturn
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, Task, TextColumn, TimeElapsedColumn
 from rich.segment import Segment
 
 from qconform.adapters.worker.loaded import Stamps
@@ -17,6 +19,8 @@ from qconform.report.terminal import print_summary
 from qconform.results import gate
 from qconform.results.records import Results
 from qconform.run.out_folder import REPORT, OutFolder
+
+_SECONDS_BETWEEN_LINES = 30
 
 
 class _Screen(Console):
@@ -53,7 +57,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(total: int) -> Iterator[Callable[[float, str], None]]:
-    """Yields the function that counts so many more steps, and says what they were."""
+    """Yields the function that counts so many more steps, and says what they were. A log gets lines, not a bar."""
     screen = console(stderr=True)
     columns = (
         BarColumn(),
@@ -62,8 +66,19 @@ def progress_bar(total: int) -> Iterator[Callable[[float, str], None]]:
         TextColumn("{task.description}", markup=False),
     )
     with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as progress:
-        task = progress.add_task("starting", total=total)
-        yield lambda steps, description: progress.update(task, advance=steps, description=description)
+        task, ended = progress.add_task("starting", total=total), threading.Event()
+        if not screen.is_terminal:
+            threading.Thread(target=_log_progress, args=(progress.tasks[0], screen, ended), daemon=True).start()
+        try:
+            yield lambda steps, description: progress.update(task, advance=steps, description=description)
+        finally:
+            ended.set()
+
+
+def _log_progress(task: Task, screen: Console, ended: threading.Event) -> None:
+    while not ended.wait(_SECONDS_BETWEEN_LINES):
+        done = f"{task.completed:,.0f} of {task.total:,.0f} ({task.percentage:.0f}%)"
+        screen.print(f"{timedelta(seconds=round(task.elapsed or 0))}  {done}  {task.description}", soft_wrap=True)
 
 
 def conclude(results: Results, folder: OutFolder, loaded: Mapping[str, Stamps] | None = None) -> NoReturn:

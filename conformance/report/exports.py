@@ -2,13 +2,14 @@
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 
 from qconform.base.files import write_whole
-from qconform.report import findings, layers, wording
+from qconform.report import findings, layers, tables, terms, wording
 from qconform.results import gate
 from qconform.results.records import BROKE, SKIPPED, Result, Results
 
@@ -38,17 +39,41 @@ def _model(model: layers.Model) -> Iterable[str]:
     yield _markdown_table(model.headers, model.rows())
 
 
+def _scores(results: Results) -> Iterable[str]:
+    if scores := tables.scoreboard(results, lambda result: result.framework):
+        yield "## Scoreboard"
+        yield terms.SCOREBOARD
+        yield _markdown_table(["framework", *wording.SCORE_HEADERS], map(wording.score, scores))
+
+
+def _findings(results: Results) -> Iterable[str]:
+    for tier, group in itertools.groupby(findings.findings(results), lambda finding: finding.tier):
+        title, meaning = terms.TIERS[tier]
+        rows = (
+            [
+                finding.name,
+                finding.kind + f", {finding.status}" * (finding.status != "known"),
+                f"{finding.description} {finding.advice}",
+                wording.harm(finding),
+                ", ".join(finding.targets),
+                f"{finding.example.case}: {wording.difference(finding.example)[:160]}",
+            ]
+            for finding in group
+        )
+        yield f"### {title}\n\n{meaning}"
+        yield _markdown_table(["cause", "kind", "what happens", "how much", "on", "example"], rows)
+
+
+def _dialects(results: Results) -> Iterable[list[str]]:
+    for op, row in tables.dialects(results).items():
+        speakers: dict[str, list[str]] = {}
+        for target, traits in row.items():
+            names = (name + " (uncertain)" * (not trait.sure) for name, trait in traits.items())
+            speakers.setdefault(", ".join(names) or "none", []).append(target)
+        yield from ([op, ", ".join(targets), dialect] for dialect, targets in speakers.items())
+
+
 def markdown(results: Results) -> str:
-    found = (
-        [
-            finding.name,
-            finding.kind + f", {finding.status}" * (finding.status != "known"),
-            f"{finding.description} {finding.advice}",
-            ", ".join(finding.targets),
-            f"{finding.example.case}: {wording.difference(finding.example)[:160]}",
-        ]
-        for finding in findings.findings(results)
-    )
     by_target: dict[str, list[Result]] = {name: [] for name in results.targets}
     for result in results.results:
         by_target.setdefault(result.environment_key, []).append(result)
@@ -57,25 +82,20 @@ def markdown(results: Results) -> str:
         for name, own in by_target.items()
         if own
     )
-    dialects = []
-    for op, row in findings.dialects(results).items():
-        speakers: dict[str, list[str]] = {}
-        for target, names in row.items():
-            speakers.setdefault(", ".join(names) or "none", []).append(target)
-        dialects += [[op, ", ".join(names), dialect] for dialect, names in speakers.items()]
     decision = gate.decide(results)
     parts = [
         "# qconform results",
         "\n".join([f"**{decision.headline}**", *(f"- {_plain(reason)}" for reason in decision.reasons)]),
         f"{wording.closing_line(results)} Written by `qconform report`.",
         *(part for model in layers.models(results) for part in _model(model)),
+        *_scores(results),
         "## Findings",
-        _markdown_table(["cause", "kind", "what happens", "on", "smallest example"], found),
+        *_findings(results),
         *(f"- Known deviation that did not occur: {_plain(entry)}" for entry in results.stale),
         "## Targets",
         _markdown_table(["target", "version", "CPU", "results"], targets),
         "## Dialects",
-        _markdown_table(["op", "targets", "conventions"], dialects),
+        _markdown_table(["op", "targets", "causes"], _dialects(results)),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -125,7 +145,18 @@ def table(results: Results) -> str:
     same = ["case", "op", "target", "device", "verdict", "known", "native", "api", "mismatches", "elements"]
     same += ["max_abs_error", "seconds", "message"]
     writer.writerow(
-        [*same, "explanation", "expected", "actual", "version", "cpu", "run_complete", "worse", "run_status"]
+        [
+            *same,
+            "explanation",
+            "expected",
+            "actual",
+            "version",
+            "cpu",
+            "run_complete",
+            "worse",
+            "run_status",
+            "beyond_rounding",
+        ]
     )
     status = gate.decide(results).status
     for result in results.results:
@@ -139,6 +170,7 @@ def table(results: Results) -> str:
             results.complete,
             result.worse,
             status,
+            result.beyond_rounding,
         ]
         writer.writerow(map(_inert, row))
     return out.getvalue()

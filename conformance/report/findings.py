@@ -1,18 +1,28 @@
-"""Grouping results for a reader: by cause, by op and target, and into dialects."""
+"""Results grouped by their cause, with what can do the most harm first."""
 
-from collections import Counter, defaultdict
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple, get_args
 
-from qconform.results.records import BROKE, SKIPPED, VERDICTS, Result, Results, Verdict
+from qconform.results.records import BROKE, Result, Results
 
-Kind = Literal["lost", "fault", "unexplained", "failure", "convention"]
-_ORDER: tuple[Kind, ...] = ("lost", "fault", "unexplained", "failure", "convention")
+Kind = Literal["lost", "fault", "unexplained", "failure", "unspecified", "documented", "convention"]
+#: What it takes to meet a finding. One that is new comes first, whatever it takes.
+Tier = Literal["new", "ordinary", "particular", "extreme"]
+TIERS: tuple[Tier, ...] = get_args(Tier)
 _FAILURES = {"error": "It raised an exception.", "crash": "The process died.", "timeout": "It did not answer."}
 
 
-@dataclass
+class Heading(NamedTuple):
+    kind: Kind
+    name: str
+    description: str
+    advice: str = ""
+
+
+@dataclass(frozen=True)
 class Finding:
     """Every result that has one cause."""
 
@@ -22,7 +32,7 @@ class Finding:
     advice: str
     results: list[Result]
 
-    @property
+    @cached_property
     def new(self) -> int:
         """Without those that the tested release has too."""
         return sum(result.is_new and not result.same_as for result in self.results)
@@ -37,90 +47,116 @@ class Finding:
         return sorted({result.environment_key for result in self.results})
 
     @property
+    def frameworks(self) -> list[str]:
+        return sorted({result.framework for result in self.results})
+
+    @property
     def ops(self) -> list[str]:
         return sorted({result.op for result in self.results})
 
     @property
+    def sources(self) -> list[str]:
+        """What the frameworks' docs, or the standards that they claim, say of it."""
+        return sorted({result.standings[self.name].source for result in self.results if self.name in result.standings})
+
+    @cached_property
+    def tier(self) -> Tier:
+        if self.new:
+            return "new"
+        if self.on_ordinary_data:
+            return "ordinary"
+        return "extreme" if all(result.extreme for result in self.results) else "particular"
+
+    @cached_property
+    def on_ordinary_data(self) -> list[Result]:
+        """Those with the fewest other causes, so that their figures are this cause's own as far as can be."""
+        met = [result for result in self.results if result.ordinary]
+        fewest = min((len(result.explanation) for result in met), default=0)
+        return [result for result in met if len(result.explanation) == fewest]
+
+    @property
+    def share(self) -> float:
+        """Of the outputs of the ordinary cases that meet it, those that differ. A failure gives none."""
+        met = self.on_ordinary_data
+        elements = sum(result.elements for result in met)
+        return sum(result.mismatches for result in met) / elements if elements else float(bool(met))
+
+    @property
+    def beyond_rounding(self) -> int:
+        """How many of its results no sound arithmetic gives."""
+        return sum(bool(result.beyond_rounding) for result in self.results)
+
+    @property
+    def is_within_rounding(self) -> bool:
+        return all(result.beyond_rounding == 0 for result in self.results)
+
+    @cached_property
     def example(self) -> Result:
-        """The smallest case that shows this cause with the fewest others; a new one, if there is any."""
+        """A new result if there is one, and of those the easiest to believe and to work out by hand."""
         return min(
             self.results,
             key=lambda r: (
                 r.known,
                 bool(r.same_as),
-                not r.native,
+                self.kind == "unexplained" and not r.beyond_rounding,
+                r.worst is not None and not all(math.isfinite(float(y)) for y in (r.worst.expected, r.worst.actual)),
                 r.contradicted,
+                r.extreme,
+                not r.native,
                 len(r.explanation),
                 bool(r.alternatives),
+                sum(math.prod(glimpse.shape) for glimpse in r.inputs.values()),
+                not r.ordinary,
                 r.elements,
             ),
         )
 
 
 def findings(results: Results) -> list[Finding]:
-    """Faults first, then what is new, then what is most widespread. A result with several causes counts under each."""
-    found: dict[str, Finding] = {}
+    """A result with several causes counts under each."""
+    found: dict[tuple[Kind, str], Finding] = {}
     for result in results.results:
-        for kind, name, description, advice in causes_of(result, results):
-            if name not in found:
-                found[name] = Finding(kind, name, description, advice, [])
-            found[name].results.append(result)
-    return sorted(
-        found.values(),
-        key=lambda finding: (_ORDER.index(finding.kind), not finding.new, -len(finding.results), finding.name),
+        for heading in headings(result, results):
+            if (key := (heading.kind, heading.name)) not in found:
+                found[key] = Finding(*heading, [])
+            found[key].results.append(result)
+    return sorted(found.values(), key=_rank)
+
+
+def _rank(finding: Finding) -> tuple[object, ...]:
+    steps = max((result.steps or 1 for result in finding.on_ordinary_data), default=0)
+    return (
+        TIERS.index(finding.tier),
+        finding.kind == "convention",
+        finding.is_within_rounding,
+        finding.kind == "failure",  # it is loud, and a wrong number is not
+        -finding.share * steps,
+        get_args(Kind).index(finding.kind),
+        -len(finding.results),
+        finding.name,
     )
 
 
-def causes_of(result: Result, results: Results) -> Iterable[tuple[Kind, str, str, str]]:
-    """The kind, name, description and advice of each finding that a result counts under."""
-    where = f"in {result.op} on {result.target.partition('/')[0]}"
-    if not result.is_finding:
-        if result.worse:
-            yield "lost", f"lost coverage {where}", "The baseline compared more than this run does.", ""
+def headings(result: Result, results: Results) -> Iterable[Heading]:
+    """Those of the findings that a result counts under."""
+    if not result.is_finding and not result.worse:
         return
-    if result.verdict in BROKE:
+    where = f"in {result.op} on {result.framework}"
+    if not result.is_finding:
+        yield Heading("lost", f"lost coverage {where}", "The baseline compared more than this run does.")
+    elif result.verdict in BROKE:
         what = result.message.partition(":")[0][:40] if result.verdict == "error" else result.verdict
-        yield "failure", f"{what} {where}", " ".join(result.known_reasons) or _FAILURES[result.verdict], ""
+        yield Heading("failure", f"{what} {where}", " ".join(result.known_reasons) or _FAILURES[result.verdict])
     elif not result.explanation:
-        sentence = " ".join(result.known_reasons) or "No set of known conventions was found to fit."
-        yield "unexplained", f"unexplained {where}", sentence, ""
+        name = f"unexplained {where}" + ", within rounding" * (result.beyond_rounding == 0)
+        yield Heading("unexplained", name, " ".join(result.known_reasons) or "No arithmetic was found that gives this.")
     for name in result.explanation:
         cause = results.causes.get(name)
         fault = cause.fault if cause else result.verdict == "deviates"
-        yield (
-            "fault" if fault or result.gross else "convention",
+        kind: Kind = "fault" if fault or result.gross else "convention"
+        yield Heading(
+            result.standings[name].kind if name in result.standings else kind,
             f"{name} (gross)" if result.gross and not fault else name,
             cause.description if cause else "",
             cause.advice if cause else "",
         )
-
-
-def matrix(results: Results) -> dict[str, dict[str, list[Result]]]:
-    """The results by op, then by target."""
-    cells: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
-    for result in results.results:
-        cells[result.op][result.environment_key].append(result)
-    return {op: dict(row) for op, row in sorted(cells.items())}
-
-
-def tally(results: Iterable[Result]) -> dict[Verdict, int]:
-    counts = Counter(result.verdict for result in results)
-    return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
-
-
-def _dialect(results: Iterable[Result]) -> list[str]:
-    """The conventions that these results establish."""
-    sure = (result for result in results if not result.alternatives and not result.contradicted)
-    return sorted({name for result in sure for name in result.explanation})
-
-
-def dialects(results: Results) -> dict[str, dict[str, list[str]]]:
-    """By op, the dialect of each target that ran it."""
-    return {
-        op: {
-            target: _dialect(cell)
-            for target, cell in sorted(row.items())
-            if any(result.verdict not in SKIPPED for result in cell)
-        }
-        for op, row in matrix(results).items()
-    }

@@ -1,14 +1,32 @@
-"""One result in words, the same in the terminal, in pytest and in the report."""
+"""One result or finding in words, the same in the terminal, in pytest and in the report."""
 
+import json
+import math
 import shlex
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from qconform.reference.core.registry import OPS
-from qconform.report.findings import tally
-from qconform.results.records import LayerResult, Result, Results, SweepResult, TargetInfo, flaws_of, is_flawed
+import numpy as np
 
+from qconform.base.errors import counted
+from qconform.report.findings import Finding
+from qconform.report.tables import GRADES, Score, tally
+from qconform.results.records import (
+    Glimpse,
+    LayerResult,
+    ModelResult,
+    Result,
+    Results,
+    SweepResult,
+    TargetInfo,
+    flaws_of,
+    is_flawed,
+)
+
+SCORE_HEADERS = ("ops", "cases", "of all", *GRADES)
 _NOTABLE_SETS = ("amx_int8", "avx512_vnni", "avx_vnni", "avx512f", "avx2", "i8mm", "asimddp")
+#: They run on several processes, which a script cannot hold.
+_ON_RANKS = ("observe_sync",)
 
 
 def setting(info: TargetInfo) -> str:
@@ -59,15 +77,78 @@ def bound(result: Result) -> str:
     return ": ".join(filter(None, [f"±{result.bound:.3g}" if result.bound else "must be equal", result.basis]))
 
 
+def percent(part: float, whole: float = 1) -> str:
+    """Only none is 0%, and only all is 100%.
+
+    >>> [percent(part, 10_000) for part in (0, 3, 250, 6_700, 9_999, 10_000)]
+    ['0%', '0.03%', '2.5%', '67%', '99%', '100%']
+    """
+    share = 100 * part / whole
+    digits = np.format_float_positional(share if part == whole else min(share, 99), 2, fractional=False, trim="-")
+    return f"{digits}%"
+
+
+def size(results: Sequence[Result]) -> str:
+    """Of the largest error, as the end of a sentence."""
+    if steps := max(result.steps or 0 for result in results):
+        return f", by up to {counted(steps, 'step')}"
+    largest = max(result.max_abs_error or 0 for result in results)
+    return f", by up to {largest:.3g}" if largest else ""
+
+
 def extent(result: Result) -> str:
     if not result.mismatches:
         return ""
-    size = ""
-    if result.steps:
-        size = f", by up to {result.steps} step{'s' * (result.steps > 1)}"
-    elif result.max_abs_error:
-        size = f", by up to {result.max_abs_error:.3g}"
-    return f"{result.mismatches:,} of {result.elements:,} outputs{size}"
+    beyond = result.beyond_rounding
+    rounding = "" if beyond is None else f"; {beyond:,} beyond rounding" if beyond else "; within rounding"
+    return f"{result.mismatches:,} of {result.elements:,} outputs{size([result])}{rounding}"
+
+
+def harm(finding: Finding) -> str:
+    """What a finding does to ordinary data, and whether rounding could."""
+    met, parts = finding.on_ordinary_data, []
+    if any(result.mismatches for result in met):
+        joint = ", with other causes" * (len(met[0].explanation) > 1)
+        cases = counted(len({result.case for result in met}), "ordinary case")
+        parts.append(f"{percent(finding.share)} of the outputs differ in {cases}{joint}{size(met)}")
+    if finding.is_within_rounding:
+        parts.append("within rounding")
+    elif finding.beyond_rounding:
+        parts.append(f"beyond rounding in {counted(finding.beyond_rounding, 'result')}")
+    return "; ".join(parts)
+
+
+def brief_harm(finding: Finding) -> str:
+    met = finding.on_ordinary_data
+    if any(result.mismatches for result in met):
+        return f"{percent(finding.share)} of ordinary outputs{size(met)}"
+    return counted(len(finding.results), "result") + ", within rounding" * finding.is_within_rounding
+
+
+def score(line: Score) -> list[str]:
+    """Under the name, and `SCORE_HEADERS`."""
+    shares = (percent(line.cases[grade], line.compared) for grade in GRADES)
+    return [line.name, str(line.ops), f"{line.compared:,}", percent(line.compared, line.asked), *shares]
+
+
+def inputs(result: Result) -> str:
+    """What went in, beside the values that `difference` gives."""
+    return ", ".join(f"{name} = {tensor(glimpse)}" for name, glimpse in result.inputs.items())
+
+
+def tensor(glimpse: Glimpse) -> str:
+    """
+    >>> tensor(Glimpse([2, 1], [3, "nan"])), tensor(Glimpse([8, 64], [1, 2]))
+    ('[[3], [nan]]', '[1, 2, ...] of shape 8x64')
+    """
+    if len(glimpse.values) == math.prod(glimpse.shape):
+        return str(np.array(glimpse.values, object).reshape(glimpse.shape).tolist()).replace("'", "")
+    return f"[{', '.join(map(str, glimpse.values))}, ...] of shape {'x'.join(map(str, glimpse.shape))}"
+
+
+def params(result: Result) -> str:
+    given = {name: json.dumps(value) for name, value in result.params.items() if value is not None}
+    return ", ".join(f"{name} = {text if len(text) <= 120 else text[:116] + ' ...'}" for name, text in given.items())
 
 
 def difference(result: Result) -> str:
@@ -89,7 +170,7 @@ def sweep(result: Result) -> str:
     return "\n  ".join(lines)
 
 
-def caveats(result: Result) -> list[str]:
+def doubts(result: Result) -> list[str]:
     """What a reader must know before relying on the verdict."""
     notes = [result.message] if result.worst and result.message else []
     notes += [f"worse than the baseline: {result.worse}"] * bool(result.worse)
@@ -99,10 +180,21 @@ def caveats(result: Result) -> list[str]:
     if elsewhere := [f"{stage} on {device}" for stage, device in result.devices.items() if device != result.device]:
         notes.append(f"not all on {result.device}: {', '.join(elsewhere)}")
     notes += [f"ambiguous: {' + '.join(names)} fits as well" for names in result.alternatives]
+    if nearest := result.nearest:
+        where = f": {nearest.pattern}" * bool(nearest.pattern)
+        arithmetic = " + ".join(nearest.conventions) or "the ground truth"
+        notes.append(f"nearest: {arithmetic}, which misses {counted(nearest.misses, 'output')}{where}")
+    notes += [result.untold] * bool(result.untold)
     if result.contradicted:
         notes.append("uncertain: this reproduces the case, but the same API computes otherwise on other cases")
     if not result.native:
         notes.append("not native: the framework has no such op, so it was built from primitives")
+    return notes
+
+
+def caveats(result: Result) -> list[str]:
+    """The doubts, and what was left out of the comparison."""
+    notes = doubts(result)
     notes += [result.note] if isinstance(result, LayerResult) and result.note else []
     notes += [f"{name} was not checked: {reason}" for name, reason in result.unchecked.items()]
     for name, values in result.unjudged.items():
@@ -115,13 +207,15 @@ def flaws(result: Result) -> list[str]:
 
 
 def command(result: Result, info: TargetInfo) -> str:
-    """The command that shows this result again: as a script of its own, if it is a finding."""
+    """The command that shows this result again: as a script of its own, if it is a finding that one can hold."""
     if result.command:
         return _for_a_shell(["qconform", *result.command])
+    if not result.is_compared and not result.worse:
+        return ""
     spec = [result.spec] if result.spec else []
     if isinstance(result, SweepResult):
         words = ["qconform", "run", *spec, "--exhaustive", "--case", result.case.removesuffix("-exhaustive")]
-    elif result.is_finding and result.api and not (result.op in OPS and OPS[result.op].staged):
+    elif result.is_finding and result.api and not isinstance(result, ModelResult) and result.op not in _ON_RANKS:
         words = ["qconform", "repro", result.case, *["--spec"] * len(spec), *spec]
     else:
         words = ["qconform", "run", *spec, "--case", result.case]
@@ -152,6 +246,6 @@ def describe(result: Result, results: Results) -> str:
         *flaws(result),
         *caveats(result),
         f"api: {result.api}" * bool(result.api),
-        f"reproduce: {command(result, info)}",
+        f"reproduce: {again}" if (again := command(result, info)) else "",
     ]
     return "\n  ".join(filter(None, lines))

@@ -2,11 +2,14 @@
 
 import pytest
 from msgspec.structs import replace
+from playwright.sync_api import expect, sync_playwright
 
+from qconform.report import terms
 from qconform.report.html import write_html
 from qconform.results.records import (
     Cause,
     Flaw,
+    Glimpse,
     Inspection,
     LayerResult,
     ModelResult,
@@ -21,7 +24,9 @@ from support import require_program
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\">"
 BASE = Result(case="a/fine", op="quantize", target="one/x", device="cpu", verdict="exact", api="one.quantize")
-WRONG = replace(BASE, worst=Worst("y", [1], 2, 3), mismatches=1, elements=4, bound=0.0)
+WRONG = replace(
+    BASE, worst=Worst("y", [1], 2, 3), mismatches=1, elements=4, bound=0.0, inputs={"x": Glimpse([2, 2], [1, 2, 3, 4])}
+)
 PLOTS = [
     Plot("steps", "staircase", "x", [0.4, 0.5, 0.6], {"expected": [0, 0, 1], "actual": [0, 1, "nan"]}),
     Plot("bars", "errors", "steps", [0, 1], {"count": [3, 1]}),
@@ -41,8 +46,6 @@ CAUSES = {"ties-away": Cause("Ties round away.", False), "no-zero-point": Cause(
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
-
     path = require_program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
@@ -75,6 +78,7 @@ def test_it_opens_with_one_finding_a_cause_faults_first_each_with_its_smallest_e
     cards = show().locator(".finding").all_text_contents()
     assert len(cards) == 3
     assert all(text in cards[0] for text in ("no-zero-point", "The zero point is lost.", "a/small", "2 results"))
+    assert "x = [[1, 2], [3, 4]]" in cards[0]
     assert "ties-away" in cards[-1]
 
 
@@ -105,6 +109,81 @@ def test_filters_search_and_links(show):
     assert count(show(address="#" + page.url.partition("#")[2]), "1 of 8 results") == 1
     linked = show(address="#case=a%2Ftie&on=one%2Fx")
     assert "Ties round away." in linked.locator(".row[open] dl").inner_text()
+
+
+def test_search_finds_an_op_by_its_name(show):
+    page = show([*RESULTS, replace(BASE, case="b/other", op="qconv2d", api="conv")])
+    page.fill("[name=q]", "qconv2d")
+    assert count(page, "1 of 9 results") == 1
+
+
+def filters(page):
+    return {name: value for name, value in page.evaluate("[...new FormData(document.forms.filters)]") if value}
+
+
+def test_the_address_and_the_filters_stay_in_step(show):
+    page = show()
+    page.select_option("[name=verdict]", "deviates")
+    page.locator("[name=q]").press_sequentially("small")
+    page.click("nav >> text=Dialects")
+    assert page.url.endswith("#q=small&verdict=deviates")
+    page.go_back()
+    assert (count(page, "2 of 8 results"), filters(page)) == (2, {"verdict": "deviates"})
+    page.go_back()
+    assert (count(page, "8 of 8 results"), filters(page)) == (8, {})
+    page.go_forward()
+    assert (count(page, "2 of 8 results"), filters(page)) == (2, {"verdict": "deviates"})
+    page.click("#clear")
+    assert (count(page, "8 of 8 results"), page.url.partition("#")[2]) == (8, "cases")
+    page.evaluate("location.hash = 'op=unheard-of'")
+    assert (count(page, "0 of 8 results"), filters(page)) == (0, {"op": "unheard-of"})
+
+
+def test_the_focus_goes_to_a_case_that_opens_and_returns_when_it_closes(show):
+    page = show()
+    link = page.locator(".example > a").first
+    for close in (page.go_back, lambda: page.get_by_role("button", name="Close it").press("Enter")):
+        link.press("Enter")
+        summary = page.locator(".row summary", has_text="a/small")
+        for _ in range(3):
+            expect(summary).to_be_focused()
+            page.keyboard.press("Enter")
+        close()
+        expect(link).to_be_focused()
+
+
+def test_the_focus_survives_the_last_page_of_the_list(show):
+    page = show([replace(BASE, case=f"many/case-{number}") for number in range(101)])
+    page.locator("#more").press("Enter")
+    expect(page.locator(".row summary").last).to_be_focused()
+
+
+def test_two_targets_stand_side_by_side(show):
+    one = [replace(result, digest="same") for result in RESULTS[:3]]
+    two = [replace(one[0], target="two"), replace(one[0], target="two", case="a/tie", digest="other")]
+    page = show(one + two, address="#compare=quantize&left=two&right=one%2Fx")
+    assert "identical in 1 of the 2 cases that ran on both; 0 only on two and 1 only on one/x" in page.inner_text(
+        "#sides"
+    )
+    assert page.locator("#sides tr", has_text="ties-away").first.inner_text().split() == ["ties-away", "–", "1"]  # noqa: RUF001
+    page.select_option("[name=left]", "one/x")
+    assert "1 only on one/x and 0 only on two" in page.inner_text("#sides")
+    assert "left=one%2Fx" in page.url
+
+
+def test_a_faulty_targets_dialect_is_filled_in(show):
+    doubtful = replace(RESULTS[2], contradicted=True)
+    page = show([doubtful, replace(WRONG, case="a/odd", verdict="deviates"), replace(BASE, target="two")])
+    cells = [row.locator("td").all_inner_texts() for row in page.locator(".dialects tbody tr").all()]
+    assert cells == [["✗\xa01?", ""], ["✗\xa01", ""], ["", "✓"]]
+
+
+def test_each_word_is_explained_on_the_page(show):
+    text = show().inner_text("main")
+    for word in ("step", "probe", "dialect", "not native", "target"):
+        assert terms.WORDS[word] in text
+    for verdict in {result.verdict for result in RESULTS}:
+        assert terms.VERDICTS[verdict] in text
 
 
 def test_names_and_messages_stay_text(show):

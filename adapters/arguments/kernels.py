@@ -92,6 +92,14 @@ class Kernel:
         shape = self.w.values.shape
         self.outputs: int = shape[-1] if "b" in arguments else shape[1] * self.groups if self.transposed else shape[0]
 
+    @classmethod
+    def of_sums(cls, arguments: dict[str, Any]) -> Kernel:
+        """The kernel of an op that has no scales, and stops at its sums."""
+        scales = {f"{name}_scale": 1.0 for name in "xwaby"}
+        kernel = cls({**arguments, **scales, "y_zero_point": 0, "relu": False, "qmin": -(2**31), "qmax": 2**31 - 1})
+        kernel.y = replace(kernel.y, dtype="int32")
+        return kernel
+
     @property
     def granularity(self) -> str:
         return "per channel" if self.w.per_channel else "per tensor"

@@ -174,7 +174,11 @@ def _in_blocks(values: Scaled, grid: Grid, dtype: DTypeLike) -> Array:
 
 def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rules) -> Array:
     """The codes of a layer's output on `grid`. `bias` broadcasts against them."""
+    return rules[weighted_kernel](layer, bias, grid, relu, rules)
 
+
+@Step
+def weighted_kernel(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rules) -> Array:
     def rounding(steps: Array, rules: Rules) -> Array:
         body, tail = nearest_in_loop(steps, rules), rules[inner_tail](steps.shape, layer)
         return body if tail is None else np.where(tail, nearest_in_loop(steps, _TIES_AWAY), body)
@@ -183,7 +187,7 @@ def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules
     values = Scaled(values.sums, passed(values.a_scale), passed(values.b_scale), values.offset)
     values = around(rules)[scale_order](values)
     grid = rules[fused_relu](grid) if relu else grid
-    if layer.x.itemsize > 1:
+    if layer.x.dtype == np.int16:
         return requantized(*rules[wide_multiplier](values, grid, rules), rules, rounding)
     shift = around(rules)[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)
     grid = Grid(passed(grid.scale), f32(grid.zero_point + shift), grid.qmin + shift, grid.qmax + shift)

@@ -18,8 +18,9 @@ from qconform.reference.blocks.weighted import (
     second_type,
 )
 from qconform.reference.conventions import reconversion  # noqa: F401 (registers its conventions)
+from qconform.reference.conventions.float_product import matrices_in_use
 from qconform.reference.conventions.kernels import bias_axis, output_codes
-from qconform.reference.core.arguments import require_shape
+from qconform.reference.conventions.narrow_weights import unpacked_filters
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, op
@@ -96,6 +97,8 @@ def qconv2d(
     [[[[4, 10, 4]]]]
     """
     layer = convolution(x, x_scale, x_zero_point, w, w_scale, w_zero_point, (stride, padding, dilation, groups), None)
+    if w_dtype == "int4":
+        layer = rules[unpacked_filters](layer)
     grid = kernel_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
     codes = output_codes(layer, checked_bias(layer, bias, float_bias), grid, relu, rules)
     return {"y": Expected(codes.astype(dtype))}
@@ -171,8 +174,9 @@ def qbatch_matmul(
     """
     columns = b.shape[-1]
     layer = matrices(a, a_scale, a_zero_point, b, b_scale, b_zero_point)
-    if bias is not None:
-        require_shape("bias", bias, (columns,))
+    if (bias := checked_bias(layer, bias, None)) is not None:
         bias = rules[bias_axis](bias, (a.shape[-2], columns))
+    else:
+        layer = rules[matrices_in_use](layer)
     grid = kernel_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
     return {"y": Expected(output_codes(layer, bias, grid, relu, rules).astype(dtype))}

@@ -1,4 +1,4 @@
-"""LiteRT's kernels are NHWC whatever `channels_last` says. Its int8 and its older uint8 kernels are separate code."""
+"""LiteRT's kernels are NHWC whatever `channels_last` says. Those for int8, uint8 and int16 are separate code."""
 
 from __future__ import annotations
 
@@ -8,17 +8,29 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.kernels import Kernel, as_codes
 from qconform.adapters.frameworks.litert.interpreter import run
-from qconform.adapters.frameworks.litert.model import Operator, Tensor, activation, constant, fed, options, result
+from qconform.adapters.frameworks.litert.model import (
+    Operator,
+    Tensor,
+    activation,
+    constant,
+    fed,
+    nibbles,
+    options,
+    result,
+)
 
+OTHER_TYPES = "int16", "int4"
 _NHWC, _NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def qlinear(call: Call, **arguments: Any) -> Outputs:
     layer = _Layer(call, arguments)
     x, w = layer.x.values, layer.w.values
+    if layer.packs and call.variant == "xnnpack":
+        supported_if(w.shape[1] % 2 == 0, "XNNPACK takes 4-bit weights in rows of whole bytes only")
     inputs = [layer.input(x), layer.weights(w, 0), layer.bias() if layer.has_bias else None]
     kind = f", {layer.kernel.granularity}"
     chosen = options("FullyConnected", fusedActivationFunction=layer.activation())
@@ -28,6 +40,7 @@ def qlinear(call: Call, **arguments: Any) -> Outputs:
 def qconv2d(call: Call, **arguments: Any) -> Outputs:
     layer = _Layer(call, arguments)
     kernel, w = layer.kernel, layer.w.values
+    supported_if(not layer.packs or call.variant != "xnnpack", "XNNPACK's convolutions take no 4-bit weights")
     x, sizes = layer.input(layer.x.values.transpose(_NHWC)), np.array(layer.x.values.shape[2:])
     reach = (np.array(w.shape[2:]) - 1) * kernel.dilation + 1
     padded = sizes + kernel.before + kernel.after
@@ -56,6 +69,7 @@ def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
     layer = _Layer(call, arguments)
     kernel, x, w = layer.kernel, layer.x.values, layer.w.values
     supported_if(kernel.groups == 1 and kernel.dilation == (1, 1), "TRANSPOSE_CONV has no groups and no dilation")
+    supported_if(not layer.packs, "TRANSPOSE_CONV takes no 4-bit weights")
     reach = np.array(w.shape[2:])
     full = (np.array(x.shape[2:]) - 1) * kernel.stride + reach + kernel.output_padding
     cut = full - kernel.before - kernel.after
@@ -72,9 +86,11 @@ def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
 
 
 def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
-    layer = _Layer(call, arguments, "int8")
+    layer = _Layer(call, arguments, "int16" if arguments["dtype"] == "int16" else "int8")
     kernel, a, b = layer.kernel, layer.x.values, layer.w
     kernel.require_whole_range()
+    alike = not layer.packs and kernel.x.values.itemsize == kernel.w.values.itemsize
+    supported_if(alike, "BATCH_MATMUL takes operands of one width")
     supported_if(not layer.has_bias and not kernel.relu, "BATCH_MATMUL has no bias and no fused ReLU")
     supported_if(not b.per_channel, "BATCH_MATMUL takes operands with one scale only")
     supported_if(b.symmetric or call.variant != "xnnpack", "XNNPACK takes a symmetric second operand only")
@@ -102,12 +118,21 @@ class _Layer:
 
     def __init__(self, call: Call, arguments: dict[str, Any], dtype: str = "") -> None:
         self.call = call
-        self.kernel = kernel = Kernel(arguments)
+        self.kernel = kernel = Kernel(arguments, OTHER_TYPES)
         self.has_bias = kernel.bias is not None or kernel.float_bias is not None
+        self.packs, is_wide = kernel.w_dtype == "int4", kernel.x.dtype == "int16"
+        if is_wide:
+            supported_if(call.variant != "xnnpack", "XNNPACK takes 8-bit activations only")
+            supported_if(kernel.x.symmetric and kernel.y.symmetric, "its int16 tensors have no zero point")
+        if is_wide or self.packs:
+            supported_if(kernel.w.symmetric, "its int16 and int4 kernels take symmetric weights only")
         if not dtype:
             supported_if(kernel.w.symmetric or not kernel.w.per_channel, "weights with a scale a channel are symmetric")
-            dtype = "int8" if kernel.w.per_channel else kernel.x.dtype if kernel.w.symmetric else "uint8"
-        self.x, self.w, self.y = kernel.x.to(dtype), kernel.w.to(dtype), kernel.y.to(dtype)
+            implemented_if(kernel.w_dtype != "int16", "give a layer 16-bit weights")
+            signed = (kernel.w.per_channel or self.packs) and not is_wide
+            dtype = "int8" if signed else kernel.x.dtype if kernel.w.symmetric else "uint8"
+        self.x, self.y = kernel.x.to(dtype), kernel.y.to(dtype)
+        self.w = kernel.w.to("int8" if is_wide and kernel.w_dtype != "int16" else dtype)
 
     def input(self, values: Array) -> Tensor:
         return fed(values, self.x.scale, self.x.zero_point)
@@ -116,10 +141,11 @@ class _Layer:
         return result(shape, self.y.dtype, self.y.scale, self.y.zero_point)
 
     def weights(self, values: Array, axis: int) -> Tensor:
-        return constant(values, self.w.scale, self.w.zero_point, axis if self.w.per_channel else None)
+        stored = nibbles if self.packs else constant
+        return stored(values, self.w.scale, self.w.zero_point, axis if self.w.per_channel else None)
 
     def bias(self) -> Tensor:
-        values = self.kernel.integer_bias("its integer kernels take an int32 bias only")
+        values = self.kernel.integer_bias("its integer kernels take an integer bias only")
         return constant(values, self.kernel.bias_scale, 0, 0 if self.w.per_channel else None)
 
     def activation(self) -> Any:
@@ -136,5 +162,8 @@ class _Layer:
         self, operator: Operator, first: Sequence[Operator] = (), last: Sequence[Operator] = (), kind: str = ""
     ) -> Array:
         kernel = self.kernel
-        self.call.using(f"{operator.name}{kind}, {self.x.dtype}")
+        # With 16-bit activations, the type of the bias chooses that of the sums.
+        has_wide_bias = any(tensor and tensor.dtype == "int64" for tensor in operator.inputs)
+        types = self.x.dtype + " by int4" * self.packs + ", int64 bias" * has_wide_bias
+        self.call.using(f"{operator.name}{kind}, {types}")
         return as_codes(run(self.call, *first, operator, *last, threads=kernel.threads), kernel.y.dtype)

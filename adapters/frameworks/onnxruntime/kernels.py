@@ -14,23 +14,31 @@ from qconform.adapters.frameworks.onnxruntime.session import run
 
 
 def qlinear(call: Call, **arguments: Any) -> Outputs:
+    return gemm(call, arguments)
+
+
+def gemm(call: Call, arguments: dict[str, Any], alpha: float | None = None, beta: float | None = None) -> Outputs:
     layer = _Layer(call, arguments, "QGemm")
     if layer.fuses:
-        return layer.run(layer.qdq("Gemm", 0, transB=1))
-    y = layer.graph.node("QGemm", *layer.operands(), layer.bias(), *layer.grid(layer.y), domain=MICROSOFT, transB=1)
-    return layer.run(y)
+        return layer.run(layer.qdq("Gemm", 0, transB=1, alpha=alpha, beta=beta))
+    inputs = *layer.operands(), layer.bias(), *layer.grid(layer.y)
+    return layer.run(layer.graph.node("QGemm", *inputs, domain=MICROSOFT, transB=1, alpha=alpha))
+
+
+def geometry_of(kernel: Kernel) -> dict[str, Any]:
+    return {
+        "strides": kernel.stride,
+        "pads": (*kernel.before, *kernel.after),
+        "dilations": kernel.dilation,
+        "group": kernel.groups,
+    }
 
 
 def qconv2d(call: Call, **arguments: Any) -> Outputs:
     layer = _Layer(call, arguments, "QLinearConv")
     kernel, graph = layer.kernel, layer.graph
     supported_if(len(set(layer.w.zero_point.flat)) == 1, "QLinearConv takes one zero point for all its weights")
-    geometry: dict[str, Any] = {
-        "strides": kernel.stride,
-        "pads": (*kernel.before, *kernel.after),
-        "dilations": kernel.dilation,
-        "group": kernel.groups,
-    }
+    geometry = geometry_of(kernel)
     if layer.fuses:  # the optimizer chooses the layout
         return layer.run(layer.qdq("Conv", 0, **geometry))
     if kernel.channels_last:

@@ -23,7 +23,10 @@ def qlinear(call: Call, **arguments: Any) -> Outputs:
 
 
 def qconv2d(call: Call, **arguments: Any) -> Outputs:
-    kernel = Kernel(arguments)
+    return convolution(call, Kernel(arguments))
+
+
+def convolution(call: Call, kernel: Kernel) -> Outputs:
     margins = np.array([kernel.before, kernel.after])
     return _convolution(call, kernel, kernel.w.values.transpose(2, 3, 1, 0), margins, window_strides=kernel.stride)
 
@@ -40,7 +43,10 @@ def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
 
 
 def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
-    kernel = Kernel(arguments)
+    return matmul(call, Kernel(arguments))
+
+
+def matmul(call: Call, kernel: Kernel) -> Outputs:
     supported_if(kernel.x.values.ndim == kernel.w.values.ndim == 2, "UniformQuantizedDot takes single matrices only")
     return {"y": _chain(call, kernel, "UniformQuantizedDot", kernel.x.values, kernel.w.values, 1)}
 
@@ -94,7 +100,7 @@ def _chain(call: Call, kernel: Kernel, op: str, lhs: Array, rhs: Array, channels
     implemented_if(kernel.threads == 1, "use several threads")
     bias = kernel.integer_bias("the uniform ops take a qint32 bias only")
     x, w, y = kernel.x.to("int8"), kernel.w.to("int8"), kernel.y.to("int8")
-    lowest, highest = as_codes(np.array([kernel.lowest, kernel.qmax], kernel.y.dtype), "int8").tolist()
+    requantizes = kernel.y.dtype != "int32"
 
     def sums(name: str, axis: int = channels) -> dict[str, Any]:
         return _side(name, kernel.bias_scale, np.zeros_like(w.zero_point), _INT32, axis)
@@ -114,10 +120,14 @@ def _chain(call: Call, kernel: Kernel, op: str, lhs: Array, rhs: Array, channels
             total = tf.raw_ops.UniformQuantizedAdd(
                 lhs=total, rhs=bias, **sums("lhs"), **sums("rhs", along), **sums("output")
             )
+        if not requantizes:
+            return total
+        lowest, highest = as_codes(np.array([kernel.lowest, kernel.qmax], kernel.y.dtype), "int8").tolist()
         output = _side("output", y.scale, y.zero_point, (lowest, highest), -1)
         return tf.raw_ops.UniformRequantize(input=total, Tout=tf.qint8, **sums("input"), **output)
 
-    call.using(f"tf.raw_ops.{op} and UniformRequantize")
+    call.using(f"tf.raw_ops.{op}" + " and UniformRequantize" * requantizes)
     codes = [tf.constant(as_codes(values, "int8"), tf.qint8) for values in (lhs, rhs)]
     shaped = tf.constant(bias.reshape(-1, *[1] * (lhs.ndim - 1 - channels)), tf.qint32)
-    return as_codes(get(call, compiled(call, apply)(*codes, shaped)).view(np.int8), kernel.y.dtype)
+    result = get(call, compiled(call, apply)(*codes, shaped))
+    return as_codes(result.view(np.int8), kernel.y.dtype) if requantizes else result.view(np.int32)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -58,6 +60,16 @@ def select(call: Call, *, ops_only: bool = False) -> None:
         if not ops_only:
             needs_torchao()
         importlib.import_module("torch.ao.quantization.fx._decomposed")  # registers quantized_decomposed
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def put(call: Call, array: Array) -> torch.Tensor:

@@ -10,7 +10,7 @@ from torch.ao.nn.intrinsic.quantized.dynamic import LinearReLU
 from torch.ao.nn.quantized.dynamic import LSTM, Linear
 
 from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
-from qconform.adapters.frameworks.torch import get, put, select
+from qconform.adapters.frameworks.torch import get, onednn, put, select
 
 
 def dynamic_linear(
@@ -24,7 +24,10 @@ def dynamic_linear(
     bias: Array | None = None,
 ) -> Outputs:
     _select_engine(call)
-    supported_if(call.variant != "onednn" or not np.any(w_zero_point), "oneDNN takes symmetric weights only")
+    on_onednn = call.variant in ("onednn", "pt2e")
+    supported_if(not on_onednn or not np.any(w_zero_point), "oneDNN takes symmetric weights only")
+    if call.variant == "pt2e":
+        return onednn.dynamic_linear(call, x, w, w_scale, bias, 127 if reduce_range else 255, relu)
     weights, offset = _weights(call, w, w_scale, w_zero_point), None if bias is None else put(call, bias)
     if reduce_range is None:
         call.using("torch.ao.nn.quantized.dynamic.Linear")
@@ -74,7 +77,7 @@ def dynamic_lstm(
 
 def _select_engine(call: Call) -> None:
     supported_if(call.device == "cpu", "the dynamic quantized ops have CPU kernels only")
-    select(call)
+    select(call, ops_only=True)
 
 
 def _weights(call: Call, codes: Array, scale: Any, zero_point: Any) -> torch.Tensor:

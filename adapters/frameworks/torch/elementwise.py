@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,12 +7,13 @@ import torch
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import Codes, input_of, operands, single
-from qconform.adapters.frameworks.torch import get, put, select
+from qconform.adapters.frameworks.torch import get, put, select, using_threads
+from qconform.adapters.frameworks.torch.decomposed import between_quantizers
 
 
 def select_engine(call: Call, *, cuda: bool = False) -> None:
     supported_if(cuda or call.device == "cpu", "this quantized op has CPU kernels only")
-    select(call)
+    select(call, ops_only=True)
 
 
 def tensor(call: Call, x: Codes, layout: str = "contiguous") -> torch.Tensor:
@@ -24,24 +23,16 @@ def tensor(call: Call, x: Codes, layout: str = "contiguous") -> torch.Tensor:
     return torch._make_per_tensor_quantized_tensor(codes, x.scale, x.zero_point)
 
 
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def _binary(call: Call, name: str, a: Array, b: Array, params: dict[str, Any]) -> Outputs:
     select_engine(call)
     first, second, y = operands(a, b, params)
+    if call.variant == "pt2e":
+        return between_quantizers(call, f"torch.{name}", getattr(torch, name), [first, second], y)
     supported_if(y.unclamped, "the only fused clamp is ReLU")
     call.using(binary_api(call, name, a, b))
     function = getattr(torch.ops.quantized, f"{name}_relu" if y.relu else name)
     inputs = [tensor(call, x, params["layout"]) for x in (first, second)]
-    with _threads(params["threads"]):
+    with using_threads(params["threads"]):
         return {"y": get(call, function(*inputs, y.scale, y.zero_point).int_repr())}
 
 

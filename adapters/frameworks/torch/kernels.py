@@ -8,14 +8,18 @@ from typing import Any
 import torch
 
 from qconform.adapters.api import Call, Outputs, supported_if
+from qconform.adapters.arguments import unweighted
 from qconform.adapters.arguments.kernels import Codes, Kernel, as_codes
-from qconform.adapters.frameworks.torch import get, put, select
+from qconform.adapters.frameworks.torch import get, onednn, put, select, using_threads
+from qconform.adapters.frameworks.torch.decomposed import between_quantizers
 
 _LIBRARIES = {"x86": "FBGEMM", "fbgemm": "FBGEMM", "onednn": "oneDNN", "qnnpack": "QNNPACK"}
 
 
 def qlinear(call: Call, **arguments: Any) -> Outputs:
     kernel = _kernel(call, arguments)
+    if call.variant == "pt2e":
+        return onednn.linear(call, kernel)
     library = _LIBRARIES[call.variant]
     supported_if(library != "oneDNN" or kernel.w.symmetric, "oneDNN takes symmetric weights only")
     dtype = kernel.x.dtype if library == "oneDNN" else "uint8"
@@ -26,6 +30,8 @@ def qlinear(call: Call, **arguments: Any) -> Outputs:
 
 def qconv2d(call: Call, **arguments: Any) -> Outputs:
     kernel = _kernel(call, arguments)
+    if call.variant == "pt2e":
+        return onednn.convolution(call, kernel)
     geometry = kernel.stride, kernel.symmetric_padding(), kernel.dilation, kernel.groups
     library = _convolution_library(call, kernel)
     call.using(convolution_api(library, kernel.depthwise, kernel.w.per_channel))
@@ -47,19 +53,23 @@ def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
 
 def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
     kernel = _kernel(call, arguments)
-    has_kernel = "USE_RUY_QMATMUL" in torch.__config__.show()
-    supported_if(has_kernel, "torch.ops.quantized.matmul dequantizes and multiplies in float32, in a build without Ruy")
     supported_if(kernel.bias is None and not kernel.relu, "matmul has no bias and no fused ReLU")
     supported_if(not kernel.w.per_channel, "matmul takes operands with one scale only")
-    a, b = kernel.x.values, kernel.w.values
-    supported_if(a.shape[:-2] == b.shape[:-2], "matmul does not broadcast")
-    call.using("torch.ops.quantized.matmul")
-    return _apply(call, kernel, "matmul", _tensor(call, kernel.w.to(kernel.x.dtype)), kernel.x.dtype)
+    a, b, y = kernel.x, kernel.w.to(kernel.x.dtype), unweighted.output_of(arguments)
+    if call.variant == "pt2e":
+        operands = [unweighted.Codes(x.values, float(x.scale), int(x.zero_point)) for x in (a, b)]
+        return between_quantizers(call, "torch.matmul", torch.matmul, operands, y)
+    has_ruy = "USE_RUY_QMATMUL" in torch.__config__.show()
+    supported_if(a.values.shape[:-2] == b.values.shape[:-2], "matmul does not broadcast")
+    call.using(f"torch.ops.quantized.matmul, {'Ruy' if has_ruy else 'in float32'}")
+    with using_threads(kernel.threads):
+        codes = torch.ops.quantized.matmul(_tensor(call, a), _tensor(call, b), y.scale, y.zero_point)
+    return {"y": get(call, codes.int_repr())}
 
 
 def _kernel(call: Call, arguments: dict[str, Any]) -> Kernel:
     supported_if(call.device == "cpu", "the quantized engines are CPU libraries")
-    select(call)
+    select(call, ops_only=True)
     kernel = Kernel(arguments)
     kernel.require_whole_range()
     return kernel
@@ -118,12 +128,7 @@ def _apply(call: Call, kernel: Kernel, name: str, weights: Any, dtype: str = "ui
 @contextmanager
 def _integer_only(threads: int) -> Iterator[None]:
     """Run on so many threads, and fail if torch falls back to float, for which it has to dequantize."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torch.autograd.profiler_legacy.profile() as profile:
-            yield
-    finally:
-        torch.set_num_threads(before)
+    with using_threads(threads), torch.autograd.profiler_legacy.profile() as profile:
+        yield
     if any(event.name == "aten::dequantize" for event in profile.function_events):
         raise RuntimeError("torch dequantized an operand, so no integer kernel ran")

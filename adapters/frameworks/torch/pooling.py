@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch.nn import functional
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import even_padding, input_of, output_of, same_grid
 from qconform.adapters.frameworks.torch import get
+from qconform.adapters.frameworks.torch.decomposed import between_quantizers
 from qconform.adapters.frameworks.torch.elementwise import select_engine, tensor
 
 
@@ -21,14 +23,16 @@ def pooling_api(call: Call, name: str, image: torch.Tensor, ceil_mode: bool) -> 
 def _pool(call: Call, name: str, x: Array, params: dict[str, Any], **options: Any) -> Outputs:
     select_engine(call)
     source, y, padding = input_of(x, params), output_of(params), even_padding(params["padding"])
-    supported_if(same_grid(source, y) and y.unclamped, "pooling keeps the input's grid, and has no fused clamp")
     fits = all(side <= size // 2 for side, size in zip(padding, params["kernel"], strict=True))
     supported_if(fits, "padding is at most half the kernel")
+    window = {"kernel_size": params["kernel"], "stride": params["stride"], "ceil_mode": params["ceil_mode"]}
+    function = functools.partial(getattr(functional, name), padding=padding, **window, **options)
+    if call.variant == "pt2e":
+        return between_quantizers(call, f"torch.nn.functional.{name}", function, [source], y)
+    supported_if(same_grid(source, y) and y.unclamped, "pooling keeps the input's grid, and has no fused clamp")
     image = tensor(call, source, params["layout"])
     call.using(pooling_api(call, name, image, params["ceil_mode"]))
-    function = getattr(functional, name)
-    pooled = function(image, params["kernel"], params["stride"], padding, ceil_mode=params["ceil_mode"], **options)
-    return {"y": get(call, pooled.int_repr())}
+    return {"y": get(call, function(image).int_repr())}
 
 
 def qavg_pool2d(call: Call, x: Array, count_padding: bool, **params: Any) -> Outputs:

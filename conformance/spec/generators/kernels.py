@@ -16,7 +16,7 @@ Operand = Literal["x", "w", "a", "b"]
 
 def _limits(arguments: dict[str, Any], of: str) -> tuple[int, int]:
     is_kernel = "dtype" in arguments and not {"x_zero_point", "a_zero_point", "y_scale"}.isdisjoint(arguments)
-    require(is_kernel, "generator", "needs an integer kernel; choose another")
+    require(is_kernel, "generator", "needs an integer kernel, with its zero points; give them, or choose another")
     dtype = arguments.get(f"{of}_dtype", "int8" if of == "w" else arguments["dtype"])
     require_choice("dtype", dtype, get_args(WeightType))
     low, high = CODE_FORMATS[dtype].limits

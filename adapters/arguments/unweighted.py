@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qconform.adapters.api import Array, supported_if
+from qconform.adapters.api import Array, Call, Outputs, supported_if
 
 
 class Codes(NamedTuple):
@@ -44,12 +45,14 @@ def single(scale: float) -> float:
     return float(np.float32(scale))
 
 
-def operands(a: Array, b: Array, params: dict[str, Any]) -> tuple[Codes, Codes, Output]:
-    """Group the arguments of `qadd` or `qmul`."""
+def operands(
+    a: Array, b: Array, params: dict[str, Any], other_types: Collection[str] = ()
+) -> tuple[Codes, Codes, Output]:
+    """Group the arguments of an op on two tensors, such as `qadd`."""
     return (
         Codes(a, single(params["a_scale"]), params["a_zero_point"]),
         Codes(b, single(params["b_scale"]), params["b_zero_point"]),
-        output_of(params),
+        output_of(params, other_types),
     )
 
 
@@ -66,9 +69,11 @@ def parts_of(params: dict[str, Any]) -> list[Codes]:
     ]
 
 
-def output_of(params: dict[str, Any]) -> Output:
-    """An op that has no grid for `y` keeps that of `x`."""
+def output_of(params: dict[str, Any], other_types: Collection[str] = ()) -> Output:
+    """An op that has no grid for `y` keeps that of `x`. `other_types` are those that it takes beside 8-bit codes."""
     name, dtype = "y" if "y_scale" in params else "x", params.get("y_dtype", params["dtype"])
+    for given in (params["dtype"], dtype):
+        supported_if(given in ("int8", "uint8", *other_types), f"this op has no kernel for {given}")
     limits = np.iinfo(dtype)
     ends = params.get("qmin", limits.min), params.get("qmax", limits.max)
     return Output(
@@ -111,3 +116,15 @@ def padding_word(x: Array, params: dict[str, Any]) -> str:
     supported_if(params["padding"] == same, "padding is VALID or SAME")
     supported_if(not params.get("count_padding"), "padding never counts toward the mean")
     return "SAME"
+
+
+def by_pooling(
+    pool: Callable[..., Outputs], call: Call, x: Array, axes: list[int], keep_dims: bool, **grids: Any
+) -> Outputs:
+    """`qmean` by an adapter's `qavg_pool2d`, for a framework that has no other quantized mean."""
+    supported_if(x.ndim == 4 and axes in ([2, 3], [1, 2]), "its only quantized mean is pooling over an image")
+    layout = "contiguous" if axes == [2, 3] else "channels_last"
+    image = restored(x, layout)
+    window = {"kernel": list(image.shape[2:]), "stride": [1, 1], "padding": [0] * 4, "ceil_mode": False}
+    means = stored(pool(call, image, count_padding=False, layout=layout, **window, **grids)["y"], layout)
+    return {"y": means if keep_dims else means.squeeze(tuple(axes))}

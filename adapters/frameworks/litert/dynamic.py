@@ -9,14 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from ai_edge_litert.schema_py_generated import ActivationFunctionType
 
 from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
 from qconform.adapters.frameworks.litert.interpreter import run
+from qconform.adapters.frameworks.litert.lstm import by_gate, lstm_operator
 from qconform.adapters.frameworks.litert.model import Operator, Tensor, activation, constant, fed, options, result
-
-#: Where the gates that LiteRT takes as input, forget, cell and output lie in the op's weights.
-_GATES = [0, 2, 3, 1]
 
 
 def dynamic_linear(
@@ -56,21 +53,14 @@ def dynamic_lstm(
     _require_support(reduce_range, w, r)
     steps, batch, size = *x.shape[:2], r.shape[1]
     weights = [*_gates(w, w_scale), *_gates(r, r_scale)]
-    biases = [constant(part) for part in per_channel(0 if bias is None else bias, 4 * size, "float32").reshape(4, -1)]
+    biases = by_gate(per_channel(0 if bias is None else bias, 4 * size, "float32"), [None] * 4)
     hidden, cell = (
         replace(fed(np.zeros((1, batch, size), np.float32) if given is None else given[None]), variable=True)
         for given in (h0, c0)
     )
-    peepholes, projection, layer_norm = [None] * 3, [None] * 2, [None] * 4
-    inputs = [fed(x), *weights, *peepholes, *(biases[gate] for gate in _GATES), *projection, hidden, cell, *layer_norm]
-    settings = options(
-        "UnidirectionalSequenceLSTM",
-        fusedActivationFunction=ActivationFunctionType.TANH,
-        timeMajor=True,
-        asymmetricQuantizeInputs=True,
-    )
-    call.using("UNIDIRECTIONAL_SEQUENCE_LSTM, hybrid")
-    lstm = Operator("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, [result([steps, batch, size], "float32")], settings)
+    y = result([steps, batch, size], "float32")
+    lstm = lstm_operator(fed(x), [*weights, *biases], [hidden, cell], y, asymmetricQuantizeInputs=True)
+    call.using(f"{lstm.name}, hybrid")
     # The cell state is updated in place, so it leaves the model joined to the output.
     joined = result([steps + 1, batch, size], "float32")
     both = run(call, lstm, Operator("CONCATENATION", [*lstm.outputs, cell], [joined], options("Concatenation", axis=0)))
@@ -80,7 +70,7 @@ def dynamic_lstm(
 def _gates(codes: Array, scale: Any) -> list[Tensor]:
     scales = per_channel(scale, len(codes), "float32").reshape(4, -1)
     supported_if((scales == scales[:, :1]).all(), "the LSTM takes one scale for each gate's matrix")
-    return [constant(np.split(codes, 4)[gate], scales[gate, 0]) for gate in _GATES]
+    return by_gate(codes, list(scales[:, 0]))
 
 
 def _require_support(reduce_range: bool | None, *weights: Array) -> None:

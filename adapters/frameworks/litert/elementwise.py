@@ -8,9 +8,18 @@ import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.unweighted import Output, operands, restored, stored
+from qconform.adapters.arguments.unweighted import Output, operands, output_of, restored, stored
 from qconform.adapters.frameworks.litert.interpreter import run
 from qconform.adapters.frameworks.litert.model import Operator, fed, options, result
+
+
+def output_for(call: Call, params: dict[str, Any]) -> Output:
+    """The output's grid, if the variant takes the case's types."""
+    y = output_of(params, [] if call.variant == "xnnpack" else ["int16"])
+    for name in "abxy":
+        shifted = np.any(params.get(f"{name}_zero_point", 0))
+        supported_if(not shifted or (y.dtype if name == "y" else params["dtype"]) != "int16", "int16 has no zero point")
+    return y
 
 
 def fused_clamp(y: Output) -> Any:
@@ -36,19 +45,28 @@ def binary_api(variant: str, name: str, dtype: str, *shapes: Sequence[int]) -> s
     return f"{name}, {dtype}{', scalar broadcast' * own_loop}"
 
 
-def _binary(call: Call, kind: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
-    first, second, y = operands(a, b, params)
+def _options(name: str, y: Output) -> Any:
+    if name == "SQUARED_DIFFERENCE":
+        return options("SquaredDifference")
+    general = {} if name == "MUL" else {"potScaleInt16": False}  # as the converter writes it
+    return options(name.title(), fusedActivationFunction=fused_clamp(y), **general)
+
+
+def binary(
+    call: Call, name: str, a: Array, b: Array, layout: str = "contiguous", threads: int = 1, **params: Any
+) -> Outputs:
+    y, (first, second, _) = output_for(call, params), operands(a, b, params, ["int16"])
     supported_if((a.size and b.size) or call.variant != "xnnpack", "XNNPACK takes no empty tensors")
     inputs = [fed(stored(x.values, layout), x.scale, x.zero_point) for x in (first, second)]
     output = result(np.broadcast_shapes(*(tuple(x.shape) for x in inputs)), y.dtype, y.scale, y.zero_point)
-    operator = Operator(kind.upper(), inputs, [output], options(kind, fusedActivationFunction=fused_clamp(y)))
-    call.using(binary_api(call.variant, operator.name, y.dtype, *(x.shape for x in inputs)))
+    operator = Operator(name, inputs, [output], _options(name, y))
+    call.using(binary_api(call.variant, name, y.dtype, *(x.shape for x in inputs)))
     return {"y": restored(run(call, operator, threads=threads), layout)}
 
 
 def qadd(call: Call, **arguments: Any) -> Outputs:
-    return _binary(call, "Add", **arguments)
+    return binary(call, "ADD", **arguments)
 
 
 def qmul(call: Call, **arguments: Any) -> Outputs:
-    return _binary(call, "Mul", **arguments)
+    return binary(call, "MUL", **arguments)

@@ -5,19 +5,19 @@ from typing import Any
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import (
     input_of,
-    output_of,
     parts_of,
     restored,
     same_grid,
     stored,
     stored_axis,
 )
+from qconform.adapters.frameworks.litert.elementwise import output_for
 from qconform.adapters.frameworks.litert.interpreter import run
 from qconform.adapters.frameworks.litert.model import Operator, fed, options, result
 
 
 def requantize(call: Call, x: Array, **params: Any) -> Outputs:
-    source, y = input_of(x, params), output_of(params)
+    source, y = input_of(x, params), output_for(call, params)
     supported_if(y.unclamped, "QUANTIZE always uses the type's whole range")
     if call.variant == "xnnpack":
         supported_if(x.size, "XNNPACK takes no empty tensors")
@@ -28,7 +28,7 @@ def requantize(call: Call, x: Array, **params: Any) -> Outputs:
 
 
 def qconcat(call: Call, axis: int, layout: str, **params: Any) -> Outputs:
-    parts, y = parts_of(params), output_of(params)
+    parts, y = parts_of(params), output_for(call, params)
     supported_if(not y.relu, "CONCATENATION takes no fused activation")
     rescales = y.dtype == "uint8" and call.variant != "xnnpack"
     supported_if(rescales or all(same_grid(x, y) for x in parts), "this kernel joins tensors on one grid only")

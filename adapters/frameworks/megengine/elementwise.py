@@ -41,7 +41,7 @@ def _kernel(*inputs: megengine.Tensor) -> str:
     return "vector" if "n" in patterns and set(patterns) <= {"n", "1", "n1", "1n1"} else "general"
 
 
-def _binary(call: Call, method: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
+def binary(call: Call, method: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
     implemented_if(threads == 1, "use several threads")
     first, second, y = operands(a, b, params)
     module = quantized.Elemwise(method, output_type(call, y))
@@ -52,9 +52,9 @@ def _binary(call: Call, method: str, a: Array, b: Array, layout: str, threads: i
 
 
 def qadd(call: Call, **arguments: Any) -> Outputs:
-    return _binary(call, "fuse_add_relu" if arguments["relu"] else "add", **arguments)
+    return binary(call, "fuse_add_relu" if arguments["relu"] else "add", **arguments)
 
 
 def qmul(call: Call, **arguments: Any) -> Outputs:
     supported_if(not arguments["relu"], "multiplication has no fused ReLU")
-    return _binary(call, "mul", **arguments)
+    return binary(call, "mul", **arguments)

@@ -10,7 +10,7 @@ from qconform.adapters.frameworks.onnxruntime.session import run
 
 
 def requantize(call: Call, x: Array, **params: Any) -> Outputs:
-    graph, y = Graph(), output_of(params)
+    graph, y = Graph(), output_of(params, ["int16"])
     supported_if(y.unclamped, "QuantizeLinear always uses the type's whole range")
     call.using("DequantizeLinear, then QuantizeLinear", native=False)
     codes = graph.quantized(graph.dequantized(*input_of(x, params)), y.scale, y.zero_point, y.dtype)

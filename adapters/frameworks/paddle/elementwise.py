@@ -41,7 +41,7 @@ def run(call: Call, name: str, inputs: Sequence[Array], **attributes: Any) -> Ar
         paddle.set_flags(before)
 
 
-def _binary(call: Call, name: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
+def binary(call: Call, name: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
     require_onednn(call)
     first, second, y = operands(a, b, params)
     supported_if(not (first.zero_point or second.zero_point or y.zero_point), "these kernels have no zero points")
@@ -53,8 +53,8 @@ def _binary(call: Call, name: str, a: Array, b: Array, layout: str, threads: int
 
 
 def qadd(call: Call, **arguments: Any) -> Outputs:
-    return _binary(call, "fused_elementwise_add", **arguments)
+    return binary(call, "fused_elementwise_add", **arguments)
 
 
 def qmul(call: Call, **arguments: Any) -> Outputs:
-    return _binary(call, "fused_elementwise_mul", **arguments)
+    return binary(call, "fused_elementwise_mul", **arguments)

@@ -12,6 +12,6 @@ requantize = on_micro(rescale.requantize)
 
 @on_micro
 def qconcat(call: Call, **params: Any) -> Outputs:
-    y = output_of(params)
+    y = output_of(params, ["int16"])
     supported_if(all(same_grid(x, y) for x in parts_of(params)), "CONCATENATION joins tensors on one grid only")
     return rescale.qconcat(call, **params)

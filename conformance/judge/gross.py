@@ -100,4 +100,5 @@ def _narrow_noise(expected: Expected, arguments: Arguments) -> float:
     if "float_dtype" not in arguments or expected.value.dtype.kind not in "iu":
         return 0.0
     roundoff = REAL_FORMATS[arguments["float_dtype"]].precision.unit_roundoff
-    return float(NARROW_ROUNDINGS * roundoff * (arguments["qmax"] - arguments["qmin"]))
+    span = arguments["qmax"] - arguments["qmin"] if "qmax" in arguments else np.ptp(f64(expected.value))
+    return float(NARROW_ROUNDINGS * roundoff * span)

@@ -86,7 +86,7 @@ def requantization(values: Scaled, grid: Grid, rules: Rules) -> Steps:
 
 
 #: These belong to ops that take a range. A kernel takes a scale, and they would only restate its reciprocal.
-_FROM_A_RANGE = (
+FROM_A_RANGE = (
     "multiply-by-steps-over-range",
     "multiply-by-code-over-range-end",
     "multiply-by-reciprocal-threshold",
@@ -95,7 +95,7 @@ _FROM_A_RANGE = (
 )
 
 
-@requantization.convention("float32-multiplier", excludes=_FROM_A_RANGE)
+@requantization.convention("float32-multiplier", excludes=FROM_A_RANGE)
 def _float32(values: Scaled, grid: Grid, rules: Rules) -> Steps:
     """The sum is converted to float32 and multiplied by a float32 ratio of the scales, which moves values beside a
     tie."""
@@ -109,7 +109,7 @@ def _float64(values: Scaled, grid: Grid, rules: Rules) -> Steps:
     return f64(f64(values.total) * ratio(values, grid, f64, rules)), grid.zero_point
 
 
-@requantization.convention("requantized-through-float32", excludes=(*_FROM_A_RANGE, "half-added-in-multiply-add"))
+@requantization.convention("requantized-through-float32", excludes=(*FROM_A_RANGE, "half-added-in-multiply-add"))
 def _through_real_value(values: Scaled, grid: Grid, rules: Rules) -> Steps:
     """The sum is first turned into a real value in float32, and that is quantized, which moves values beside a
     tie."""

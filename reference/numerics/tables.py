@@ -48,22 +48,23 @@ def table_tanh(x: Array) -> Array:
     return i64((np.where(x >= 0, value, -1 - value) + 128) >> 8)
 
 
-def _away(values: Array) -> Array:
+def ties_away(values: Array) -> Array:
+    """C's `round`, in the float type of the values."""
     return np.asarray(np.trunc(f64(values) + np.copysign(0.5, values)), values.dtype)
 
 
-def fitted_table(function: Callable[[Array], Array], low: Array, high: Array, per_unit: Array) -> Array:
+def fitted_table(function: Callable[[Array, int], Array], low: Array, high: Array, per_unit: Array, side: int) -> Array:
     """513 values of `function` from `low` to `high`, times `per_unit`, in the precision of those three.
 
-    Each is moved by half of what a straight line misses midway to the next.
+    Each is moved by half of what a straight line misses midway to the next. The function takes the `side` toward which
+    it is to err, and the table errs toward that side.
     """
     two = low.dtype.type(2)
     step = (high - low) / low.dtype.type(_SEGMENTS)
     points = low + np.arange(_SEGMENTS + 1, dtype=low.dtype) * step
-    values = function(points) * per_unit
-    entries, midway = _away(values[:-1]), _away(function(points[:-1] + step / two) * per_unit)
-    entries -= _away((_away((values[1:] + entries) / two) - midway) / two)
-    last = _away(function(np.reshape(high, 1)) * per_unit)
+    entries, midway = (ties_away(function(x, side) * per_unit) for x in (points[:-1], points[:-1] + step / two))
+    entries -= ties_away((ties_away((function(points[1:], -side) * per_unit + entries) / two) - midway) / two)
+    last = ties_away(function(np.reshape(high, 1), side) * per_unit)
     return i64(np.clip(np.nan_to_num(np.append(entries, last)), -(2**15), 2**15 - 1))
 
 

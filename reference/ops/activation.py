@@ -1,18 +1,18 @@
 """Activation functions of a quantized tensor."""
 
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 
-from qconform.reference.conventions.floating import clamped
-from qconform.reference.conventions.rounding import nearest
-from qconform.reference.core.arguments import as_tensor, require, require_choice
-from qconform.reference.core.arrays import Array, f64
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.conventions.activation import evaluation
+from qconform.reference.conventions.estimates import predicted
+from qconform.reference.core.arguments import require, require_choice
+from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
-from qconform.reference.numerics.real import settled_steps
-from qconform.reference.tensors.activation import Activation, Approximation, FunctionName, sloped
+from qconform.reference.tensors.activation import Activation, Approximation, FunctionName
 from qconform.reference.tensors.grid import ActivationType, Scale, as_scale
 from qconform.reference.tensors.operands import Operand, output_grid
 from qconform.reference.tensors.unary import as_attribute, complete_types
@@ -67,15 +67,17 @@ def qactivation(
     [128, 187, 255]
     """
     operand, grid = Operand.of("x", x, x_scale, x_zero_point), output_grid(y_scale, y_zero_point, y_dtype, qmin, qmax)
-    real = np.ravel(f64(operand.steps) * f64(operand.scale))
-    if slope is None:
-        steps = settled_steps(Activation(function, alpha, beta or 0.0, approximate).terms, [real], grid.scale)
-    else:
-        scales = as_scale("slope_scale", slope_scale)
-        slopes = (f64(slope) - as_tensor("slope_zero_point", slope_zero_point, slope_dtype)) * (
-            scales.reshape(slope.shape) if scales.size > 1 else scales
-        )
-        spread = np.broadcast_to(slopes, x.shape).ravel()
-        steps = settled_steps(lambda reals, values, factors: sloped(values, factors), [real, spread], grid.scale)
-    codes = clamped(nearest(steps.reshape(x.shape), rules) + grid.zero_point, grid, rules)
-    return {"y": Expected(codes.astype(y_dtype), unjudged=operand.steps < 0 if function == "rsqrt" else None)}
+    slopes = None if slope is None else _slopes(slope, slope_scale, slope_zero_point, x.shape)
+    if function == "leaky_relu":
+        slopes = Operand(f32(np.sign(alpha or 0)), f32(abs(alpha or 1)), f32(0))
+    codes = rules[evaluation](operand, Activation(function, alpha, beta or 0.0, approximate, slopes), grid, rules)
+    return {"y": replace(predicted(codes, y_dtype), unjudged=operand.steps < 0 if function == "rsqrt" else None)}
+
+
+def _slopes(codes: Array, scale: Scale, zero_point: int, shape: tuple[int, ...]) -> Operand:
+    fits = codes.ndim <= len(shape) and all(m in (1, n) for m, n in zip(codes.shape[::-1], shape[::-1], strict=False))
+    require(fits, "slope", f"has shape {list(codes.shape)}, which does not broadcast to {list(shape)}; make it agree")
+    scales = as_scale("slope_scale", scale)
+    require(scales.size in (1, codes.size), "slope_scale", f"has {scales.size} values; give one, or one for each slope")
+    whole = Operand.of("slope", codes, 1.0, zero_point)
+    return replace(whole, scale=scales.reshape(codes.shape if scales.size > 1 else ()))

@@ -1,17 +1,17 @@
 """Layer normalization of a quantized tensor."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.floating import clamped
-from qconform.reference.conventions.rounding import nearest
+from qconform.reference.conventions.estimates import predicted
+from qconform.reference.conventions.layer_norm import Affine, layer_normalization
 from qconform.reference.core.arguments import as_axis, require, require_shape
 from qconform.reference.core.arrays import Array
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import DERIVED, op
 from qconform.reference.core.rules import Rules
-from qconform.reference.numerics.real import Reals, Terms, settled_steps
 from qconform.reference.tensors.grid import ActivationType
 from qconform.reference.tensors.operands import Operand, output_grid
 from qconform.reference.tensors.unary import as_attribute, complete_types
@@ -42,18 +42,13 @@ def qlayer_norm(
     """
     operand, grid = Operand.of("x", x, x_scale, x_zero_point), output_grid(y_scale, y_zero_point, y_dtype, qmin, qmax)
     shape, eps = x.shape[as_axis(axis, x.ndim) :], as_attribute("eps", eps)
-    count, scale = math.prod(shape), float(operand.scale)
+    count = math.prod(shape)
     require(eps > 0, "eps", f"is {eps}; give a positive number")
     require(count > 0, "x", f"is empty from axis {axis} on; give each row an element")
     gamma, beta = np.ones(shape) if gamma is None else gamma, np.zeros(shape) if beta is None else beta
     for name, values in (("gamma", gamma), ("beta", beta)):
         require_shape(name, values, shape)
         require(np.isfinite(values).all(), name, "holds NaN or an infinity; give finite numbers")
-
-    def formula(reals: Reals, rows: Array) -> Terms:
-        centred = rows * count - rows.sum(1, keepdims=True)  # times the count, which keeps it whole
-        spread = (centred**2).sum(1, keepdims=True) / count * scale**2 + reals.number(eps) * count**2
-        return reals.number(beta.ravel()), centred * scale * reals.number(gamma.ravel()) / reals.sqrt(spread)
-
-    steps = settled_steps(formula, [operand.steps.reshape(-1, count)], grid.scale).reshape(x.shape)
-    return {"y": Expected(clamped(nearest(steps, rules) + grid.zero_point, grid, rules).astype(y_dtype))}
+    rows = replace(operand, codes=x.reshape(-1, count))
+    codes = rules[layer_normalization](rows, Affine(gamma.ravel(), beta.ravel(), eps), grid, rules)
+    return {"y": predicted(codes, y_dtype).moved(lambda values: values.reshape(x.shape))}

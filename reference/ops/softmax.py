@@ -1,15 +1,16 @@
 """Softmax and log-softmax of a quantized tensor."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from qconform.reference.conventions.floating import clamped
-from qconform.reference.conventions.rounding import nearest
+from qconform.reference.conventions.estimates import predicted
+from qconform.reference.conventions.softmax import Logits, log_softmax, softmax
 from qconform.reference.core.arguments import as_axis, require
-from qconform.reference.core.arrays import Array, f64
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import DERIVED, op
 from qconform.reference.core.rules import Rules
-from qconform.reference.numerics.real import LOWEST_EXPONENT, Reals, Terms, settled_steps
 from qconform.reference.tensors.grid import ActivationType
 from qconform.reference.tensors.operands import Operand, output_grid
 from qconform.reference.tensors.unary import as_attribute, complete_types
@@ -41,15 +42,7 @@ def qsoftmax(
     axis, beta = as_axis(axis, x.ndim), as_attribute("beta", beta)
     require(beta > 0, "beta", f"is {beta}; give a positive number")
     require(x.shape[axis] > 0, "x", f"is empty along axis {axis}; give each row an element")
-    rows = np.moveaxis(operand.steps, axis, -1)
-
-    def formula(reals: Reals, below: Array) -> Terms:
-        exponents = below * beta
-        powers = reals.exp(np.maximum(exponents, LOWEST_EXPONENT))
-        others = np.where(below < 0, powers, 0).sum(1, keepdims=True) + ((below == 0).sum(1, keepdims=True) - 1)
-        return (exponents, -reals.log1p(others)) if log else (0, powers / (1 + others))
-
-    below = f64(rows - rows.max(-1, keepdims=True)) * f64(operand.scale)
-    steps = settled_steps(formula, [below.reshape(-1, x.shape[axis])], grid.scale).reshape(rows.shape)
-    codes = clamped(nearest(np.moveaxis(steps, -1, axis), rules) + grid.zero_point, grid, rules)
-    return {"y": Expected(codes.astype(y_dtype))}
+    rows = np.moveaxis(x, axis, -1)
+    logits = Logits(replace(operand, codes=rows.reshape(-1, x.shape[axis])), beta)
+    codes = predicted(rules[log_softmax if log else softmax](logits, grid, rules), y_dtype)
+    return {"y": codes.moved(lambda values: np.moveaxis(values.reshape(rows.shape), -1, axis))}

@@ -8,6 +8,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array
 from qconform.reference.numerics.real import LOWEST_EXPONENT, Reals, Terms
+from qconform.reference.tensors.operands import Operand
 
 FunctionName = Literal[
     "sigmoid", "tanh", "hard_swish", "hard_sigmoid", "gelu", "leaky_relu", "prelu", "elu", "exp", "rsqrt"
@@ -26,6 +27,8 @@ class Activation:
     alpha: float | None = None
     beta: float = 0.5
     approximate: Approximation = "none"
+    #: Of a leaky ReLU or a PReLU, which have no formula: they only multiply.
+    slope: Operand | None = None
 
     def terms(self, reals: Reals, x: Array) -> Terms:
         return _FORMULAS[self.name](self, reals, x)
@@ -68,11 +71,6 @@ def _gelu(function: Activation, reals: Reals, x: Array) -> Terms:
     return np.maximum(x, 0), -size * tail
 
 
-def sloped(x: Array, slope: Array | float | None) -> Terms:
-    """The formula of a leaky ReLU, and of a PReLU."""
-    return np.maximum(x, 0), np.minimum(x, 0) * slope
-
-
 def _elu(function: Activation, reals: Reals, x: Array) -> Terms:
     alpha = np.where(x < 0, function.alpha or 0.0, 0.0)
     return np.maximum(x, 0) - alpha, alpha * _decay(reals, -np.abs(x))
@@ -84,7 +82,6 @@ _FORMULAS: dict[FunctionName, Callable[[Activation, Reals, Array], Terms]] = {
     "hard_swish": _hard_swish,
     "hard_sigmoid": _hard_sigmoid,
     "gelu": _gelu,
-    "leaky_relu": lambda function, reals, x: sloped(x, function.alpha),
     "elu": _elu,
     "exp": lambda function, reals, x: (0, reals.exp(x)),
     "rsqrt": lambda function, reals, x: (0, 1 / reals.sqrt(x)),

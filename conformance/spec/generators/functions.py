@@ -1,0 +1,15 @@
+"""Generators of codes for softmax and layer normalization."""
+
+import numpy as np
+
+from qconform.reference.core.arguments import require
+from qconform.reference.core.arrays import Array
+from qconform.spec.generators import Source, generator
+
+
+@generator
+def bell_codes(source: Source, shape: list[int]) -> Array:
+    """Codes of `dtype` in a bell that fills the range, so that a few in each row stand out, as logits do."""
+    require("x_scale" in source.arguments, "generator", "needs an op with a quantized x; choose another")
+    limits = np.iinfo(source.arguments["dtype"])
+    return np.asarray(sum(source.integers(shape, limits.min, limits.max) for _ in range(4)) // 4)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ from qconform.base.privacy import public_text, without_secrets
 from qconform.reference.core.registry import OPS
 from qconform.reference.core.rules import CONVENTIONS, Convention
 from qconform.results.baseline import Baseline, Section
-from qconform.results.records import BROKE, UNEXPLAINED, Result, TargetInfo
+from qconform.results.records import BROKE, UNEXPLAINED, Result, Standing, TargetInfo
 
 FORMAT = 2
 
@@ -40,6 +40,11 @@ class Entry(Struct, forbid_unknown_fields=True):
     some_cpus: bool = False
     #: It was read in the framework's source, and no run has shown it yet.
     from_source: bool = False
+    #: How its harmful causes stand to the framework's docs, or to the standard that it claims: they depart from
+    #: what is promised, they are what is promised, or nothing is promised.
+    standing: Literal["fault", "documented", "unspecified"] | None = None
+    #: Where that can be read, and what it says.
+    source: str = ""
 
     def __post_init__(self) -> None:
         """Our own words may be in any letter case. A target's name may be a file's, so it stays as it is."""
@@ -143,13 +148,14 @@ class Known:
                     result,
                     known=True,
                     known_reasons=result.known_reasons or reasons,
+                    standings=result.standings or _standings(result, matches),
                     excused=result.excused or all(own[cause] for cause in faults),
                 )
         if self.baseline.pins(result):
             worse = self.baseline.regression(result, only_coverage=anywhere)
             result = replace(result, worse=worse, pinned=not worse)
         if result.worse:
-            return replace(result, known=False, known_reasons=[], excused=False, same_as="")
+            return replace(result, known=False, known_reasons=[], standings={}, excused=False, same_as="")
         return replace(result, same_as=self._same_as(result, info)) if result.is_new or result.same_as else result
 
     def _same_as(self, result: Result, info: TargetInfo) -> str:
@@ -203,8 +209,19 @@ class Known:
         }
 
 
+def _standings(result: Result, matches: Mapping[str, Sequence[Deviation]]) -> dict[str, Standing]:
+    """Of the causes that do harm here. Where several entries match, the first speaks."""
+    return {
+        cause: Standing(item.entry.standing, item.entry.source)
+        for cause, found in matches.items()
+        if result.gross or cause not in CONVENTIONS or CONVENTIONS[cause].fault
+        for item in reversed(found)
+        if item.entry.standing
+    }
+
+
 def unmarked(result: Result) -> Result:
-    return replace(result, known=False, known_reasons=[], excused=False, pinned=False, worse="")
+    return replace(result, known=False, known_reasons=[], standings={}, excused=False, pinned=False, worse="")
 
 
 def parse(path: Path, document: Any) -> tuple[list[Entry], Baseline]:
@@ -248,6 +265,8 @@ def _problem(entry: Entry, *, leans_on_baseline: bool) -> str | None:
         return f"versions: {problem}"
     if not entry.reason.strip():
         return "reason: is empty; say why this is accepted"
+    if bool(entry.standing) != bool(entry.source.strip()):
+        return "source: goes with standing; give both, the source saying where the framework makes its promise, or none"
     if leans_on_baseline:
         return None
     if not entry.cases and any(cause not in CONVENTIONS for cause in causes):

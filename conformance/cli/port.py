@@ -19,7 +19,7 @@ def port(
     seed: options.Seed = 0,
     timeout: options.Timeout = defaults.TIMEOUT,
 ) -> None:
-    """Say what changes, op by op, when you move from one target to another.
+    """Say what changes, in small networks and op by op, when you move from one target to another.
 
     For a bare framework, each case runs on its first variant that has it. Exits 0 if anything could be compared.
     """
@@ -27,8 +27,8 @@ def port(
 
     from qconform.base.errors import UserError
     from qconform.cli.display import progress_bar, say
-    from qconform.port.display import describe_port
-    from qconform.port.pairing import Port
+    from qconform.port.answer import answer
+    from qconform.port.sides import Sides
     from qconform.report.wording import setting
     from qconform.results.known import Known
     from qconform.run.executor import Settings
@@ -43,13 +43,8 @@ def port(
     frameworks = list(dict.fromkeys(side[0].framework for side in sides))
     settings = Settings(locate(frameworks, device.value, pin or [], python, install, say), device.value, seed, timeout)
     with contextlib.closing(Session(settings, Known())) as session, progress_bar(len(cases)) as advance:
-        porter = Port(session, *sides)
-        names = dict.fromkeys(case.op.name for case in cases)
-        answers = [porter.compare(name, [case for case in cases if case.op.name == name], advance) for name in names]
+        found = answer(Sides(session, *sides), cases, advance)
         versions = [setting(session.info(side[0].framework)) for side in sides]
-    reports = sorted(filter(None, answers), key=lambda report: not report.shared)
-    say(f"From {source} ({versions[0]}) to {destination} ({versions[1]})")
-    for report in reports:
-        say("\n".join(describe_port(report)))
-    if not any(report.shared for report in reports):
+    say("\n".join([f"From {source} ({versions[0]}) to {destination} ({versions[1]})", *found.lines]))
+    if not found.compared:
         raise UserError(f"no case runs on both {source} and {destination}; see `qconform list targets`")

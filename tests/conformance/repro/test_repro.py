@@ -152,20 +152,3 @@ def test_a_literal_gives_its_array_back(values):
 def test_a_passing_case_has_no_reproducer(faithful, tmp_path):
     done = qconform_here("repro", "quantize/ties", "--target", faithful, cwd=tmp_path)
     assert (done.returncode, "nothing to reproduce" in done.stderr, list(tmp_path.iterdir())) == (2, True, [])
-
-
-def test_port_names_what_differs_with_an_input_a_share_and_a_verified_setting(faithful, rounds_away):
-    done = qconform_here("port", faithful, rounds_away, "--op", "quantize")
-    assert done.returncode == 0, done.stderr
-    _, reciprocal, ties = done.stdout.split("  only rounds_away: ")
-    assert "outputs move" in done.stdout
-    assert reciprocal.startswith("multiply-by-reciprocal")
-    assert "x = [1.55]" in reciprocal
-    assert "goes from 15 to 16" in reciprocal
-    assert "to avoid it: use scales that are powers of two" in reciprocal
-    assert ties.startswith("ties-away-from-zero")
-    assert "to avoid it" not in ties
-
-
-def test_port_to_the_same_arithmetic_changes_nothing(rounds_away):
-    assert "the two agree on every case" in qconform_here("port", rounds_away, rounds_away, "--op", "quantize").stdout

@@ -1,7 +1,8 @@
 """A product of float activations and quantized weights, as ONNX Runtime's MatMulNBits defines it.
 
-To that come float codes and an offset for each block, which other formats have. `accuracy` and `constant_weights`
-only choose a kernel, and leave the ground truth as it is.
+To that come float codes and an offset for each block, which other formats have. Two params only choose a kernel, and
+leave the ground truth as it is: `accuracy` is the narrowest type to which it may round the activations, and `fed` names
+the operands that arrive with each call, beside x, and are no constants.
 """
 
 from typing import Literal
@@ -66,7 +67,7 @@ def weight_only_matmul(
     block_size: int = DERIVED,
     float_dtype: RealFormatName = "float32",
     accuracy: Literal["float32", "float16", "bfloat16", "int8"] | None = None,
-    constant_weights: bool = True,
+    fed: list[Literal["w", "scale", "zero_point", "bias"]] | None = None,
     rules: Rules,
 ) -> Outputs:
     """Multiply float activations by the weights (w - zero_point) * scale + offset, add a bias, and round once.

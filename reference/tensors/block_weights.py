@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f64
-from qconform.reference.tensors.formats import CODE_FORMATS, Format
+from qconform.reference.tensors.formats import CODE_FORMATS, Format, numpy_type
 
 WEIGHT_FORMATS = {
     **{f"uint{bits}": Format(f"uint{bits}", bits, signed=False) for bits in (2, 3, 4, 5, 6, 8)},
@@ -23,6 +23,14 @@ else:
 def middle(code: Format) -> int:
     """The zero point where none is given: 0 for signed codes, and otherwise the middle of their range."""
     return 0 if code.signed else 2 ** (code.bits - 1)
+
+
+def code_values(code: Format) -> Array:
+    """Every finite value, from the lowest up."""
+    if not code.is_float:
+        return np.arange(code.limits[0], code.limits[1] + 1)
+    values = f64(np.arange(2**code.bits, dtype=np.uint8).view(numpy_type(code.name)))
+    return np.unique(values[np.isfinite(values)] + 0)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from qconform.reference.core.arrays import Array
 MAX_ELEMENTS = 1 << 26
 MAX_RANK = 8
 
-Generator = TypeVar("Generator", bound=Callable[..., Array])
-GENERATORS: dict[str, Callable[..., Array]] = {}
+Generator = TypeVar("Generator", bound=Callable[..., Array | None])
+#: One that returns None leaves an optional input out.
+GENERATORS: dict[str, Callable[..., Any]] = {}
 
 
 def generator(function: Generator) -> Generator:

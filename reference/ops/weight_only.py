@@ -9,15 +9,26 @@ from typing import Literal
 
 import numpy as np
 
-from qconform.reference.conventions.weight_only import activations, weight_values
+from qconform.reference.conventions.narrow_activations import activation_type, activations
+from qconform.reference.conventions.weight_only import (
+    before_bias,
+    block_grids,
+    fed_scales,
+    fed_zero_points,
+    result_rounding,
+    result_type,
+    weight_factors,
+    weight_values,
+)
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_room, require_shape
-from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.summation import summation_error, unit_of_rows
-from qconform.reference.tensors.block_weights import WEIGHT_FORMATS, BlockWeights, WeightFormatName, middle
-from qconform.reference.tensors.formats import FLOAT32, REAL_FORMATS, RealFormatName
+from qconform.reference.tensors.block_weights import WEIGHT_FORMATS, BlockWeights, WeightFormatName, code_values, middle
+from qconform.reference.tensors.elements import Integers
+from qconform.reference.tensors.formats import REAL_FORMATS, RealFormatName
 
 #: Beside one for each addition: the zero point, two scales, their product, the offset, the activation and the bias.
 _ROUNDINGS_OF_A_TERM = 7
@@ -86,21 +97,35 @@ def weight_only_matmul(
     added = np.zeros(len(w)) if bias is None else f64(bias)
     require_shape("bias", added, (len(w),))
 
-    rows = rules[activations](x.reshape(-1, w.shape[1]), weights, accuracy, rules)
-    values = rules[weight_values](weights, real)
-    total = rows.values @ values.T + added
+    narrowed = rules[activation_type](x.reshape(-1, w.shape[1]), accuracy, rules)
+    rows = rules[activations](narrowed, block_size, accuracy, rules)
+    for name, step in (("scale", fed_scales), ("zero_point", fed_zero_points)):
+        if fed and name in fed and "w" not in fed:
+            weights = rules[step](weights)
+    weights = rules[weight_factors](rules[block_grids](weights))
+    values = rules[weight_values](weights.values, real)
+    total = rows.values @ values.T
+    if not np.array_equal(rows.summed, rows.values):
+        total += (rows.summed - rows.values) @ weights.lowest_values.T
 
     unit = np.minimum(np.outer(unit_of_rows(rows.values), _unit(weights)), unit_of_rows(added[:, None]))
     roundings = np.count_nonzero(rows.values, axis=1, keepdims=True) + _ROUNDINGS_OF_A_TERM
     error = summation_error(np.abs(rows.values) @ weights.magnitudes.T + np.abs(added), unit, roundings)
-    if np.any(rows.error):
-        error = error + rows.error @ np.abs(values).T
+    if rows.in_doubt.any():
+        error += (rows.scale * rows.in_doubt) @ np.abs(values).T
 
-    basis = "a float32 sum in any order, which is exact where float32 holds every partial sum"
-    if real is FLOAT32:
-        return {"y": Expected(f32(total).reshape(shape), error.reshape(shape), basis)}
-    y = Interval.through(real.nearest, total.reshape(shape), error.reshape(shape))
-    return {"y": Expected(y.centre, y.radius, f"{basis}, rounded to {real.name}", other=y.far_end)}
+    def stored(product: Array) -> Array:
+        biased = rules[result_type](rules[before_bias](product, weights, real) + added)
+        return rules[result_rounding](biased, real).reshape(shape)
+
+    y = Interval.through(stored, total, error)
+    basis = f"a float32 sum in any order, rounded to {real.name}; it is exact where float32 holds every partial sum"
+    other = np.where(np.isinf(y.radius), y.far_end, y.centre).reshape(total.shape)
+    other = np.where(rows.overflowed, np.nan, other).reshape(shape)
+    # What one code of each activation is worth, or one unit in the last place of each product.
+    step = np.maximum(rows.scale, 2 * real.precision.unit_roundoff * np.abs(rows.values)) @ np.abs(values).T
+    step = np.where(rows.overflowed, 0, step).reshape(shape)
+    return {"y": Expected(y.centre, y.radius, basis, other=other, inherited_scale=step)}
 
 
 def _weights(
@@ -113,10 +138,12 @@ def _weights(
     block_index: Array | None,
 ) -> BlockWeights:
     code = WEIGHT_FORMATS[w_dtype]
-    lowest, highest = code.limits
-    held = code.holds(w) and not np.isnan(w).any() if code.is_float else lowest <= w.min() and w.max() <= highest
-    require(held, "w", f"holds something other than codes of {w_dtype}; give its values, from {lowest} to {highest}")
-    require(zero_point is None or not code.is_float, "zero_point", f"cannot shift {w_dtype}; leave it out")
+    (lowest, highest), is_integer = code.limits, isinstance(code, Integers)
+    held = lowest <= w.min() and w.max() <= highest if is_integer else np.isin(w, code_values(code)).all()
+    require(
+        held, "w", f"holds something other than codes of {w_dtype}; give its values, from {lowest:g} to {highest:g}"
+    )
+    require(zero_point is None or is_integer, "zero_point", f"cannot shift {w_dtype}; leave it out")
     blocks = np.arange(w.shape[1]) // block_size if block_index is None else block_index
     require_shape("block_index", blocks, w.shape[1:])
     last = scale.shape[1] - 1
@@ -129,5 +156,6 @@ def _weights(
 
 def _unit(weights: BlockWeights) -> Array:
     """For each row, a power of two that divides every part of every weight."""
-    of_codes = unit_of_rows(weights.codes) if weights.code.is_float else np.minimum(unit_of_rows(weights.zero_point), 1)
+    is_integer = isinstance(weights.code, Integers)
+    of_codes = np.minimum(unit_of_rows(weights.zero_point), 1) if is_integer else unit_of_rows(weights.codes)
     return np.asarray(np.minimum(of_codes * unit_of_rows(weights.scale), unit_of_rows(weights.offset)))

@@ -7,7 +7,7 @@ import numpy as np
 from qconform.reference.core.arguments import as_tensor, require, require_choice
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.tensors.block_weights import WEIGHT_FORMATS, code_values
-from qconform.reference.tensors.formats import Format
+from qconform.reference.tensors.elements import Element, Floats
 from qconform.spec.generators import Source, check_shape, generator
 
 #: How the codes of a block are shifted: not at all, by a whole or a fractional zero point, or by an offset, which is
@@ -34,7 +34,7 @@ def block_scales(source: Source, low: int, high: int, digits: int | None = None,
     By default they have the digits of MX and NVFP4 for those formats, and otherwise of float16."""
     shape, size = _blocks(source), source.arguments.get("block_size")
     if digits is None:
-        digits = {32: 1, 16: 4}.get(size or 0, 11) if _code(source).exponent_bits else 11
+        digits = {32: 1, 16: 4}.get(size or 0, 11) if isinstance(_code(source), Floats) else 11
     require(1 <= digits <= 24, "digits", "is more or less than a float32 has; give 1 to 24")
     require(-149 <= low <= high <= 127, "low", "and high are no range of exponents; give -149 <= low <= high <= 127")
     significands = source.integers(shape, 2 ** (digits - 1), 2**digits - 1)
@@ -48,7 +48,7 @@ def block_zero_points(source: Source, shift: Shift) -> Array | None:
     if shift in ("none", "middle-offset"):
         return None
     parts = 4 if shift == "fraction" else 1
-    lowest, highest = (0, 0) if shift == "offset" else _code(source).limits
+    lowest, highest = (0, 0) if shift == "offset" else map(int, _code(source).limits)
     return source.integers(_blocks(source), lowest * parts, highest * parts) / parts
 
 
@@ -103,7 +103,7 @@ def outlying_activations(source: Source, rows: list[int], outlier: float) -> Arr
     return np.asarray(values)
 
 
-def _code(source: Source) -> Format:
+def _code(source: Source) -> Element:
     name = source.arguments.get("w_dtype", "uint4")
     require_choice("w_dtype", name, list(WEIGHT_FORMATS))
     return WEIGHT_FORMATS[name]

@@ -82,7 +82,8 @@ def scales_passed(scale: Array) -> Array:
 
 @scales_passed.convention("scales-inverted-twice", excludes=BEYOND_FLOAT32)
 def _inverted_twice(scale: Array) -> Array:
-    """The scales reach the kernel as float32 reciprocals and are inverted again, which can move each by an ulp."""
+    """The scales reach the kernel as float32 reciprocals and are inverted again, which can move each by an ulp. Those
+    of a convolution's weights are passed as they are."""
     return f32(f32(1) / (f32(1) / scale))
 
 
@@ -184,7 +185,8 @@ def weighted_kernel(layer: Layer, bias: Array | None, grid: Grid, relu: bool, ru
         return body if tail is None else np.where(tail, nearest_in_loop(steps, _TIES_AWAY), body)
 
     values, passed = summed(layer, bias, rules), around(rules)[scales_passed]
-    values = Scaled(values.sums, passed(values.a_scale), passed(values.b_scale), values.offset)
+    w_scale = values.b_scale if layer.geometry else passed(values.b_scale)
+    values = Scaled(values.sums, passed(values.a_scale), w_scale, values.offset)
     values = around(rules)[scale_order](values)
     grid = rules[fused_relu](grid) if relu else grid
     if layer.x.dtype == np.int16:

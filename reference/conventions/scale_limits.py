@@ -24,6 +24,7 @@ def _register_floor(label: str, floor: float) -> None:
 
 _register_floor("epsilon", 2.0**-23)
 _register_floor("1e-5", 1e-5)
+_register_floor("1-in-4096", 2.0**-12)
 
 
 @scale_floor.convention("small-range-stretched")

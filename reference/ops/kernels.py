@@ -174,9 +174,9 @@ def qbatch_matmul(
     """
     columns = b.shape[-1]
     layer = matrices(a, a_scale, a_zero_point, b, b_scale, b_zero_point)
+    grid = kernel_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
     if (bias := checked_bias(layer, bias, None)) is not None:
         bias = rules[bias_axis](bias, (a.shape[-2], columns))
-    else:
-        layer = rules[matrices_in_use](layer)
-    grid = kernel_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
-    return {"y": Expected(output_codes(layer, bias, grid, relu, rules).astype(dtype))}
+    layers = rules[matrices_in_use](layer, grid) if bias is None else (layer,)
+    codes, *other = (output_codes(each, bias, grid, relu, rules).astype(dtype) for each in layers)
+    return {"y": Expected(codes, other=other[0] if other else None)}

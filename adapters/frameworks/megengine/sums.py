@@ -1,4 +1,4 @@
-"""On qint8 operands, MegEngine's plain functions yield their sums as qint32."""
+"""On qint8 operands, MegEngine's functions can yield their sums as qint32."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from qconform.adapters.frameworks.megengine import get, put
 
 
 def integer_matmul(call: Call, **arguments: Any) -> Outputs:
-    return _run(call, functional.matmul, Kernel.of_sums(arguments))
+    kernel = Kernel.of_sums(arguments)
+    supported_if(kernel.x.values.shape[:-2] == kernel.w.values.shape[:-2], "matmul does not broadcast both operands")
+    return _run(call, functional.matmul, kernel)
 
 
 def integer_conv2d(call: Call, **arguments: Any) -> Outputs:
@@ -23,12 +25,15 @@ def integer_conv2d(call: Call, **arguments: Any) -> Outputs:
     if kernel.groups > 1:
         kernel.w = kernel.w.holding(kernel.w.values.reshape(kernel.groups, -1, *kernel.w.values.shape[1:]))
     geometry = {"stride": kernel.stride, "padding": kernel.symmetric_padding(), "dilation": kernel.dilation}
-    return _run(call, functional.conv2d, kernel, groups=kernel.groups, **geometry)
+    sums = dtypes.qint32(1.0)
+    bias = put(call, np.zeros((1, kernel.outputs, 1, 1), np.int32).view(sums))
+    function = functional.quantized.conv_bias_activation
+    return _run(call, function, kernel, bias=bias, dtype=sums, groups=kernel.groups, **geometry)
 
 
-def _run(call: Call, function: Callable[..., Any], kernel: Kernel, **geometry: Any) -> Outputs:
+def _run(call: Call, function: Callable[..., Any], kernel: Kernel, **options: Any) -> Outputs:
     supported_if(kernel.x.symmetric and kernel.w.symmetric, "its qint8 has no zero point")
     implemented_if(call.device == "cpu" and kernel.threads == 1, "use a GPU or several threads")
-    call.using(f"megengine.functional.{function.__name__}, qint8")
+    call.using(f"megengine's {function.__name__}, qint8 to qint32")
     x, w = (put(call, codes.to("int8").values.view(dtypes.qint8(1.0))) for codes in (kernel.x, kernel.w))
-    return {"y": get(call, function(x, w, **geometry)).view(np.int32)}
+    return {"y": get(call, function(x, w, **options)).view(np.int32)}

@@ -21,5 +21,6 @@ def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
 
 
 def require_support(x: Array, quantizer: Quantizer) -> None:
+    supported_if(quantizer.dtype != "uint8", "its quantizers have no uint8, and int8 overflows at other values")
     supported_if(in_litert.granularity(x, quantizer) == "tensor", "its quantizers have one scale a tensor")
     supported_if(quantizer.bits >= 8 and not quantizer.is_half, "its quantizers take float32, and 8 or 16 bits")

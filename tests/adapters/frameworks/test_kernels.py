@@ -79,8 +79,10 @@ def test_causes_are_found(suite, target, op, cause):
     assert cause in causes(suite, op, target)
 
 
-def test_a_float_fallback_is_no_match(suite):
-    assert one(suite, "kernels/matmul-one-pair-uint8", "torch/x86").verdict == "unsupported"
+def test_a_float_fallback_is_named_or_is_no_match(suite):
+    result = one(suite, "kernels/matmul-ties-int8-quarter", "torch/x86")
+    assert result.api.endswith("in float32")
+    assert "dequantized-product-in-float32" in result.explanation
     assert one(suite, "kernels/transposed-plain-uint8", "onnxruntime/optimized").verdict == "unsupported"
 
 

@@ -9,6 +9,7 @@ from faults.plain.windows import pair
 
 CONVS = ("qconv2d", "qconv_transpose2d")
 LAYERS = ("qlinear", *CONVS)
+SUMS = ("integer_matmul", "integer_conv2d")
 POOLS = ("qavg_pool2d", "qmax_pool2d")
 
 
@@ -16,13 +17,13 @@ def wrap(values, bits):
     return (values + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
 
 
-@fault(*WEIGHTED, "dynamic_linear")
+@fault(*WEIGHTED, *SUMS, "dynamic_linear")
 class AccumulatorOf16Bits:
     def integer_matmul(self, a, b):
         return wrap(super().integer_matmul(a, b), 16)
 
 
-@fault(*WEIGHTED, "dynamic_linear")
+@fault(*WEIGHTED, *SUMS, "dynamic_linear")
 class AccumulatorOf24Bits:
     def integer_matmul(self, a, b):
         return wrap(super().integer_matmul(a, b), 24)
@@ -34,14 +35,14 @@ class AccumulatorInFloat32:
         return F(sums) + F(bias)
 
 
-@fault(*WEIGHTED, "dynamic_linear")
+@fault(*WEIGHTED, *SUMS, "dynamic_linear")
 class OddLastProductDropped:
     def integer_matmul(self, a, b):
         even = a.shape[-1] // 2 * 2 or 1
         return super().integer_matmul(a[..., :even], b[..., :even, :])
 
 
-@fault(*WEIGHTED, "dynamic_linear")
+@fault(*WEIGHTED, *SUMS, "dynamic_linear")
 class OnlyLastTileOfSumKept:
     """Each tile of 256 products overwrites the accumulator."""
 
@@ -50,7 +51,7 @@ class OnlyLastTileOfSumKept:
         return super().integer_matmul(a[..., start:], b[..., start:, :])
 
 
-@fault(*WEIGHTED)
+@fault(*WEIGHTED, *SUMS)
 class CentredInputKeptIn8Bits:
     def activations(self):
         return wrap(super().activations(), 8)
@@ -64,13 +65,13 @@ class WeightMinus128Negated:
         return super().integer_matmul(a, b) + 256 * super().integer_matmul(np.minimum(a, 0), b == -128)
 
 
-@fault(*WEIGHTED, "dynamic_linear")
+@fault(*WEIGHTED, *SUMS, "dynamic_linear")
 class WeightZeroPointIgnored:
     def setup(self):
         self.w_zero_point = 0
 
 
-@fault(*LAYERS, "dynamic_linear")
+@fault(*LAYERS, "integer_matmul", "dynamic_linear")
 class FirstWeightZeroPointForAllChannels:
     def setup(self):
         self.w_zero_point = np.ravel(self.w_zero_point)[0]
@@ -147,13 +148,13 @@ class WeightsReadTransposed:
         self.w = self.w.swapaxes(-1, -2).reshape(self.w.shape)
 
 
-@fault("qbatch_matmul")
+@fault("qbatch_matmul", "integer_matmul")
 class FirstRightMatrixForAll:
     def setup(self):
         self.w = np.broadcast_to(self.w[(0,) * (self.w.ndim - 2)], self.w.shape)
 
 
-@fault("qconv2d")
+@fault("qconv2d", "integer_conv2d")
 class PaddedWithCodeZero:
     def pad(self, x, value=0):
         return super().pad(x, -self.x_zero_point)

@@ -1,5 +1,7 @@
 """The integer kernels with weights."""
 
+from fractions import Fraction
+
 import numpy as np
 
 from faults.plain.base import Plain, centred, exact, integers
@@ -66,4 +68,46 @@ class TransposedConv(Weighted, Windows):
         return self.scatter(x, w, size, self.integer_matmul)
 
 
-OPS = {"qlinear": Linear, "qconv2d": Conv, "qconv_transpose2d": TransposedConv, "qbatch_matmul": BatchMatmul}
+class Gemm(Linear):
+    def add_bias(self, sums, bias):
+        """Both factors are applied here, in fractions."""
+        return _fractions(exact(self.alpha)) * sums.astype(object) + _fractions(exact(self.beta)) * _fractions(bias)
+
+    def rescale(self, sums, x_scale, w_scale, y_scale, float_bias):
+        real = sums * _fractions(x_scale * w_scale) + _fractions(exact(self.beta) * float_bias)
+        return np.frompyfunc(_beside_its_tie, 1, 1)(real / _fractions(y_scale)).astype(float)
+
+
+def _fractions(values):
+    return np.frompyfunc(Fraction, 1, 1)(np.asarray(values, float))
+
+
+def _beside_its_tie(steps):
+    """A float on the same side of the nearest tie as this fraction."""
+    tie = steps // 1 + Fraction(1, 2)
+    return tie + (steps > tie) / 4 - (steps < tie) / 4
+
+
+class Sums:
+    def run(self):
+        return {"y": self.accumulate(self.activations(), self.weights())}
+
+
+class MatmulSums(Sums, BatchMatmul):
+    def __init__(self, **arguments):
+        super().__init__(a_scale=1, b_scale=1, **arguments)
+
+
+class ConvSums(Sums, Conv):
+    pass
+
+
+OPS = {
+    "qlinear": Linear,
+    "qconv2d": Conv,
+    "qconv_transpose2d": TransposedConv,
+    "qbatch_matmul": BatchMatmul,
+    "qgemm": Gemm,
+    "integer_matmul": MatmulSums,
+    "integer_conv2d": ConvSums,
+}

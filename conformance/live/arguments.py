@@ -15,6 +15,7 @@ from qconform.base.errors import unknown
 #: The package and name of each framework's base class, and the adapter for it.
 _BASES = {
     ("torch", "Module"): "torch",
+    ("torch", "ExportedProgram"): "torch",
     ("paddle", "Layer"): "paddle",
     ("megengine", "Module"): "megengine",
     ("tf_keras", "Model"): "tensorflow",
@@ -41,9 +42,8 @@ def _framework(model: Any, argument: str) -> str:
     for kind in type(model).__mro__:
         if adapter := _BASES.get((kind.__module__.partition(".")[0], kind.__name__)):
             return adapter
-    name = type(model).__name__
-    advice = "pass its .module()" if name == "ExportedProgram" else "for a file, run `qconform inspect`"
-    raise ValueError(f"{argument}: a {name} is not a model of PyTorch, Paddle, MegEngine or Keras; {advice}")
+    problem = f"a {type(model).__name__} is not a model of PyTorch, Paddle, MegEngine or Keras"
+    raise ValueError(f"{argument}: {problem}; for a file, run `qconform inspect`")
 
 
 def picked(twins: Twins, layers: Iterable[str | type] | None) -> list[str] | None:

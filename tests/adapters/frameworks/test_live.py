@@ -10,6 +10,7 @@ from uv import find_uv_bin
 
 import qconform
 import qconform.adapters
+import qconform.specs
 from qconform.targets.environments.pip_settings import uv_environment, uv_options
 from qconform.targets.manifest import frameworks
 
@@ -26,8 +27,8 @@ def add_qconform(python, folder):
     """Put qconform, pytest and what they need in a folder, since the framework's environment is not ours to change."""
     install = [find_uv_bin(), "pip", "install", "--quiet", "--python", python, "--target", folder, *uv_options()]
     run([*install, "jinja2", "msgspec", "pytest", "tomli"], env=uv_environment(), cwd=folder.parent)
-    shutil.copytree(Path(qconform.__file__).parent, folder / "qconform")
-    shutil.copytree(Path(qconform.adapters.__file__).parent, folder / "qconform" / "adapters", dirs_exist_ok=True)
+    for package in (qconform, qconform.adapters, qconform.specs):  # they lie apart in an editable install
+        shutil.copytree(package.__path__[0], folder.joinpath(*package.__name__.split(".")), dirs_exist_ok=True)
 
 
 @pytest.mark.parametrize("framework", ["torch", "paddle", "megengine", "tensorflow"])

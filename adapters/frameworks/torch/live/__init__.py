@@ -36,6 +36,8 @@ def pair(float_model: Any, quantized_model: Any) -> Iterator[Twins]:
 
 
 def _unwrapped(model: Any) -> Any:
+    if isinstance(model, torch.export.ExportedProgram):
+        return model.module()
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrapped(model.module)
     return _unwrapped(model._orig_mod) if "_orig_mod" in model._modules else model  # from torch.compile

@@ -69,7 +69,7 @@ class Alignment:
     def site(self, unit: Unit) -> Site:
         if unit.nodes[0].op == "placeholder":
             return Site(unit.name, "input")
-        names = (str(node.target) if node.op == "call_module" else self.original.op(node) for node in unit.span)
+        names = (self.original.layer(node) or self.original.op(node) for node in unit.span)
         return Site(unit.name, " + ".join(map(self._kind, unit.nodes)), tuple(names))
 
     def _kind(self, node: Node) -> str:
@@ -174,8 +174,8 @@ class Alignment:
 
     def _name(self, node: Node) -> str:
         """A layer's own name, or for a function the module that calls it and the op: `layer1.0.add`."""
-        if node.op == "call_module":
-            return str(node.target)
+        if layer := self.original.layer(node):
+            return layer
         name = ".".join([*[name for _, name in scopes(node)][-1:], self.original.op(node)])
         self._names[name] += 1
         repeat = self._names[name] - 1 + (name in self._calls)

@@ -9,10 +9,10 @@ from torch.fx import Graph, GraphModule, Node
 
 from qconform.adapters.frameworks.torch.live.alignment import WEIGHTED, Alignment, Unit
 from qconform.adapters.frameworks.torch.live.layers import TorchModules
-from qconform.adapters.frameworks.torch.live.nodes import Nodes, is_lowered, trains
+from qconform.adapters.frameworks.torch.live.nodes import Nodes, is_lowered, scopes, trains
 from qconform.adapters.frameworks.torch.live.regions import Region, regions
 from qconform.adapters.frameworks.torch.live.tensors import real, stored_limits
-from qconform.adapters.frameworks.torch.live.tracing import Recording, traced
+from qconform.adapters.frameworks.torch.live.tracing import Recording, exported, traced
 from qconform.adapters.live.contract import (
     MODEL,
     Arguments,
@@ -38,10 +38,17 @@ class GraphTwins:
         self.notes = kit.check_roles(kit.quantized_layers(float_model), layers or {MODEL: quantized_model})
 
         original = traced(float_model, called)
+        # torch.fx keeps a layer whole, so it cannot follow one that export has split, such as attention.
+        is_whole = not isinstance(original, str) and not Alignment(kit, original, self.quantized).unmatched
+        if self.quantized.is_exported and not is_whole and not isinstance(float_model, GraphModule):
+            original = exported(float_model, self.quantized) or original
+        self._modules = dict(kit.walk(float_model))
         self.untraced = Unmatched("every layer", original) if isinstance(original, str) else None
         self.original = Nodes(float_model, Graph()) if isinstance(original, str) else original
         self.alignment = Alignment(kit, self.original, self.quantized)
 
+        if self.original.is_exported and any(map(trains, self.original.all)):
+            raise ValueError("the float model was exported in training mode; call eval() on it, and export it again")
         training = [node for node in self.quantized.all if trains(node)]
         if any(str(node.target).startswith("aten.") for node in training):
             raise ValueError("the quantized graph is in training mode; call move_exported_model_to_eval on it first")
@@ -52,8 +59,9 @@ class GraphTwins:
             self.notes.append(f"Left in float: {listed(floats)}.")
 
     def layers(self) -> dict[str, type | None]:
-        modules = {name or MODEL: type(module) for name, module in self.kit.walk(self.original.root)}
-        return {**dict.fromkeys(unit.name for unit in self.alignment.units), **modules}
+        modules = {name or MODEL: type(module) for name, module in self._modules.items()}
+        in_graph = [name for node in self.original.all for _, name in scopes(node)]
+        return {**dict.fromkeys([*(unit.name for unit in self.alignment.units), *in_graph]), **modules}
 
     def _unmatched(self, picks: Sequence[str] | None) -> list[Unmatched]:
         if self.untraced:
@@ -111,7 +119,8 @@ class GraphTwins:
         else:
             theirs = Recording(self.tensors, self.original, batch)
             outputs = theirs.outputs
-            for region in regions(self.alignment, picks):
+            kinds = {name: self.kit.kind(self._modules[name]) for name in picks or () if name in self._modules}
+            for region in regions(self.alignment, picks, kinds):
                 if isinstance(region, Unmatched):
                     yield region
                 elif any(map(self._holds_reals, self._leaves([ours.made[end.output] for end in region.ends]).values())):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -40,6 +41,23 @@ class Nodes:
                 asked = node.args[1] if node.target is getattr else spelling(node)
                 if node.op != "call_module" and (asked in _SHAPE_QUERIES or not self.signals(node)):
                     self._sizes.add(node)
+
+    @cached_property
+    def is_exported(self) -> bool:
+        """Whether it comes from torch.export, and so has ATen's ops in place of modules."""
+        return any(str(node.target).startswith("aten.") for node in self.all)
+
+    def layer(self, node: Node) -> str | None:
+        """The module that it calls, or whose only op it is."""
+        if node.op == "call_module":
+            return str(node.target)
+        key, name = [("", None), *scopes(node)][-1]
+        return name if self.is_exported and self._ops_within[key] == 1 else None
+
+    @cached_property
+    def _ops_within(self) -> Counter[str]:
+        ops = (node for node in self.flowing - self._sizes if node.op == "call_function")
+        return Counter(key for node in ops for key, _ in scopes(node))
 
     def module(self, node: Node) -> Any:
         return self.root.get_submodule(node.target) if node.op == "call_module" else None
@@ -130,9 +148,8 @@ class Nodes:
         """What a batch norm, as a module or a function, multiplies each channel by."""
         if (norm := self.module(node)) is not None:
             return norm_factors(norm.running_var, norm.weight, norm.eps)
-        bound = inspect.signature(nn.functional.batch_norm).bind(*node.args, **node.kwargs)
-        bound.apply_defaults()
-        return norm_factors(*(self.constant(bound.arguments[name]) for name in ("running_var", "weight", "eps")))
+        given = node.normalized_arguments(self.root, normalize_to_only_use_kwargs=True).kwargs
+        return norm_factors(*(self.constant(given[name]) for name in ("running_var", "weight", "eps")))
 
 
 def spelling(node: Node) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch.fx import Node
@@ -28,7 +28,10 @@ class Region:
     is_submodule: bool
 
 
-def regions(alignment: Alignment, picks: Sequence[str] | None) -> Iterator[Region | Unmatched]:
+def regions(
+    alignment: Alignment, picks: Sequence[str] | None, kinds: Mapping[str, str]
+) -> Iterator[Region | Unmatched]:
+    """`kinds` says what each submodule of the float model is."""
     for unit in alignment.units:
         node = unit.nodes[0]
         idle = node.op == "placeholder" or (node.op != "call_module" and alignment.quantized.op(node) in _MOVES)
@@ -37,10 +40,10 @@ def regions(alignment: Alignment, picks: Sequence[str] | None) -> Iterator[Regio
     settled = {MODEL, *(unit.name for unit in alignment.units), *(entry.layer for entry in alignment.unmatched)}
     for pick in picks or ():
         if pick not in settled:
-            yield from _submodule(alignment, pick)
+            yield from _submodule(alignment, pick, kinds.get(pick, "Module"))
 
 
-def _submodule(alignment: Alignment, name: str) -> Iterator[Region | Unmatched]:
+def _submodule(alignment: Alignment, name: str, kind: str) -> Iterator[Region | Unmatched]:
     """One region for each call of it."""
     original = alignment.original
     calls: dict[str, list[Unit]] = defaultdict(list)
@@ -49,7 +52,7 @@ def _submodule(alignment: Alignment, name: str) -> Iterator[Region | Unmatched]:
             calls[key].append(unit)
     if not calls:
         yield Unmatched(name, "the quantized graph has no op of its own for it; see the layer before it")
-    site = Site(name, alignment.kit.kind(original.root.get_submodule(name)), (name,))
+    site = Site(name, kind, (name,))
     for key, units in calls.items():
         inside = {node for node in original.all if key in dict(scopes(node))}
         inside.update(node for unit in units for node in unit.span)

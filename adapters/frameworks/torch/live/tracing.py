@@ -6,8 +6,10 @@ import inspect
 from collections.abc import Collection
 from typing import Any
 
+import torch
 from torch.ao.nn.intrinsic import _FusedModule
 from torch.fx import GraphModule, Interpreter, Node, Tracer
+from torch.utils._pytree import tree_unflatten
 
 from qconform.adapters.frameworks.torch.live.layers import is_observer
 from qconform.adapters.frameworks.torch.live.nodes import Nodes
@@ -29,8 +31,6 @@ class _Tracer(Tracer):  # type: ignore[misc]
 def traced(model: Any, whole: Collection[str]) -> Nodes | str:
     """The graph of the float model, or why there is none. The modules named in `whole` are not looked into."""
     if isinstance(model, GraphModule):
-        if any(str(node.target).startswith("aten.") for node in model.graph.nodes):
-            raise ValueError("the float model is an exported graph; pass the module that it was exported from")
         return Nodes(model, model.graph)
     try:
         return Nodes(model, _Tracer(whole).trace(model))
@@ -39,6 +39,24 @@ def traced(model: Any, whole: Collection[str]) -> Nodes | str:
             f"torch.fx cannot trace the float model ({first_line(error)}), so only the model's output is compared; "
             "quantize and compare a submodule that it can trace"
         )
+
+
+def exported(model: Any, quantized: Nodes) -> Nodes | None:
+    """The float model in the same ops as a PT2E graph, and for the same inputs. None if torch.export refuses."""
+    examples, shapes = [], torch.export.ShapesCollection()
+    for value in (node.meta.get("val") for node in quantized.inputs):
+        if isinstance(value, torch.Tensor):
+            free = {axis: size.node.hint or 2 for axis, size in enumerate(value.shape) if not isinstance(size, int)}
+            sizes = [int(free[axis]) if axis in free else size for axis, size in enumerate(value.shape)]
+            value = torch.zeros(sizes, dtype=value.dtype, device=value.device)
+            shapes[value] = dict.fromkeys(free, torch.export.Dim.AUTO)
+        examples.append(value)
+    try:
+        args, kwargs = tree_unflatten(examples, quantized.graph._codegen.pytree_info.in_spec)
+        graph = torch.export.export(model, args, kwargs, dynamic_shapes=shapes).module()
+    except Exception:  # as for tracing
+        return None
+    return Nodes(graph, graph.graph)
 
 
 class Recording(Interpreter):  # type: ignore[misc]

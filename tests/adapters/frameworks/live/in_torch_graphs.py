@@ -65,12 +65,12 @@ def trained(model):
     return observed(qat.eval(), [torch.cat(DATA)]).train()
 
 
-def exported(model, data=DATA):
+def exported(model, data=DATA, **options):
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
     from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
     quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config())
-    graph = torch.export.export(copy.deepcopy(model), (data[0],)).module()
+    graph = torch.export.export(copy.deepcopy(model), (data[0],), **options).module()
     return convert_pt2e(observed(prepare_pt2e(graph, quantizer), data))
 
 
@@ -175,27 +175,44 @@ def test_pt2e():
 
 
 class Attending(nn.Module):
+    """torch.fx keeps torch's own attention whole, and cannot trace a check of the input."""
+
     def __init__(self, checks):
         super().__init__()
-        self.checks, self.attention, self.fc = checks, nn.MultiheadAttention(8, 2), nn.Linear(8, 4)
+        self.checks, self.attention = checks, nn.MultiheadAttention(8, 2, batch_first=True)
+        self.q, self.k, self.fc = nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 4)
 
     def forward(self, x):
         if self.checks and x.ndim != 3:
             raise ValueError
-        return self.fc(self.attention(x, x, x)[0])
+        return self.fc(self.attention(self.q(x), self.k(x), x)[0])
 
 
-def test_what_a_pt2e_graph_hides_is_listed():
-    model, data = seeded(Attending, checks=False), batches(shape=(5, 2, 8))
-    quantized = exported(model, data)
+@pytest.mark.parametrize("checks", [False, True])
+def test_pt2e_of_attention_is_compared_op_by_op_at_any_length(checks):
+    model, data = seeded(Attending, checks=checks), [*batches(shape=(2, 7, 8)), *batches(shape=(2, 11, 8))]
+    quantized = exported(model, data, dynamic_shapes=[{1: torch.export.Dim.AUTO}])
+    before = state(model, quantized)
+    assert_sound(live.compare_weights(model, quantized), "q.weight k.weight fc.weight")
     result = live.compare_shadow(model, quantized, data)
-    assert [entry.layer for entry in result.unmatched] == ["attention"], str(result)
-    assert "ops where the float model has 1 call" in result.unmatched[0].reason
-    assert 20 < result["fc"].sqnr < 70
+    assert not result.suspects() + list(result.unmatched), str(result)
+    assert result.notes[0].startswith("Left in float: attention.linear")
+    assert state(model, quantized) == before
 
-    model.checks = True
-    result = live.compare_activations(model, quantized, data)
-    assert [row.name for row in result.rows] == ["(model)"]
-    assert "torch.fx cannot trace the float model" in result.unmatched[0].reason
-    with pytest.raises(ValueError, match="no layer of the two models could be compared"):
-        live.compare_weights(model, quantized)
+    linear = [node for node in quantized.graph.nodes if node.target is torch.ops.aten.linear.default][1]
+    getattr(quantized, linear.args[1].args[0].target).abs_()
+    assert_blamed(live.compare_shadow(model, quantized, data), "k")
+    assert_blamed(live.compare_shadow(model, quantized, data, layers=["attention", nn.Linear]), "k")
+
+
+def test_exported_programs_give_what_their_modules_do(tmp_path):
+    model = seeded(Plain)
+    quantized = exported(model)
+    for name, module in {"float": model, "quantized": quantized}.items():
+        torch.export.save(torch.export.export(module, (DATA[0],)), tmp_path / f"{name}.pt2")
+    programs = [torch.export.load(tmp_path / f"{name}.pt2") for name in ("float", "quantized")]
+    for compare, data in [(live.compare_weights, ()), (live.compare_shadow, [DATA])]:
+        found, expected = compare(*programs, *data), compare(model, quantized, *data)
+        assert not found.unmatched
+        assert {row.name: row.sqnr for row in found.rows} == pytest.approx({r.name: r.sqnr for r in expected.rows})
+    assert found["conv"].float_layers == ("conv", "bn", "relu")

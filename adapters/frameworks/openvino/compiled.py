@@ -17,6 +17,9 @@ from qconform.adapters.frameworks.openvino import THREADS
 
 _SETTINGS = {"float32": {"INFERENCE_PRECISION_HINT": "f32"}, "default": {}}
 _ONLY_MOVE_DATA = ("Input", "Const", "Output", "Reorder", "Reshape", "Convert")
+#: These compute in floats, whatever type they read.
+_ELEMENTWISE = ("Subgraph", "Eltwise", "FakeQuantize")
+_TYPES = {"i8": "integers", "u8": "integers", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _CORE = openvino.Core()
 
 
@@ -26,9 +29,6 @@ class Node(NamedTuple):
     kind: str
     #: The type of its first input, such as `u8`, `f32` or `bf16`.
     precision: str
-
-    def __str__(self) -> str:
-        return f"{self.kind} on {self.precision}"
 
 
 def read(content: bytes) -> openvino.Model:
@@ -50,6 +50,13 @@ def kernels(model: openvino.CompiledModel) -> list[Node]:
     return [node for node in nodes if node.kind not in _ONLY_MOVE_DATA]
 
 
+def _in_words(nodes: Sequence[Node]) -> str:
+    main = [f"{kind} on {_TYPES.get(precision, precision)}" for kind, precision in nodes if kind not in _ELEMENTWISE]
+    words = ", ".join(dict.fromkeys(main)) or ("elementwise in float32" if nodes else "folded when compiled")
+    hidden = "bfloat16" not in words and any(node.precision == "bf16" for node in nodes)
+    return words + ", with bfloat16 tensors" * hidden
+
+
 def run(
     call: Call,
     api: str,
@@ -61,7 +68,7 @@ def run(
     """The model's first output. The result names `api`, and after it the kernels that ran."""
     call.using(api)
     ready = compiled(model, call.variant, threads, settings)
-    call.using(f"{api}: {', '.join(dict.fromkeys(map(str, kernels(ready)))) or 'no kernel'}")
+    call.using(f"{api}: {_in_words(kernels(ready))}")
     call.ran_on(ready.get_property("EXECUTION_DEVICES")[0].lower())
     y: Array = ready(list(feeds))[0]
     return y

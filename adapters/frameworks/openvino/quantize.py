@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.formats import Quantizer
 from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.openvino.compiled import run_graph
@@ -10,6 +10,7 @@ from qconform.adapters.frameworks.openvino.compiled import run_graph
 
 def quantize(call: Call, x: Array, **params: Any) -> Outputs:
     quantizer, graph = Quantizer(**params), Graph()
+    _require_translation(quantizer, x)
     y = graph.linear("QuantizeLinear", graph.fed(x.astype(quantizer.float_dtype)), x.shape, quantizer)
     if quantizer.dtype != quantizer.storage:  # NumPy lacks the type
         y = graph.cast(y, quantizer.storage)
@@ -18,7 +19,14 @@ def quantize(call: Call, x: Array, **params: Any) -> Outputs:
 
 def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
     quantizer, graph = Quantizer(**params), Graph()
+    _require_translation(quantizer, x)
     # A model cannot be fed the types that NumPy lacks, so those are stored in it, as weights are.
     codes = graph.fed(x) if quantizer.dtype == quantizer.storage else graph.constant(x, quantizer.dtype)
     y = graph.cast(graph.linear("DequantizeLinear", codes, x.shape, quantizer), "float32")
     return {"y": run_graph(call, f"DequantizeLinear, per {quantizer.granularity}{quantizer.width}", graph, y)}
+
+
+def _require_translation(quantizer: Quantizer, x: Array) -> None:
+    supported_if(not quantizer.dtype.endswith("fnuz"), "OpenVINO has no fnuz types")
+    if quantizer.axis is not None and quantizer.block_size is not None:
+        supported_if(x.shape[quantizer.axis] % quantizer.block_size == 0, "its ONNX front end takes whole blocks only")

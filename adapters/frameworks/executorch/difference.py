@@ -1,0 +1,10 @@
+from __future__ import annotations
+
+from typing import Any
+
+from qconform.adapters.api import Call, Outputs
+from qconform.adapters.frameworks.executorch.elementwise import binary
+
+
+def qsub(call: Call, **arguments: Any) -> Outputs:
+    return binary(call, "Subtract", **arguments)

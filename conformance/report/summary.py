@@ -24,7 +24,9 @@ Lines = list[Text]
 
 def lines(results: Results, width: int) -> Lines:
     scores, notes = _scoreboard(results, width), list(_notes(results))
-    found, room = findings(results), _LINES - len(scores) - len(notes)
+    found = findings(results)
+    notes += _next_steps(found, results)
+    room = _LINES - len(scores) - len(notes)
     sweeps = [Text(wording.sweep(r)) for r in results.results if isinstance(r, SweepResult) and r.elements]
     return [*scores, *_findings(found, results, width, room), Text(), *sweeps, *notes]
 
@@ -104,3 +106,12 @@ def _notes(results: Results) -> Iterator[Text]:
             yield from map(Text, f"{title}: {note}".splitlines()[:2])
         if len(notes) > _MOST_NOTES:
             yield Text(f"{title}: {len(notes) - _MOST_NOTES:,} more, in the report")
+
+
+def _next_steps(found: Sequence[Finding], results: Results) -> Iterator[Text]:
+    if any(finding.new for finding in found):
+        yield Text("Next: the report has every case. To accept what is new, see `qconform draft-known --help`.")
+    elif len(found) > _MOST_KNOWN:
+        example = found[0].example
+        yield Text("Next: the report has every finding, with an example. To see the first on its own:")
+        yield Text(f"  {wording.command(example, results.info(example))}")

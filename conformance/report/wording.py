@@ -157,7 +157,9 @@ def difference(result: Result) -> str:
     if worst is None:
         return result.message.partition("\n")[0] or result.worse
     given = ", ".join(f"{name} = {value}" for name, value in result.worst_inputs.items())
-    text = f"{worst.output}{worst.index or ''}: expected {worst.expected}, got {worst.actual}"
+    is_code = isinstance(worst.expected, int) and isinstance(worst.actual, float) and worst.actual.is_integer()
+    actual = f"{worst.actual:.0f}" if is_code and abs(float(worst.actual)) < 2**53 else worst.actual
+    text = f"{worst.output}{worst.index or ''}: expected {worst.expected}, got {actual}"
     return f"{text} ({given})" if given else text
 
 

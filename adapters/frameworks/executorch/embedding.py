@@ -19,5 +19,7 @@ def qembedding(call: Call, ids: Array, w: Array, w_scale: Any, w_zero_point: Any
         name, limits = "quantized_decomposed::embedding_4bit.out", (-8, 7)
     table = map(program.fed, (w, per_channel(w_scale, rows, "float32"), zero_points))
     call.using(name)
-    y = program.kernel(name, *table, *limits, program.fed(ids.ravel(), "int64"), shape=(ids.size, width), dtype="float32")
+    y = program.kernel(
+        name, *table, *limits, program.fed(ids.ravel(), "int64"), shape=(ids.size, width), dtype="float32"
+    )
     return {"y": program.run(call, y).reshape(*ids.shape, width)}

@@ -84,7 +84,9 @@ def test_a_summary_fits_80_lines_and_starts_its_findings_with_what_is_new(new, w
     print_summary(replace(run_of(*results), stale=[f"entry {n}" for n in range(30)]), Console(file=out, width=width))
     text = out.getvalue()
     assert len(text.splitlines()) <= 72
-    assert ("qconform repro a/cause-0 " in text, "more, in the report" in text) == (bool(new), True)
+    assert ("reproduce: qconform repro a/cause-0 " in text) == bool(new)
+    assert "more, in the report" in text
+    assert "Next: the report has every" in text
 
 
 @pytest.mark.parametrize(

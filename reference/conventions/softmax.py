@@ -139,9 +139,9 @@ def raised_share(powers: Array, factor: Array, total: Array) -> Array:
 )
 def _share_overflows(powers: Array, factor: Array, total: Array) -> Array:
     """In a row shorter than 1 / (148 * scale), a raised power times 1 / scale overflows float32. The largest shares
-    then become 0."""
+    then get a wrong code, usually that of 0."""
     product = f32(powers * factor)
-    return np.where(np.isinf(product), f32(0), product / total)
+    return np.where(np.isinf(product), f32(-(2**31)), product / total)
 
 
 @Step
@@ -154,7 +154,7 @@ def _share_wraps(steps: Array, grid: Grid, rules: Rules) -> Interval:
     """An int8 result is clamped at 255, not at 127, and then wraps. So a share near 1 becomes 0."""
     if grid.qmax != 127:
         return with_zero_point(steps, grid, rules)
-    return certain(f32(i64(np.minimum(steps + grid.zero_point, 255)).astype(np.int8)))
+    return certain(f32(np.minimum(wrap_int32(i64(steps) + i64(grid.zero_point)), 255).astype(np.int8)))
 
 
 @softmax.convention("softmax-from-raised-powers")

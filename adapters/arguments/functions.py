@@ -12,7 +12,7 @@ from qconform.adapters.arguments.unweighted import Codes, Output, input_of, outp
 
 def unary(x: Array, params: dict[str, Any], *, wider: str = "") -> tuple[Codes, Output]:
     """The input and the output of a kernel that has no clamps, and yields its input's type or else `wider`."""
-    y = output_of(params)
+    y = output_of(params, ["int16"])
     supported_if(y.unclamped, "this kernel always uses the type's whole range")
     supported_if(y.dtype in (x.dtype.name, wider), "this kernel yields the type of its input")
     return input_of(x, params), y

@@ -28,7 +28,13 @@ class Reals(NamedTuple):
     pi: Any
 
 
-FLOAT64 = Reals(f64, np.exp, np.log1p, np.sqrt, np.vectorize(math.erfc, otypes=[float]), math.pi)
+def _erfc(x: Array) -> Array:
+    """NumPy has none. A quantized tensor holds few different values, so each is worked out once."""
+    values, places = np.unique(x, return_inverse=True)
+    return f64(f64(list(map(math.erfc, values)))[places]).reshape(np.shape(x))
+
+
+FLOAT64 = Reals(f64, np.exp, np.log1p, np.sqrt, _erfc, math.pi)
 
 #: A value as the sum of two terms. The first is exact in float64. The second may be tiny, and keeps its digits.
 Terms = tuple[Any, Any]
@@ -61,8 +67,10 @@ def settled_steps(formula: Formula, arguments: list[Array], divisor: Array) -> A
     excess = exact - tie * scale + rest
     doubtful = np.unique(np.nonzero(np.abs(excess) < _DOUBT * np.abs(rest))[0])
     if doubtful.size:
-        reals = _high_precision()
-        exact, rest = formula(reals, *(reals.number(f64(values[doubtful])) for values in arguments))
-        precise = exact - reals.number(tie[doubtful]) * scale + rest
-        excess[doubtful] = f64(precise > 0) - f64(precise < 0)
+        problems = np.hstack([f64(values[doubtful]).reshape(doubtful.size, -1) for values in arguments])
+        _, first, places = np.unique(problems, axis=0, return_index=True, return_inverse=True)
+        reals, distinct = _high_precision(), doubtful[first]
+        exact, rest = formula(reals, *(reals.number(f64(values[distinct])) for values in arguments))
+        precise = exact - reals.number(tie[distinct]) * scale + rest
+        excess[doubtful] = (f64(precise > 0) - f64(precise < 0))[places.ravel()]
     return np.where(np.abs(steps - tie) < 0.25, tie + 0.25 * np.sign(excess), steps)

@@ -53,7 +53,7 @@ def _in_pt2e(call: Call, x: Array, slope: Array | None, function: str, params: d
         "rsqrt": torch.rsqrt,
     }
     inputs = [input_of(x, params), *([] if slope is None else [_slopes(slope, x.shape, params)])]
-    return between_quantizers(call, function, functions[function], inputs, output_of(params))
+    return between_quantizers(call, function, functions[function], inputs, output_of(params, ["int16"]))
 
 
 def _slopes(slope: Array, shape: tuple[int, ...], params: dict[str, Any]) -> Codes:

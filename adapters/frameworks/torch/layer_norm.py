@@ -24,7 +24,7 @@ def qlayer_norm(
         def normalized(real: torch.Tensor) -> torch.Tensor:
             return torch.nn.functional.layer_norm(real, x.shape[axis:], weight, bias, eps)
 
-        return between_quantizers(call, "layer_norm", normalized, [input_of(x, params)], output_of(params))
+        return between_quantizers(call, "layer_norm", normalized, [input_of(x, params)], output_of(params, ["int16"]))
     codes, y = quantized_input(call, x, params)
     call.using(API)
     result = torch.ops.quantized.layer_norm(codes, x.shape[axis:], weight, bias, eps, y.scale, y.zero_point)

@@ -23,7 +23,7 @@ def qsoftmax(call: Call, x: Array, axis: int, beta: float, log: bool, **params: 
     if call.variant == "pt2e":
         name, function = ("log_softmax", torch.log_softmax) if log else ("softmax", torch.softmax)
         return between_quantizers(
-            call, name, lambda real: function(real, axis), [input_of(x, params)], output_of(params)
+            call, name, lambda real: function(real, axis), [input_of(x, params)], output_of(params, ["int16"])
         )
     supported_if(not log, "torch has no quantized log-softmax")
     codes, y = quantized_input(call, x, params)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from qconform.reference.conventions.accumulation import (
     accumulation,
@@ -15,12 +14,13 @@ from qconform.reference.conventions.bias import biased
 from qconform.reference.conventions.requantization import BEYOND_FLOAT32, Scaled, around, requantized
 from qconform.reference.conventions.rounding import in_tail, nearest_in_loop
 from qconform.reference.conventions.wide_sums import wide_multiplier
-from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import STANDARD, Rules, Step
+from qconform.reference.numerics.estimates import rounded_in_floats
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.layer import Layer
 
-_BLOCK = 1 << 15
+_LARGE = 1 << 15
 _TIES_AWAY = Rules.named("ties-away-from-zero")
 
 
@@ -163,13 +163,19 @@ def summed(given: Layer, bias: Array | None, rules: Rules) -> Scaled:
     return biased(Scaled(sums, layer.x_scale, layer.per_output(layer.w_scale)), bias, rules)
 
 
-def _in_blocks(values: Scaled, grid: Grid, dtype: DTypeLike) -> Array:
-    """Requantize a few rows at a time, which keeps the temporaries in the cache. The standard has no loop tails."""
-    codes: Array = np.empty(values.sums.shape, dtype)
-    rows = max(1, _BLOCK * codes.shape[-2] // codes.size)
-    for row in range(0, codes.shape[-2], rows):
-        block = replace(values, sums=np.ascontiguousarray(values.sums[..., row : row + rows, :]))
-        codes[..., row : row + rows, :] = requantized(block, grid, STANDARD)
+def _standard_codes(layer: Layer, bias: Array | None, grid: Grid) -> Array:
+    """The ground truth of a large layer. Floats decide all but the outputs beside a tie, which are redone exactly."""
+    values = Scaled(layer.sums, layer.x_scale, layer.per_output(layer.w_scale))
+    offset = f64(0) if bias is None else bias * values.scale if bias.dtype.kind == "i" else f64(bias)
+    factor, shift = values.scale / grid.scale, offset / grid.scale + grid.zero_point
+    codes, unsure = rounded_in_floats(values.sums, factor, shift, (grid.qmin, grid.qmax), layer.x.dtype)
+
+    def pick(each: Array) -> Array:
+        return np.asarray(np.broadcast_to(each, codes.shape).flat[unsure])
+
+    if unsure.size:
+        few = Scaled(pick(values.sums), values.a_scale, pick(values.b_scale))
+        codes.flat[unsure] = requantized(biased(few, None if bias is None else pick(bias), STANDARD), grid, STANDARD)
     return codes
 
 
@@ -184,16 +190,16 @@ def weighted_kernel(layer: Layer, bias: Array | None, grid: Grid, relu: bool, ru
         body, tail = nearest_in_loop(steps, rules), rules[inner_tail](steps.shape, layer)
         return body if tail is None else np.where(tail, nearest_in_loop(steps, _TIES_AWAY), body)
 
+    grid = rules[fused_relu](grid) if relu else grid
+    if rules is STANDARD and layer.sums.size > _LARGE:
+        return _standard_codes(layer, bias, grid)
     values, passed = summed(layer, bias, rules), around(rules)[scales_passed]
     w_scale = values.b_scale if layer.geometry else passed(values.b_scale)
     values = Scaled(values.sums, passed(values.a_scale), w_scale, values.offset)
     values = around(rules)[scale_order](values)
-    grid = rules[fused_relu](grid) if relu else grid
     if layer.x.dtype == np.int16:
         return requantized(*rules[wide_multiplier](values, grid, rules), rules, rounding)
     shift = around(rules)[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)
     grid = Grid(passed(grid.scale), f32(grid.zero_point + shift), grid.qmin + shift, grid.qmax + shift)
-    if rules is STANDARD and values.sums.size > _BLOCK:
-        return _in_blocks(values, grid, layer.x.dtype)
     codes = requantized(values, grid, rules, rounding)
     return codes - shift if shift else codes

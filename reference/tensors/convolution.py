@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from qconform.reference.core.arguments import InvalidArgument, require, require_room
 from qconform.reference.core.arrays import Array
@@ -16,7 +18,7 @@ Pair = int | list[int]
 Padding = int | list[int]
 
 #: Windows are copied out in pieces of about this size, which stay in the cache. A piece is at least one output row.
-PIECE_BYTES = 1 << 19
+PIECE_BYTES = 3 << 17
 
 
 def _whole_numbers(field: str, value: Pair, least: int, lengths: tuple[int, ...], advice: str) -> list[int]:
@@ -92,22 +94,27 @@ def _require_images(x: Array, w: Array, weights: str) -> None:
             raise InvalidArgument(field, f"has shape {list(tensor.shape)}; give {axes}, none of them 0")
 
 
-def _padded(x: Array, geometry: Geometry, fill: float) -> Array:
+def padded(x: Array, geometry: Geometry, fill: float) -> Array:
     (top, left), (bottom, right) = geometry.before, geometry.after
     if not (top or left or bottom or right):
         return x
     require_room("padding", [*x.shape[:2], top + x.shape[2] + bottom, left + x.shape[3] + right])
-    padded = np.full((*x.shape[:2], top + x.shape[2] + bottom, left + x.shape[3] + right), fill, x.dtype)
-    padded[:, :, top : top + x.shape[2], left : left + x.shape[3]] = x
-    return padded
+    framed = np.full((*x.shape[:2], top + x.shape[2] + bottom, left + x.shape[3] + right), fill, x.dtype)
+    framed[:, :, top : top + x.shape[2], left : left + x.shape[3]] = x
+    return framed
 
 
 def windows(x: Array, kernel: tuple[int, ...], geometry: Geometry, fill: float = 0) -> Array:
     """A view [batch, channels, kernel height, kernel width, output height, output width] of `x` padded with `fill`."""
-    x = _padded(x, geometry, fill)
+    x = padded(x, geometry, fill)
     view: Array = sliding_window_view(x, geometry.reach(kernel), axis=(2, 3))  # type: ignore[call-overload, unused-ignore]
     (down, across), (tall, wide) = geometry.stride, geometry.dilation
     return view[:, :, ::down, ::across, ::tall, ::wide].transpose(0, 1, 4, 5, 2, 3)
+
+
+def evenly(count: int, most: int) -> int:
+    """The size of the fewest nearly equal pieces of up to `most`."""
+    return math.ceil(count / math.ceil(count / most))
 
 
 def convolve(x: Array, w: Array, geometry: Geometry, zero: int = 0) -> Array:
@@ -120,21 +127,30 @@ def convolve(x: Array, w: Array, geometry: Geometry, zero: int = 0) -> Array:
     """
     batch, outputs, height, width = geometry.output_shape(x, w)
     groups, depth, down = geometry.groups, w[0].size, geometry.stride[0]
-    filters, x = w.reshape(groups, outputs // groups, depth), _padded(x, geometry, zero)
-    y = np.empty((batch, groups, outputs // groups, height * width), np.result_type(x, w))
-    rows = max(1, PIECE_BYTES // (groups * depth * width * y.itemsize))
-    images, rows = min(max(1, rows // height), batch), min(rows, height)
-    band = np.zeros((images, x.shape[1], (rows - 1) * down + geometry.reach(w.shape[2:])[0], x.shape[3]), y.dtype)
-    patches = windows(band, w.shape[2:], Geometry(geometry.stride, dilation=geometry.dilation))
-    for first in range(0, batch, images):
-        for row in range(0, height, rows):
-            given = x[first : first + images, :, row * down : row * down + band.shape[2]]
-            band[: len(given), :, : given.shape[2]] = given
-            if zero:
-                band -= zero
-            piece = patches[: len(given), :, :, :, : height - row]
-            target = y[first : first + images, :, :, row * width : (row + rows) * width]
-            np.matmul(filters, piece.reshape(len(piece), groups, depth, -1), out=target)
+    filters, x = w.reshape(groups, outputs // groups, depth), padded(x, geometry, zero)
+    x = x.reshape(batch, groups, -1, *x.shape[2:])
+    y = np.empty((batch, groups, outputs // groups, height, width), np.result_type(x, w))
+    # Windows that run on over the end of a row are copied in far longer runs. That can pay for their useless sums.
+    runs_on = geometry.stride == (1, 1) and (x.shape[-1] - width) * (outputs // groups) <= 8 * width
+    columns = x.shape[-1] if runs_on else width
+    fitting = max(1, PIECE_BYTES // (depth * columns * y.itemsize))
+    rows, some_groups = evenly(height, fitting), min(max(1, fitting // height), groups)
+    images = min(max(1, fitting // (height * groups)), batch)
+    tall = (rows - 1) * down + geometry.reach(w.shape[2:])[0]
+    band = np.zeros((images, some_groups, x.shape[2], tall + 1, x.shape[-1]), y.dtype)
+    moves = np.multiply([geometry.dilation, geometry.stride], band.strides[3:]).ravel().tolist()
+    patches = as_strided(band, (*band.shape[:3], *w.shape[2:], rows, columns), (*band.strides[:3], *moves))
+    piece, sums = np.empty(patches.shape, y.dtype), np.empty((*band.shape[:2], y.shape[2], rows * columns), y.dtype)
+    for image, group, row in product(range(0, batch, images), range(0, groups, some_groups), range(0, height, rows)):
+        place = slice(image, image + images), slice(group, group + some_groups), slice(None)
+        given, target = x[(*place, slice(row * down, row * down + tall))], y[(*place, slice(row, row + rows))]
+        filled = slice(given.shape[0]), slice(given.shape[1])
+        band[(*filled, slice(None), slice(given.shape[3]))] = given
+        if zero:
+            band -= zero
+        piece[...] = patches
+        np.matmul(filters[place[1]], piece.reshape(images, some_groups, depth, -1)[filled], out=sums[filled])
+        target[...] = sums.reshape(*sums.shape[:3], rows, columns)[tuple(map(slice, target.shape))]
     return y.reshape(batch, outputs, height, width)
 
 

@@ -8,10 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.tensors.convolution import Geometry, as_forward, convolve, windows
+from qconform.reference.tensors import row_pairs
+from qconform.reference.tensors.convolution import PIECE_BYTES, Geometry, as_forward, convolve, windows
 
 #: Float32 holds every integer up to this.
 _FLOAT32_INTEGERS = 2**24
+#: BLAS packs `x` anew for each piece of the weights, which must be large enough to pay for that.
+_FEWEST_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +55,17 @@ class Layer:
     @cached_property
     def sums(self) -> Array:
         """The sums of (x - x_zero_point) * (w - w_zero_point), exact, as floats."""
-        reach = max(int(self.x.max()) - self.x_zero_point, self.x_zero_point - int(self.x.min()))
         if self.geometry is None:
-            w = _exact_weights(f32(self.w) - f32(self.w_zero_point).reshape(-1, 1), reach, -1)
-            return np.asarray(np.subtract(self.x, self.x_zero_point, dtype=w.dtype) @ w.swapaxes(-1, -2))
+            return _product(np.subtract(self.x, self.x_zero_point, dtype=np.float32), self.w, f32(self.w_zero_point))
+        reach = max(int(self.x.max()) - self.x_zero_point, self.x_zero_point - int(self.x.min()))
         x, w, geometry = self.forward(self.x, self.x_zero_point)
-        w = _exact_weights(f32(w) - f32(self.w_zero_point).reshape(-1, 1, 1, 1), reach, (1, 2, 3))
-        return convolve(x, w, geometry, self.x_zero_point)
+        w = f32(w) - f32(self.w_zero_point).reshape(-1, 1, 1, 1)
+        fits = _fits_float32(w.reshape(len(w), -1), reach)
+        if fits and row_pairs.pays(x, w, geometry):
+            filters = row_pairs.mixed_filters(w)
+            if _fits_float32(filters, 4 * reach):  # inputs come in pairs, and weights in halves
+                return row_pairs.convolve_pairs(x, filters, geometry, self.x_zero_point)
+        return convolve(x, w if fits else f64(w), geometry, self.x_zero_point)
 
     def terms(self, x: Array, fill: int) -> tuple[Array, Array]:
         """The factors of each sum, as views: of `x`, padded with `fill`, and of the weights.
@@ -77,11 +84,27 @@ class Layer:
         return patches, filters
 
 
-def _exact_weights(w: Array, reach: int, summed: int | tuple[int, ...]) -> Array:
-    """The weights in the narrowest float type in which the sums are exact, in whatever order BLAS adds.
+def _fits_float32(rows: Array, reach: float) -> bool:
+    """Whether float32 holds every partial sum of these rows times numbers up to `reach`, in whatever order BLAS adds.
 
-    No partial sum exceeds `reach` * sum |w|. Products are below 2^16, so float64 is exact up to 2^37 terms, which is
-    more than memory holds.
+    Otherwise float64 does: products of 8-bit codes are below 2^16, and 2^37 of them are more than memory holds.
     """
-    largest = reach * float(np.abs(w).sum(summed, dtype=np.float64).max())
-    return w if largest <= _FLOAT32_INTEGERS else f64(w)
+    return reach * float(np.abs(rows).sum(-1).max()) < _FLOAT32_INTEGERS
+
+
+def _product(x: Array, w: Array, w_zero_point: Array) -> Array:
+    """The exact product of float32 integers `x` and the codes `w`, which are converted a few rows at a time."""
+    zero_points = np.broadcast_to(w_zero_point, w.shape[-2])[:, None]
+    heaviest = max(float(w.max()) - float(w_zero_point.min()), float(w_zero_point.max()) - float(w.min()))
+    fits = _fits_float32(x, heaviest) or _fits_float32(f32(w) - zero_points, float(np.abs(x).max()))
+    x = x if fits else f64(x)
+    y = np.empty((*np.broadcast_shapes(x.shape[:-2], w.shape[:-2]), x.shape[-2], w.shape[-2]), x.dtype)
+    rows = max(_FEWEST_ROWS, PIECE_BYTES * w.shape[-2] // (w.size * x.itemsize))
+    room = np.empty_like(w[..., :rows, :], x.dtype)
+    for row in range(0, w.shape[-2], rows):
+        piece = room[..., : w.shape[-2] - row, :]
+        piece[...] = w[..., row : row + rows, :]
+        if w_zero_point.any():
+            piece -= zero_points[row : row + rows]
+        np.matmul(x, piece.swapaxes(-1, -2), out=y[..., row : row + rows])
+    return y

@@ -1,4 +1,5 @@
-"""Time one int8 convolution in the reference, in `onnx.reference` and in ONNX Runtime, each on one thread.
+"""Time the reference's exact int8 layers against their bare float32 matrix products, and its convolution against
+`onnx.reference` and ONNX Runtime. All run on one thread.
 
     python tests/benchmarks/qconv2d.py
 
@@ -77,9 +78,27 @@ def in_the_runtime(model, x):
         return float(seconds), np.load(Path(folder, "y.npy"))
 
 
-def main():
+def operands(x, w):
     random = np.random.default_rng(0)
-    x, w = random.integers(0, 256, (1, 64, 56, 56), np.uint8), random.integers(-63, 64, (64, 64, 3, 3), np.int8)
+    return random.integers(0, 256, x, np.uint8), random.integers(-63, 64, w, np.int8)
+
+
+def beside_its_product(name, op, shapes, factors, goal, **window):
+    """Whether the layer misses its goal. It takes turns with the product, whose operands are ready in float32."""
+    (x, w), (a, b) = operands(*shapes), map(np.float32, operands(*factors))
+    rounds = [
+        (best(lambda: op(x=x, w=w, dtype="uint8", **window, **PARAMS), 4)[0], best(lambda: a @ b, 4)[0])
+        for _ in range(15)
+    ]
+    ours, bare = np.min(rounds, axis=0)
+    print(
+        f"{name:15}{ours * 1000:8.1f} ms, {ours / bare:.2f} times its product's {bare * 1000:.1f} ms (goal: {goal} or less)"
+    )
+    return ours / bare > goal
+
+
+def beside_other_programs():
+    x, w = operands((1, 64, 56, 56), (64, 64, 3, 3))
     model = model_of(x, w)
     evaluator = ReferenceEvaluator(model)
     ours, y = best(lambda: reference.qconv2d(x=x, w=w, dtype="uint8", padding=1, **PARAMS), 30)
@@ -94,7 +113,21 @@ def main():
         print(f"{name:15}{seconds * 1000:8.1f} ms of CPU time")
     print(f"{plain / ours:.1f} times as fast as onnx.reference (goal: 25 or more)")
     print(f"{ours / runtime:.1f} times ONNX Runtime's time (goal: 4 or less)")
-    return int(plain / ours < 25 or ours / runtime > 4)
+    return plain / ours < 25 or ours / runtime > 4
+
+
+def main():
+    dense, depthwise = [(1, 64, 56, 56), (64, 64, 3, 3)], [(1, 144, 56, 56), (144, 1, 3, 3)]
+    missed = [
+        beside_its_product("qlinear", reference.qlinear, [(128, 768), (3072, 768)], [(128, 768), (768, 3072)], 1.4),
+        beside_its_product("qconv2d", reference.qconv2d, dense, [(64, 576), (576, 3136)], 1.4, padding=1),
+        # With nine products an output, copying the windows and requantizing each cost more than the product.
+        beside_its_product(
+            "depthwise", reference.qconv2d, depthwise, [(144, 1, 9), (144, 9, 3136)], 7, padding=1, groups=144
+        ),
+        beside_other_programs(),
+    ]
+    return int(any(missed))
 
 
 if __name__ == "__main__":

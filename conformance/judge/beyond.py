@@ -61,6 +61,8 @@ class _Differences:
         if due.value.dtype.kind == "f":
             step = due.inherited_scale if due.scale is None else due.scale
             self._noise += np.nan_to_num(leeway * self._pick(step) + share * np.abs(self._low), posinf=0)
+        else:
+            self._noise += self._pick(due.inherited_scale)
 
     def _pick(self, values: Array | float) -> Array:
         return f64(np.broadcast_to(values, self._wrong.shape)[self._wrong])

@@ -74,6 +74,8 @@ def _signals(outputs: Outputs, observation: Observation) -> Iterator[_Signal]:
         due = np.where(defined if expected.unjudged is None else defined & ~expected.unjudged, due, np.nan)
         if is_scale:  # one that is too large rounds by half of itself, and one that is too small clips
             reach = due * np.where(actual > due, 2 * _MOST_STEPS - 1, _MOST_STEPS / _LARGEST_CODE)
+            if expected.scale is not None:  # one of a coarse type moves by whole places
+                reach = np.maximum(reach, 2 * f64(expected.scale))
         else:
             reach = _MOST_STEPS * _step(expected, due) + _narrow_noise(expected, arguments)
         reach = reach + allowance(expected, tolerance) + SMALLEST_NORMAL
@@ -91,7 +93,7 @@ def _is_measured(name: str, expected: Expected, arguments: Arguments) -> bool:
 
 def _step(expected: Expected, due: Array) -> Array:
     if expected.one_step is not None:
-        return np.abs(f64(expected.one_step))
+        return f64(np.maximum(np.abs(expected.one_step), expected.inherited_scale))
     return f64(np.maximum(expected.inherited_scale, np.abs(np.nan_to_num(due)).max() / _LARGEST_CODE))
 
 

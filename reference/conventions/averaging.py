@@ -10,6 +10,7 @@ from qconform.reference.conventions.requantization import multiply_twice_rounded
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.cascade import cascade_sum
 from qconform.reference.numerics.exact import exact_steps
 from qconform.reference.numerics.fixed_point import high_product, i64, split_multiplier
 from qconform.reference.tensors.grid import Grid
@@ -52,6 +53,15 @@ class Mean:
     counts: Array
     scale: Array
     zero_point: Array
+    #: How a kernel walks the sums: along the channels.
+    loop: Loop
+    #: How many codes each sum has: `counts`, unless the op is a plain sum.
+    terms: Array
+
+    @property
+    def stored_offset(self) -> Array:
+        """What the zero point adds to a sum of the stored codes."""
+        return f64(f64(self.zero_point) * self.terms)
 
     def steps(self, grid: Grid) -> Array:
         return exact_steps(self.sums, self.scale, f64(grid.scale) * self.counts)
@@ -80,8 +90,8 @@ def _truncated(mean: Mean, grid: Grid, rules: Rules) -> Array:
 def _times_reciprocal(mean: Mean, grid: Grid, rules: Rules) -> Array:
     """The sum of the stored codes is multiplied by 1 / count in float32 and rounded with the zero point in it, so an
     odd zero point flips ties, and an inexact reciprocal moves them."""
-    stored = f32(f32(mean.sums + f64(mean.zero_point) * mean.counts) * (f32(1) / f32(mean.counts)))
-    steps = (f64(stored) - f64(mean.zero_point)) * (f64(mean.scale) / f64(grid.scale))
+    stored = f32(f32(mean.sums + mean.stored_offset) * (f32(1) / f32(mean.counts)))
+    steps = (f64(stored) - mean.stored_offset / mean.counts) * (f64(mean.scale) / f64(grid.scale))
     return clamped(nearest(steps + f64(grid.zero_point), rules), grid, rules)
 
 
@@ -100,9 +110,19 @@ def _count_in_scale(mean: Mean, grid: Grid) -> Array:
 def _with_offset(mean: Mean, grid: Grid, rules: Rules) -> Array:
     """The sum of the stored codes is multiplied by x_scale / y_scale * (1 / count) in float32, and added to one float32
     that holds both zero points, so an odd output zero point flips ties and large ones cost precision."""
-    factor, stored = f32(mean.scale / grid.scale * (f32(1) / f32(mean.counts))), f64(mean.zero_point) * mean.counts
+    factor, stored = f32(mean.scale / grid.scale * (f32(1) / f32(mean.counts))), mean.stored_offset
     offset = rules[multiply_add](f32(-stored), factor, grid.zero_point)
     return clamped(nearest(rules[multiply_add](f32(mean.sums + stored), factor, offset), rules), grid, rules)
+
+
+@averaging.convention("stored-sum-and-zero-point-scaled-apart")
+def _scaled_apart(mean: Mean, grid: Grid, rules: Rules) -> Array:
+    """The sum of the stored codes and the input zero point are each multiplied by a float32 ratio of the scales before
+    one is taken from the other, which moves values beside a tie."""
+    factor = f32(mean.scale / grid.scale)
+    offset = f32(-mean.zero_point * factor * f32(mean.terms / mean.counts))
+    steps = f32(f32(mean.sums + mean.stored_offset) / f32(mean.counts) * factor + offset)
+    return clamped(nearest(steps, rules) + grid.zero_point, grid, rules)
 
 
 @averaging.convention("mean-by-float32-multiplier")
@@ -113,7 +133,7 @@ def _by_multiplier(mean: Mean, grid: Grid, rules: Rules) -> Array:
     sums, before, after = rules[origin](f32(mean.sums), grid)
     codes = clamped(nearest(rules[scale_and_shift](sums, factor, before, rules), rules) + after, grid, rules)
     of_sums = Grid(f32(f32(1) / factor), grid.zero_point, grid.qmin, grid.qmax)
-    return rules[scalar_tail](codes, lambda path: quantized(f32(mean.sums), of_sums, path), Loop.over_channels(codes))
+    return rules[scalar_tail](codes, lambda path: quantized(f32(mean.sums), of_sums, path), mean.loop)
 
 
 @averaging.convention("mean-by-fixed-point-multiplier")
@@ -134,7 +154,20 @@ def _rounded_apart(mean: Mean, grid: Grid, rules: Rules) -> Array:
     and rounded on its own, so the mean can be a whole step off. Ties go up in whole blocks of 16 channels, and away
     from zero after them."""
     factor = np.minimum(f64(_count_in_scale(mean, grid)), 2.0**31)
-    steps = multiply_twice_rounded(i64(mean.sums + f64(mean.zero_point) * mean.counts), factor, rules)
+    steps = multiply_twice_rounded(i64(mean.sums + mean.stored_offset), factor, rules)
     shift = nearest(f32(mean.zero_point * mean.scale / grid.scale), Rules.named("ties-away-from-zero"))
-    rounded = nearest_in_runs(steps, _UP_THEN_AWAY, Loop.over_channels(steps))
+    rounded = nearest_in_runs(steps, _UP_THEN_AWAY, mean.loop)
     return clamped(rounded - shift + grid.zero_point, grid, rules)
+
+
+@Step
+def float_sum(values: Array, axes: tuple[int, ...]) -> Array:
+    """The float32 sum along axes, which are kept."""
+    return f32(values.sum(axes, np.float64, keepdims=True))
+
+
+@float_sum.convention("summed-in-cascades")
+def _in_cascades(values: Array, axes: tuple[int, ...]) -> Array:
+    """The real values are added up in float32, in several chains of 16 terms, whose sums are added in turn. Which chain
+    a term joins depends on the shape, so equal inputs can get different codes."""
+    return cascade_sum(values, axes)

@@ -16,6 +16,7 @@ from qconform.reference.conventions.bias import float_bias_in_use
 from qconform.reference.conventions.binary import addition
 from qconform.reference.conventions.floating import clamped
 from qconform.reference.conventions.narrow_floats import float8_rounding
+from qconform.reference.conventions.resampling import placement, weighing
 from qconform.reference.conventions.rescaling import rescaling
 from qconform.reference.conventions.rounding import Rounder, nearest, tie_rule
 from qconform.reference.core.arrays import Array, f32, f64
@@ -65,6 +66,8 @@ def _orders(side: int) -> list[tuple[Step[Any], Callable[..., Any]]]:
         (averaging, _zero_point_of_mean_apart),
         (averaging, _divided_first),
         (averaging, CONVENTIONS["mean-of-stored-codes-truncated"].form),
+        (weighing, CONVENTIONS["weights-cut-to-1024ths"].form),
+        *((placement, convention.form) for convention in placement.conventions if not convention.fault),
     ]
 
 
@@ -81,7 +84,7 @@ def _zero_point_apart(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array
 
 
 def _zero_point_of_mean_apart(mean: Mean, grid: Grid, rules: Rules) -> Array:
-    shift = f64(mean.zero_point) * mean.scale / grid.scale
+    shift = mean.stored_offset / mean.counts * mean.scale / grid.scale
     return _rounded_apart([mean.steps(grid) + shift, -shift], grid, rules)
 
 

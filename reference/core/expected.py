@@ -68,7 +68,8 @@ class Expected:
     optional: bool = False
     #: A scalar that is worth showing whatever the verdict, as an accuracy is.
     metric: bool = False
-    #: For a float output on no grid: how far it can move if each code that it is computed from moves by one.
+    #: For a float output on no grid, or codes made from rounded ones: how far it can move if each code that it is
+    #: computed from moves by one.
     inherited_scale: Array | float = 0.0
 
     @property

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from qconform.reference.conventions.binary import addition
+from qconform.reference.conventions.differences import squaring, subtraction
 from qconform.reference.conventions.floating import computed
-from qconform.reference.conventions.squaring import squaring
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, op
@@ -42,10 +41,9 @@ def qsub(
     """
     first, second = Operand.of("a", a, a_scale, a_zero_point), Operand.of("b", b, b_scale, b_zero_point)
     grid, loop = output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu), Loop.over_pairs(a, b, layout, threads)
-    negated = Operand(-f32(b), second.scale, -second.zero_point)
 
     def on_integers(chosen: Rules) -> Array:
-        return chosen[addition](first, negated, grid, loop, chosen)
+        return chosen[subtraction](first, second, grid, loop, chosen)
 
     return {"y": Expected(computed(on_integers, np.subtract, [first, second], grid, loop, rules).astype(dtype))}
 

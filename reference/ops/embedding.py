@@ -5,7 +5,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.blocks.on_grid import on_grid
-from qconform.reference.conventions.lookup import row_values
+from qconform.reference.conventions.lookup import row_codes, row_values
 from qconform.reference.core.arguments import require, require_choice, require_room
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Outputs
@@ -42,5 +42,6 @@ def qembedding(
 
     scale = per_row("w_scale", as_scale("w_scale", w_scale))
     zero_point = per_row("w_zero_point", as_zero_point("w_zero_point", w_zero_point, lowest, highest))
-    values = rules[row_values](w[ids], ids, Grid(scale, zero_point, lowest, highest))
+    table = Grid(scale, zero_point, lowest, highest)
+    values = rules[row_values](rules[row_codes](w, ids, table), ids, table)
     return {"y": on_grid(values, Grid(scale[ids], zero_point[ids], lowest, highest))}

@@ -5,7 +5,15 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.conventions.recurrence import SUM_BITS, Function, gate_sum, state_products, through_curve
+from qconform.reference.blocks.drift import Drift
+from qconform.reference.conventions.recurrence import (
+    SUM_BITS,
+    Function,
+    gate_curve,
+    gate_sum,
+    state_products,
+    through_curve,
+)
 from qconform.reference.conventions.requantization import Scaled
 from qconform.reference.core.arguments import require, require_choice, require_room, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
@@ -106,11 +114,18 @@ def qlstm(
         second = Scaled(from_state[:, columns], grid.scale, f32(r_scale)[index])
         return through_curve(_FUNCTIONS[index], rules[gate_sum](first, second, dtype, rules), SUM_BITS, rules)
 
+    gain = np.abs(recurrent) * np.repeat(f64(f32(r_scale)), size) * f64(grid.scale)
+    drift, drifts = Drift(gain, cell_bits, grid.scale, rules[gate_curve]), []
     for from_input in i64(f64(operand.steps) @ f64(w).T) + offset:
         from_state = i64((hidden - f64(grid.zero_point)) @ recurrent)
-        i, o, f, g = (gate(index, from_input, from_state) for index in range(4))
+        i, o, f, g = gates = [gate(index, from_input, from_state) for index in range(4)]
+        drift.advance(gates, cell)
         cell = i64(np.clip(products.cell(f * cell, i * g, cell_bits), lowest, highest))
         steps = products.hidden(o * through_curve("tanh", cell, cell_bits, rules), grid.scale)
         hidden = i64(np.clip(steps + f64(grid.zero_point), grid.qmin, grid.qmax))
         states.append(hidden)
-    return {"y": Expected(np.array(states, dtype)), "c": Expected(cell.astype(np.int16))}
+        drifts.append(drift.hidden)
+    return {
+        "y": Expected(np.array(states, dtype), inherited_scale=np.array(drifts)),
+        "c": Expected(cell.astype(np.int16), inherited_scale=drift.cell),
+    }

@@ -14,7 +14,7 @@ from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.tensors.convolution import Geometry, Padding, Pair, as_pair, windows
 from qconform.reference.tensors.grid import ActivationType, complete_activation_range, keep_input_grid
-from qconform.reference.tensors.loops import Layout, memory_order
+from qconform.reference.tensors.loops import Layout, Loop, memory_order
 from qconform.reference.tensors.operands import Operand, output_grid, whole_grid
 from qconform.reference.tensors.unweighted import images_of
 
@@ -113,12 +113,13 @@ def qavg_pool2d(
 
     def on_integers(chosen: Rules) -> Array:
         sums = windows(operand.steps, window, covering).sum(axis=(2, 3), dtype=np.float64)
-        return chosen[averaging](Mean(sums, counts, operand.scale, operand.zero_point), grid, chosen)
+        mean = Mean(sums, counts, operand.scale, operand.zero_point, Loop.over_channels(sums), counts)
+        return chosen[averaging](mean, grid, chosen)
 
-    def mean(values: Array) -> Array:
+    def of_floats(values: Array) -> Array:
         return f32(_summed_in_turn(values, window, covering) / f32(counts))
 
-    return {"y": Expected(computed(on_integers, mean, [operand], grid, None, rules).astype(dtype))}
+    return {"y": Expected(computed(on_integers, of_floats, [operand], grid, None, rules).astype(dtype))}
 
 
 @op(inputs={"x": "dtype"}, complete=_complete)

@@ -1,10 +1,11 @@
 """The mean and the sum of a quantized tensor along some of its axes."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.averaging import Mean, averaging
+from qconform.reference.conventions.averaging import Mean, averaging, float_sum
 from qconform.reference.conventions.floating import computed
 from qconform.reference.core.arguments import as_tensor, require
 from qconform.reference.core.arrays import Array, f32
@@ -12,6 +13,7 @@ from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.grid import ActivationType, Grid, keep_input_grid
+from qconform.reference.tensors.loops import Loop
 from qconform.reference.tensors.operands import Operand, whole_grid
 from qconform.reference.tensors.unweighted import check_type
 
@@ -32,14 +34,16 @@ def _complete(arguments: Arguments) -> None:
 
 def _reduced(x: Operand, axes: Axes, keep_dims: bool, count: int, grid: Grid, rules: Rules) -> Outputs:
     """The sums over `count`."""
-    along = tuple(np.ravel(axes))
+    along = tuple(np.ravel(axes).tolist())
 
     def on_integers(chosen: Rules) -> Array:
         sums = x.steps.sum(along, np.float64, keepdims=True)
-        return chosen[averaging](Mean(sums, np.asarray(count), x.scale, x.zero_point), grid, chosen)
+        loop = replace(Loop.flat(sums), run=next((size for size in sums.shape[::-1] if size > 1), 1))
+        mean = Mean(sums, np.asarray(count), x.scale, x.zero_point, loop, np.asarray(x.codes.size // sums.size))
+        return chosen[averaging](mean, grid, chosen)
 
     def of_floats(values: Array) -> Array:
-        return f32(f32(values.sum(along, np.float64, keepdims=True)) / f32(count))
+        return f32(rules[float_sum](values, along) / f32(count))
 
     codes = computed(on_integers, of_floats, [x], grid, None, rules).astype(x.codes.dtype)
     return {"y": Expected(codes if keep_dims else codes.squeeze(along))}

@@ -7,18 +7,20 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.conventions.resampling import blending, placement
+from qconform.reference.conventions.floating import computed
+from qconform.reference.conventions.resampling import blending, float_blend, midway, placement, weighing, written
+from qconform.reference.conventions.rescaling import rescaling
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_room
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
-from qconform.reference.numerics.rational import exact_total, rational
+from qconform.reference.numerics.rational import rational
 from qconform.reference.tensors.convolution import Pair, as_pair
 from qconform.reference.tensors.grid import ActivationType, keep_input_grid
-from qconform.reference.tensors.loops import Layout, memory_order
+from qconform.reference.tensors.loops import Layout, Loop, memory_order
 from qconform.reference.tensors.operands import Operand, whole_grid
-from qconform.reference.tensors.sampling import Axis, Coordinates, NearestRule
+from qconform.reference.tensors.sampling import Axis, Coordinates, NearestRule, Sampling
 from qconform.reference.tensors.unweighted import check_type, images_of
 
 Mode = Literal["nearest", "bilinear"]
@@ -76,9 +78,20 @@ def qresize(
     axes = [Axis(length, new, Fraction(new, length), coordinates) for length, new in sizes]
     if factor is not None:
         axes = [replace(axis, factor=rational(by)) for axis, by in zip(axes, np.ravel(factor), strict=True)]
-    rows, columns = map(rules[placement], axes)
-    if mode == "bilinear":
-        return {"y": Expected(rules[blending](operand, rows, columns, grid, rules).astype(dtype))}
-    picked = operand.steps.take(rows.nearest(nearest_rule), 2).take(columns.nearest(nearest_rule), 3)
-    steps = exact_total((picked.astype(np.int64), rational(operand.scale) / rational(grid.scale)))
-    return {"y": Expected(np.clip(np.rint(steps) + grid.zero_point, grid.qmin, grid.qmax).astype(dtype))}
+    rows, columns = (rules[placement](axis, rules) for axis in axes)
+    if mode == "nearest":
+        down, across = (rules[midway](taps).nearest(nearest_rule) for taps in (rows, columns))
+        picked = x.take(down, 2).take(across, 3)
+        if (operand.scale, operand.zero_point) != (grid.scale, grid.zero_point):
+            picked = rules[rescaling](replace(operand, codes=picked), grid, Loop.flat(picked, layout), rules)
+        return {"y": Expected(picked.astype(dtype))}
+    sampling = Sampling(*map(rules[weighing], (rows, columns)))
+
+    def on_integers(chosen: Rules) -> Array:
+        return chosen[blending](operand, sampling, grid, chosen)
+
+    def of_floats(values: Array) -> Array:
+        return rules[float_blend](values, sampling, rules)
+
+    codes = computed(on_integers, of_floats, [operand], grid, None, rules)
+    return {"y": Expected(rules[written](codes, x).astype(dtype))}

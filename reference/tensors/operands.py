@@ -49,5 +49,5 @@ class Operand:
 
     @property
     def steps(self) -> Array:
-        """The codes without their zero point. Float32 holds these, and the product of two, exactly."""
+        """The codes without their zero point. Float32 holds these exactly, and the product of two of 8 bits."""
         return f32(f32(self.codes) - self.zero_point)

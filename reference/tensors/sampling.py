@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from qconform.reference.core.arrays import Array
+from qconform.reference.core.arrays import Array, f32
 from qconform.reference.numerics.fixed_point import i64
 
 Coordinates = Literal["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
@@ -39,7 +39,10 @@ class Axis:
 
 
 class Taps(NamedTuple):
-    """Each new pixel lies between the old pixels `low` and `high`, `weight / unit` of the way to `high`."""
+    """Each new pixel lies between the old pixels `low` and `high`, `weight / unit` of the way to `high`.
+
+    Outside the image both are the pixel at its edge. Weights are integers, or floats with a unit of 1.
+    """
 
     low: Array
     high: Array
@@ -48,19 +51,49 @@ class Taps(NamedTuple):
 
     @classmethod
     def at(cls, positions: Array, unit: int, length: int) -> Taps:
-        """For positions in whole multiples of `1 / unit`. One outside the image takes the pixel at its edge.
+        """For positions that count in `1 / unit`.
 
         >>> [part.tolist() for part in Taps.at(np.array([-1, 1, 5]), 4, length=2)[:3]]
-        [[0, 0, 1], [1, 1, 1], [0, 1, 0]]
+        [[0, 0, 1], [0, 1, 1], [-1, 1, 1]]
         """
-        low, weight = np.divmod(np.clip(positions, 0, (length - 1) * unit), unit)
-        return cls(i64(low), np.minimum(i64(low) + 1, length - 1), i64(weight), unit)
+        low, high = (np.clip(i64(positions // unit) + side, 0, length - 1) for side in (0, 1))
+        return cls(low, high, positions - low * unit, unit)
+
+    @property
+    def fraction(self) -> Array:
+        return f32(self.weight / self.unit)
 
     def nearest(self, rule: NearestRule) -> Array:
-        least = {"round_prefer_floor": self.unit // 2 + 1, "round_prefer_ceil": -(-self.unit // 2), "ceil": 1}
-        return np.where(self.weight >= least.get(rule, self.unit), self.high, self.low)
+        goes_up: dict[NearestRule, Array | bool] = {
+            "round_prefer_floor": 2 * self.weight > self.unit,
+            "round_prefer_ceil": 2 * self.weight >= self.unit,
+            "floor": False,
+            "ceil": self.weight > 0,
+        }
+        return np.where(goes_up[rule], self.high, self.low)
 
-    def blend(self, values: Array, axis: int) -> Array:
-        """The weighted sums, times `unit`, along the height (2) or the width (3) of images of integers."""
-        weight = self.weight[:, None] if axis == 2 else self.weight
-        return np.asarray(values.take(self.low, axis) * (self.unit - weight) + values.take(self.high, axis) * weight)
+
+@dataclass(frozen=True)
+class Sampling:
+    """The four neighbours of each new pixel, in NCHW images."""
+
+    rows: Taps
+    columns: Taps
+
+    @property
+    def unit(self) -> int:
+        return self.rows.unit * self.columns.unit
+
+    def corners(self, values: Array) -> list[Array]:
+        """Top left, top right, bottom left and bottom right."""
+        rows = (values.take(row, 2) for row in self.rows[:2])
+        return [row.take(column, 3) for row in rows for column in self.columns[:2]]
+
+    def sums(self, values: Array) -> Array:
+        """The blends, times `unit`. They are exact if the values and the weights are integers."""
+        if values.dtype.kind == "i" and self.unit >= 2**44:
+            values = values.astype(object)
+        for axis, taps, weight in ((2, self.rows, self.rows.weight[:, None]), (3, self.columns, self.columns.weight)):
+            low = values.take(taps.low, axis)
+            values = low * taps.unit + (values.take(taps.high, axis) - low) * weight
+        return values

@@ -28,7 +28,8 @@ def inverse(scale: float) -> float:
     return float(np.float32(1) / np.float32(scale))
 
 
-def run(call: Call, name: str, inputs: Sequence[Array], **attributes: Any) -> Array:
+def run(call: Call, name: str, inputs: Sequence[Any], **attributes: Any) -> Array:
+    """`inputs` are arrays, and None for an optional one that is left out."""
     if f"(ONEDNN, ONEDNN, {inputs[0].dtype})" not in _kernels().get(name, []):
         raise Unavailable(f"this build of paddle has no oneDNN {name} for {inputs[0].dtype}")
     call.using(f"{name}, oneDNN")
@@ -36,7 +37,8 @@ def run(call: Call, name: str, inputs: Sequence[Array], **attributes: Any) -> Ar
     before = paddle.get_flags("FLAGS_use_onednn")
     paddle.set_flags({"FLAGS_use_onednn": True})
     try:
-        return get(call, getattr(paddle._legacy_C_ops, name)(*(put(call, x) for x in inputs), *flat))
+        tensors = [None if x is None else put(call, x) for x in inputs]
+        return get(call, getattr(paddle._legacy_C_ops, name)(*tensors, *flat))
     finally:
         paddle.set_flags(before)
 

@@ -18,4 +18,4 @@ def qresize(call: Call, x: Array, **params: Any) -> Outputs:
     supported_if(params["layout"] == "contiguous", "the layout is oneDNN's own choice")
     corners, (height, width) = setting_for(params, _METHODS), params["size"]
     settings = {"out_h": height, "out_w": width, "interp_method": "nearest", "align_corners": corners}
-    return {"y": run(call, "nearest_interp", [x, None], kernel="legacy_nearest_interp", **settings)}
+    return {"y": run(call, "nearest_interp", [x, None], **settings)}

@@ -9,5 +9,5 @@ from qconform.adapters.frameworks.tflite_micro.interpreter import on_micro
 
 @on_micro
 def qresize(call: Call, **arguments: Any) -> Outputs:
-    supported_if((arguments["mode"], arguments["dtype"]) != ("bilinear", "int16"), "RESIZE_BILINEAR takes no int16")
+    supported_if(arguments["mode"] == "nearest" or arguments["dtype"] == "int8", "RESIZE_BILINEAR takes int8 only")
     return resize.qresize(call, **arguments)

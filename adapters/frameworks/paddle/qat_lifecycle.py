@@ -14,7 +14,6 @@ from qconform.adapters.arguments.models import Layer, describe_model
 from qconform.adapters.drivers.devices import NO_DEVICE
 from qconform.adapters.drivers.lifecycle import (
     LEARNING_RATE,
-    SWITCH,
     UNKNOWN,
     State,
     lifecycle,
@@ -36,7 +35,7 @@ class _Fitting(Imperative):
         self._parameters = [parameter for parameter in self.network.parameters() if not parameter.stop_gradient]
         self._optimizer = paddle.optimizer.SGD(LEARNING_RATE, self._parameters)
         kinds = quant_layers.FakeQuantMovingAverageAbsMax, quant_layers.MovingAverageAbsMaxScale
-        self._observers, self._watching = within(self.network, *kinds), False
+        self._observers = within(self.network, *kinds)
         self._latest: Array
 
     def run(self, stage: str, x: Array) -> Array:
@@ -57,23 +56,16 @@ class _Fitting(Imperative):
         for observer, on in zip(self._observers, modes, strict=True):
             (observer.train if on else observer.eval)()
 
-    @property
-    def _first_observer(self) -> Any:
-        return next(found["x"] for found in map(quantizers, self.network.blocks) if "x" in found)
-
     def state(self) -> State:
         groups = {
             "observers": [tensor for observer in self._observers for tensor in observer.parameters()],
             "statistics": [tensor for norm in batch_norms(self.network) for tensor in (norm._mean, norm._variance)],
             "weights": self._parameters,
-            **({"disabled_observer": self._first_observer.parameters()} if self._watching else {}),
         }
-        state = {group: [get(self.call, tensor) for tensor in tensors] for group, tensors in groups.items()}
-        return state | ({SWITCH: [np.array(self._first_observer.training)]} if self._watching else {})
+        return {group: [get(self.call, tensor) for tensor in tensors] for group, tensors in groups.items()}
 
     def disable_one(self) -> None:
-        self._first_observer.eval()
-        self._watching = True
+        self.call.omit("disabled_observer_moved", "its observers have no switch")
 
     def freeze(self) -> None:
         for norm in batch_norms(self.network):
@@ -82,7 +74,6 @@ class _Fitting(Imperative):
     def reloaded(self) -> _Fitting:
         restored = _Fitting(self.call, self._layers, self._weights * np.float32(0.5), self._observe_in)
         restored.load_checkpoint_of(self)
-        restored._watching = self._watching
         return restored
 
     def quantized_layers(self) -> int:

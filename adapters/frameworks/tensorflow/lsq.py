@@ -22,12 +22,19 @@ def scale_gradient(value: tf.Tensor, factor: float) -> tf.Tensor:
     return tf.custom_gradient(lambda same: (tf.identity(same), lambda grad: grad * factor))(value)
 
 
+def quotient(x: tf.Tensor, scale: tf.Tensor, is_clipped: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+    """x / scale. What will be clipped takes no part in the gradient, where 0 times a huge value would be NaN."""
+    plain = tf.stop_gradient(x / scale)
+    return tf.where(is_clipped(plain), plain, tf.where(is_clipped(plain), 0.0, x) / scale)
+
+
 def composed_lsq(
     x: tf.Tensor, scale: tf.Tensor, zero_point: Any, offset: Any, qmin: int, qmax: int, grad_scale: float
 ) -> tf.Tensor:
-    """LSQ as it is commonly written, with channels last. Every gradient is TensorFlow's own."""
+    """LSQ from primitives, with channels last. Every gradient is TensorFlow's own."""
     scale, zero_point, offset = (scale_gradient(value, grad_scale) for value in (scale, zero_point, offset))
-    steps = tf.clip_by_value((x - offset) / scale, qmin - zero_point, qmax - zero_point)
+    low, high = qmin - zero_point, qmax - zero_point
+    steps = tf.clip_by_value(quotient(x - offset, scale, lambda v: (v < low) | (v > high)), low, high)
     return tf.grad_pass_through(tf.round)(steps) * scale + offset
 
 

@@ -8,12 +8,13 @@ import tensorflow as tf
 from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.drivers.learner import train
 from qconform.adapters.frameworks.tensorflow.learner import ComposedLearner
-from qconform.adapters.frameworks.tensorflow.lsq import differentiate, use_composed, with_gradients
+from qconform.adapters.frameworks.tensorflow.lsq import differentiate, quotient, use_composed, with_gradients
 
 
 def composed_tqt(x: tf.Tensor, log2_scale: tf.Tensor, qmin: int, qmax: int) -> tf.Tensor:
     scale = tf.pow(2.0, tf.grad_pass_through(tf.math.ceil)(log2_scale))
-    return tf.clip_by_value(tf.grad_pass_through(tf.round)(x / scale), qmin, qmax) * scale
+    steps = quotient(x, scale, lambda v: (tf.round(v) < qmin) | (tf.round(v) > qmax))
+    return tf.clip_by_value(tf.grad_pass_through(tf.round)(steps), qmin, qmax) * scale
 
 
 def tqt(call: Call, x: Array, grad: Array, log2_scale: Any, qmin: int, qmax: int, axis: int | None) -> Outputs:

@@ -11,9 +11,9 @@ def test_training_and_conversion_are_both_explained(suite):
     assert due <= set(result.explanation)
 
 
-def test_training_mode_starts_a_stopped_observer(suite):
+def test_a_switch_that_it_lacks_is_unchecked_and_no_fault(suite):
     result = one(suite, "qat_lifecycle/default-conv-bn-linear", QAT)
-    assert (result.explanation, result.alternatives) == (["training-mode-enables-observer"], [])
+    assert (result.verdict, "disabled_observer_moved" in result.unchecked) == ("exact", True)
 
 
 def test_the_regressor_learns_but_its_file_keeps_the_floats(suite):

@@ -15,6 +15,7 @@ from typing import Any
 from qconform.reference import ops
 from qconform.reference.core.arguments import InvalidArgument
 from qconform.reference.core.registry import OPS
+from qconform.reference.families import bugs, formulas, widths  # noqa: F401 (they register their conventions)
 
 for _module in pkgutil.iter_modules(ops.__path__):
     importlib.import_module(f"{ops.__name__}.{_module.name}")

@@ -62,7 +62,7 @@ def check(
         cases, accepted = folders.read_cases(folder), Known(known or [])
         require_distinct(cases)
         answers = Answers(name, version)
-        session = Session(Settings({}), accepted, answers, probes=cases)
+        session = Session(Settings({}), accepted, answers, probes=cases, live=False)
         asked = Plan(
             targets={answers.target.name: ""},
             origin="vectors",

@@ -49,6 +49,8 @@ class Explanation:
     contradicted: bool
     #: Its conventions are legitimate, but do more to this case than rounding can. So do the alternatives'.
     gross: bool
+    #: Its conventions, with those of the same API that this case does not need.
+    whole: Choice
 
 
 def _rank(choice: Choice) -> tuple[bool, int, list[str]]:
@@ -81,16 +83,19 @@ class Dialect:
         consistent = [choice for choice in fits if within(self.probes, choice, self.residue)]
         if consistent:
             needs = {choice: smallest_part(case, choice, self._reach) for choice in consistent}
-            found = {part for choice, part in needs.items() if all(self._confirm(item, choice) for item in part)}
+            found = {
+                part: choice for choice, part in needs.items() if all(self._confirm(item, choice) for item in part)
+            }
         elif fits and _distinct_wrong_values(observation) >= _BEYOND_CHANCE:
-            found = {smallest_part(case, choice, self._reach) for choice in fits}
+            found = {smallest_part(case, choice, self._reach): choice for choice in fits}
         else:
             return None
         if not found:
             return None
         best, *others = sorted(found, key=_rank)
         equals = [part for part in others if _rank(part)[:2] == _rank(best)[:2]]
-        return Explanation(best, equals, not consistent, all(is_gross(observation, part) for part in (best, *equals)))
+        gross = all(is_gross(observation, part) for part in (best, *equals))
+        return Explanation(best, equals, not consistent, gross, found[best])
 
     def _confirm(self, convention: Convention, choice: Choice) -> bool:
         """Whether the convention completes the probes that it changes, and does not just bring them nearer."""

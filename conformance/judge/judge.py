@@ -1,11 +1,11 @@
 """A case, a target's answer and its answers to the probes go in, and a result comes out. No process is involved."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from qconform.judge.beyond import beyond_rounding
+from qconform.judge.diagnosis import Evidence, Examiner
 from qconform.judge.explain import Dialect
 from qconform.judge.glimpse import with_inputs
 from qconform.judge.plots import plots
@@ -18,22 +18,13 @@ from qconform.results.reply import Reply
 from qconform.spec.case import Prepared
 
 
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """What one API of a target gave for the probes of one op."""
-
-    answers: Sequence[tuple[Prepared, dict[str, Array]]]
-    #: The conventions to try first. They only save time.
-    hints: Choice
-
-
 class Judge:
     """Its results depend on its arguments alone. It remembers work, which targets with equal outputs then share."""
 
     def __init__(self, device: str, seed: int) -> None:
         self._device, self._seed = device, seed
         self._observations: dict[tuple[Prepared, str], Observation] = {}
-        self._dialects: dict[Evidence, Dialect] = {}
+        self._examiners: dict[Evidence, Examiner] = {}
         self._searches: dict[tuple[tuple[Observation, ...], Choice], Dialect] = {}
 
     def assess(
@@ -58,27 +49,30 @@ class Judge:
         observation = self._observe(prepared, reply.outputs)
         result = measure(result, observation)
         if evidence and result.verdict == "deviates":
-            dialect = self.dialect(evidence())
-            explanation = dialect.explain(observation)
-            result = explained(result, explanation)
+            examiner = self.examiner(evidence())
+            diagnosis = examiner.diagnose(observation)
+            causes = diagnosis.explanation.conventions if diagnosis.explanation else NONE
             result = replace(
-                result, beyond_rounding=beyond_rounding(observation, explanation.conventions if explanation else NONE)
+                explained(result, diagnosis.explanation),
+                beyond_rounding=beyond_rounding(observation, causes),
+                nearest=diagnosis.nearest,
+                untold=diagnosis.untold,
             )
             if staged:
-                result = with_departure(result, observation, dialect.choices[0])
+                result = with_departure(result, observation, examiner.dialect.choices[0])
         if staged:
             result = with_metrics(result, observation)
         if not whole:
             return result
         return replace(with_inputs(result, prepared), digest=observation.digest, plots=plots(result, observation))
 
-    def dialect(self, evidence: Evidence) -> Dialect:
-        if evidence not in self._dialects:
+    def examiner(self, evidence: Evidence) -> Examiner:
+        if evidence not in self._examiners:
             question = tuple(self._observe(*answer) for answer in evidence.answers), evidence.hints
             if question not in self._searches:
                 self._searches[question] = Dialect(*question)
-            self._dialects[evidence] = self._searches[question]
-        return self._dialects[evidence]
+            self._examiners[evidence] = Examiner(self._searches[question], evidence)
+        return self._examiners[evidence]
 
     def _observe(self, prepared: Prepared, outputs: dict[str, Array]) -> Observation:
         fresh = Observation(prepared, outputs)

@@ -137,7 +137,7 @@ class Known:
         worse than the baseline. A user's file without a baseline accepts its causes wherever they show.
         """
         anywhere = False
-        for causes in (result.causes, *result.alternatives) if result.is_finding else ():
+        for causes in _acceptable(result):
             matches = {cause: self._matches(result, info, cause) for cause in causes}
             if all(matches.values()):
                 own = {cause: [item for item in found if not item.built_in] for cause, found in matches.items()}
@@ -182,8 +182,7 @@ class Known:
         seen = {
             deviation
             for result in results
-            if result.is_finding
-            for cause in {*result.causes, *(name for names in result.alternatives for name in names)}
+            for cause in {name for names in _acceptable(result) for name in names}
             for deviation in self._matches(result, targets[result.environment_key], cause)
         }
         ran = {(result.target, result.environment_key) for result in results}
@@ -207,6 +206,13 @@ class Known:
             for path, target in {(item.path, item.target) for items in self._by_cause.values() for item in items}
             if target not in names and not target.endswith(".py") and nearest(target, near)
         }
+
+
+def _acceptable(result: Result) -> list[list[str]]:
+    """The lists of causes that accept a result. An entry for an unexplained one still holds once it is explained."""
+    if not result.is_finding:
+        return []
+    return [result.causes, *result.alternatives, *[[UNEXPLAINED]] * bool(result.explanation)]
 
 
 def _standings(result: Result, matches: Mapping[str, Sequence[Deviation]]) -> dict[str, Standing]:
@@ -255,7 +261,7 @@ def _problem(entry: Entry, *, leans_on_baseline: bool) -> str | None:
     causes = listed(entry.cause)
     for field, names, choices in (
         ("op", listed(entry.op), OPS),
-        ("cause", causes, [*CONVENTIONS, UNEXPLAINED, *BROKE]),
+        ("cause", [cause for cause in causes if cause not in CONVENTIONS], [*CONVENTIONS, UNEXPLAINED, *BROKE]),
         ("device", [entry.device] if entry.device is not None else [], DEVICES),
     ):
         for name in names:

@@ -1,9 +1,12 @@
 """One case on one target: from a source of outputs, through the judge, to the known deviations."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from qconform.judge.diagnosis import Evidence
 from qconform.judge.explain import Dialect
-from qconform.judge.judge import Evidence, Judge
+from qconform.judge.judge import Judge
+from qconform.reference.core.arrays import Array
 from qconform.results.known import Known
 from qconform.results.records import Result, TargetInfo
 from qconform.results.reply import Reply
@@ -17,9 +20,19 @@ class Session:
     """Gathers the evidence that the judge asks for, and keeps it. For one thread."""
 
     def __init__(
-        self, settings: Settings, known: Known, source: Source | None = None, probes: Sequence[Case] | None = None
+        self,
+        settings: Settings,
+        known: Known,
+        source: Source | None = None,
+        probes: Sequence[Case] | None = None,
+        *,
+        live: bool = True,
     ) -> None:
-        """By default the outputs come from workers, and the probes are the built-in ones."""
+        """By default the outputs come from workers, and the probes are the built-in ones.
+
+        A source that is not `live` has only the outputs that it was given, so the judge can ask it nothing new.
+        """
+        self._live = live
         self.settings, self._known, self._probe_cases = settings, known, probes
         self.executor = Executor(settings)
         self._source = source or self.executor
@@ -67,16 +80,25 @@ class Session:
 
     def dialect(self, target: Target, op: str, api: str) -> Dialect:
         """How this API computes the op."""
-        return self._judge.dialect(self._gather(target, op, api))
+        return self._judge.examiner(self._gather(target, op, api)).dialect
 
     def _gather(self, target: Target, op: str, api: str) -> Evidence:
         if (target, op, api) not in self._evidence:
             cases = built_in_cases() if self._probe_cases is None else self._probe_cases
             probes = (self._probe(case) for case in cases if case.probe and case.op.name == op)
-            replies = ((probe, self.execute(probe, target)) for probe in probes)
+            replies = [(probe, self.execute(probe, target)) for probe in probes]
             answers = [(probe, reply.outputs) for probe, reply in replies if reply.status == "ok" and reply.api == api]
-            self._evidence[target, op, api] = Evidence(answers, self._known.hints(target.framework.name, op))
+            self._evidence[target, op, api] = Evidence(
+                answers,
+                self._known.hints(target.framework.name, op),
+                declined=sum(reply.status == "unsupported" for _, reply in replies),
+                ask=partial(self._answer, target, api) if self._live else None,
+            )
         return self._evidence[target, op, api]
+
+    def _answer(self, target: Target, api: str, prepared: Prepared) -> dict[str, Array] | None:
+        reply = self.execute(prepared, target)
+        return reply.outputs if reply.status == "ok" and reply.api == api else None
 
     def _probe(self, case: Case) -> Prepared:
         if case not in self._probes:

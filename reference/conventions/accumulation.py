@@ -73,7 +73,7 @@ def saturated_pairs(layer: Layer, *, across_taps: bool) -> Array:
 def _saturate(layer: Layer, across_taps: bool) -> Array:
     """The sums as x86's PMADDUBSW leaves them. It multiplies unsigned activations by signed weights, and adds each two
     neighbours into an int16. Zero points are corrected for afterwards, in 32 bits."""
-    if (layer.geometry is None and not across_taps) or max(layer.x.itemsize, layer.w.itemsize) > 1:
+    if (layer.geometry is None and not across_taps) or layer.x.itemsize > 1:
         return layer.sums
     shift = 128 if layer.x.dtype.kind == "i" else 0
     x = (layer.x.astype(np.int16) + shift).astype(np.uint8)
@@ -81,7 +81,7 @@ def _saturate(layer: Layer, across_taps: bool) -> Array:
     w_shift = 128 if layer.w.dtype.kind == "u" else 0
     heaviest = max(int(layer.w.max()) - w_shift, w_shift - int(layer.w.min()))
     largest = max(int(x.max()), fill)
-    if 2 * largest * heaviest < 2**15:
+    if 2 * largest * heaviest < 2**15 or heaviest > 128:  # PMADDUBSW takes bytes
         return layer.sums
     patches, filters = layer.terms(x, fill)
     taps, axes = filters.shape[-3:], (-4, -3) if layer.geometry else (-1,)
@@ -137,7 +137,13 @@ def _wraps(sums: Array) -> Array:
     return f64((f64(sums) + 2.0**31) % 2.0**32 - 2.0**31)
 
 
+@Step
+def narrow_accumulator(sums: Array) -> Array:
+    return sums
+
+
 def in_accumulator(sums: Array, rules: Rules) -> Array:
     """Sums come as float32 only if they are far below the limit."""
+    sums = rules[narrow_accumulator](sums)
     overflows = sums.dtype != np.float32 and max(sums.max(), -sums.min()) >= 2.0**31
     return rules[accumulator_width](sums) if overflows else sums

@@ -172,6 +172,11 @@ def count_steps(
 
 def unclipped_codes(x: Array, grid: Grid, rules: Rules, divide: Divider | None = None) -> Array:
     """`round(x / scale) + zero_point`, as floats."""
+    return rules[quantizer](x, grid, rules, divide)
+
+
+@Step
+def quantizer(x: Array, grid: Grid, rules: Rules, divide: Divider | None) -> Array:
     used = grid_in_use(grid, rules)
     values, before, after = rules[origin](rules[subnormals](x), used)
     return rules[zero_point_sum](nearest_in_loop(count_steps(values, before, grid, used, rules, divide), rules), after)

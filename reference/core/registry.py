@@ -11,7 +11,7 @@ import numpy as np
 from qconform.reference.core.arguments import as_tensor
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Outputs
-from qconform.reference.core.rules import STANDARD, Rules
+from qconform.reference.core.rules import STANDARD, Rules, Step
 
 Arguments = dict[str, Any]
 Definition = Callable[..., Outputs]
@@ -22,6 +22,17 @@ InputType = str | Callable[[Arguments], str]
 DERIVED: Any = None
 #: A value that is first rounded to half steps, the coarsest that leave a second rounding to do, moves by so much.
 ROUNDED_TWICE = 0.25
+
+
+@Step
+def arguments_read(arguments: Arguments) -> Arguments:
+    """The arguments that an implementation really computes with."""
+    return arguments
+
+
+@Step
+def outputs_written(outputs: Outputs) -> Outputs:
+    return outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +61,11 @@ class Op:
 
         function.__signature__ = self.signature  # type: ignore[attr-defined]
         return function
+
+    @functools.cached_property
+    def whole(self) -> Step[Definition]:
+        """The definition as one step, for a convention that replaces all of it."""
+        return Step(self.definition)
 
     @property
     def topic(self) -> str:
@@ -93,9 +109,19 @@ class Op:
     def expect(
         self, arguments: Arguments, rules: Rules = STANDARD, observed: Mapping[str, Array] | None = None
     ) -> Outputs:
+        read = rules[arguments_read](arguments)
+        try:
+            outputs = self._defined(read, rules, observed)
+        except ValueError:
+            if read is arguments:
+                raise
+            outputs = self._defined(arguments, rules, observed)  # what was misread makes no sense for this case
+        return rules[outputs_written](outputs)
+
+    def _defined(self, arguments: Arguments, rules: Rules, observed: Mapping[str, Array] | None) -> Outputs:
         supplied = {"rules": rules, "observed": observed} if self.observes else {"rules": rules}
         with np.errstate(all="ignore"):  # overflow and NaN are subjects here, not accidents
-            return self.definition(**arguments, **supplied)
+            return rules[self.whole](**arguments, **supplied)
 
 
 OPS: dict[str, Op] = {}

@@ -7,7 +7,7 @@ departures from it. *Rules* choose at most one convention a step.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
@@ -31,7 +31,28 @@ class Convention:
     excludes: tuple[str, ...]
 
 
-CONVENTIONS: dict[str, Convention] = {}
+class _Conventions(Mapping[str, Convention]):
+    """Every convention by name. The points of a family are too many to list, but can be looked up like any other."""
+
+    def __init__(self) -> None:
+        self.listed: dict[str, Convention] = {}
+        #: Each gives the point of its family that has this name, if there is one.
+        self.families: list[Callable[[str], Convention | None]] = []
+
+    def __getitem__(self, name: str) -> Convention:
+        found = self.listed.get(name) or next(filter(None, (family(name) for family in self.families)), None)
+        if found is None:
+            raise KeyError(name)
+        return found
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.listed)
+
+    def __len__(self) -> int:
+        return len(self.listed)
+
+
+CONVENTIONS = _Conventions()
 
 
 class Step(Generic[Form]):
@@ -41,6 +62,8 @@ class Step(Generic[Form]):
         self.name = standard.__name__
         self.standard = standard
         self.conventions: list[Convention] = []
+        #: Those that only the inference tries, once the others have failed: plain bugs, and the points of families.
+        self.rare: list[Convention] = []
 
     def convention(
         self,
@@ -51,6 +74,7 @@ class Step(Generic[Form]):
         advice: str = "",
         description: str = "",
         excludes: tuple[str, ...] = (),
+        rare: bool = False,
     ) -> Callable[[Form], Form]:
         """Register the decorated function as another form of this step. Its docstring describes it."""
 
@@ -58,11 +82,19 @@ class Step(Generic[Form]):
             if name in CONVENTIONS:
                 raise ValueError(f"two conventions are named {name}")
             text = " ".join((description or inspect.getdoc(form) or "").split())
-            CONVENTIONS[name] = Convention(name, self, form, text, fault, redefines, advice, excludes)
-            self.conventions.append(CONVENTIONS[name])
+            CONVENTIONS.listed[name] = Convention(name, self, form, text, fault, redefines, advice, excludes)
+            (self.rare if rare else self.conventions).append(CONVENTIONS[name])
             return form
 
         return register
+
+    def family(self, points: Mapping[str, tuple[str, Form]], advice: str) -> None:
+        """Register faults that differ only in their numbers: by name, each one's description and form."""
+        named = {
+            name: Convention(name, self, form, text, True, False, advice, ()) for name, (text, form) in points.items()
+        }
+        self.rare += named.values()
+        CONVENTIONS.families.append(named.get)
 
 
 class Rules:

@@ -1,0 +1,122 @@
+"""Learning the few arithmetics that together reproduce some observations. An API may have several kernels."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from qconform.judge.inference.fitting import Fitter
+from qconform.judge.inference.mending import is_far, mended
+from qconform.judge.inference.samples import Sample, samples
+from qconform.judge.inference.symbols import Candidate
+from qconform.judge.search import NONE, Choice, Observation, missed, within
+from qconform.reference.conventions.rounding import half_up, tie_rule
+from qconform.reference.core.rules import CONVENTIONS
+from qconform.reference.families.formulas import POINTS
+from qconform.reference.families.sites import SITES
+
+_MOST_ROUNDS, _MOST_FAILURES = 8, 2
+#: The weight of an observation that the ground truth reproduces, and of one that only decides between equals.
+_EXACT, _ASIDE = 0.3, 0.01
+_ARITHMETIC = {tie_rule, half_up, *(site.step for site in SITES.values() if site.name != "dequantize")}
+
+
+def structure_of(choice: Choice) -> Choice:
+    """What a formula is fitted on top of."""
+    return frozenset(member for member in choice if member.step not in _ARITHMETIC)
+
+
+def by_listed_names(choice: Choice) -> Choice:
+    """With the listed conventions in place of a formula that is a named point of its family."""
+    return frozenset(CONVENTIONS[name] for member in choice for name in POINTS.get(member.name, [member.name]))
+
+
+class Learner:
+    def __init__(self, observations: Sequence[Observation], first: Sequence[Candidate] = ()) -> None:
+        """The formulas in `first` are tried before the others, and so win among equals."""
+        self.observations, self._first = observations, first
+        self._fitters: dict[Choice, dict[str, tuple[Fitter, list[Observation]]]] = {}
+
+    def shortlist(self) -> list[tuple[str, Candidate]]:
+        """The formulas that did well, with the kind of each."""
+        fitters = (item for by_kind in self._fitters.values() for item in by_kind.items())
+        return list(dict.fromkeys((kind, item) for kind, (fitter, _) in fitters for item in fitter.shortlist))
+
+    def cover(self) -> list[Choice]:
+        """Each reproduces an observation that those before it do not. The last may only come near."""
+        left = [item for item in self.observations if missed([item], NONE)]
+        found: list[Choice] = []
+        nearest, failures = [], 0
+        for _ in range(_MOST_ROUNDS):
+            if not left or failures >= _MOST_FAILURES:
+                break
+            exact = {} if found else {item: _EXACT for item in self.observations if not missed([item], NONE)}
+            wanted = exact | dict.fromkeys(left, 1.0)
+            choice = self.fit(wanted, structure_of(found[0]) if found else NONE)
+            if all(missed([item], choice) for item in left):
+                nearest.append(choice)
+                alone = _most_telling(left, NONE)
+                choice = self.fit({alone: 1.0}, structure_of(choice))
+                if missed([alone], choice):
+                    left.remove(alone)
+                    failures += 1
+                    continue
+            found.append(choice)
+            left = [item for item in left if missed([item], choice)]
+        return found + nearest[:1]
+
+    def fit(self, wanted: dict[Observation, float], start: Choice, *, widely: bool = True) -> Choice:
+        """The conventions that best reproduce the observations, each with its weight."""
+        goal, choice, tried = list(wanted), start, set[Observation]()
+        far = [item for item in goal if missed([item], choice) and is_far(item, choice)]
+        if far:
+            choice = mended(goal, _most_telling(far, choice), choice)
+        choice = self._with_formula(wanted, choice, widely)
+        for _ in range(_MOST_FAILURES + 1):
+            if not (wrong := [item for item in goal if missed([item], choice) and item not in tried]):
+                break
+            tried.add(focus := _most_telling(wrong, choice))
+            better = mended(goal, focus, choice)
+            if better == choice:
+                break
+            same = structure_of(better) == structure_of(choice) or not missed(goal, better)
+            choice = better if same else self._with_formula(wanted, better, widely)
+        return self._simplified(choice)
+
+    def _with_formula(self, wanted: dict[Observation, float], choice: Choice, widely: bool) -> Choice:
+        structure, goal = structure_of(choice), list(wanted)
+        if not missed(goal, choice) or not (fitters := self._fitters_for(structure)):
+            return choice
+        demand = {kind: sum(wanted.get(item, 0) for item in owners) for kind, (_, owners) in fitters.items()}
+        fitter, owners = fitters[max(demand, key=demand.__getitem__)]
+        weights = np.array([wanted.get(item, _ASIDE) for item in owners])
+        fitted = structure | fitter.fit(weights, self._first, widely=widely)
+        return min((choice, fitted), key=lambda option: sum(np.log1p(missed([item], option)) for item in goal))
+
+    def _fitters_for(self, structure: Choice) -> dict[str, tuple[Fitter, list[Observation]]]:
+        if structure not in self._fitters:
+            by_kind: dict[str, list[tuple[Sample, Observation]]] = defaultdict(list)
+            for observation in self.observations:
+                for sample in samples(observation, structure):
+                    by_kind[sample.visit.kind] += [(sample, observation)] * bool(sample.places.size)
+            self._fitters[structure] = {
+                kind: (Fitter([sample for sample, _ in pairs]), [owner for _, owner in pairs])
+                for kind, pairs in by_kind.items()
+                if pairs
+            }
+        return self._fitters[structure]
+
+    def _simplified(self, choice: Choice) -> Choice:
+        """Without what is idle, and with its listed names in place of a formula that has some."""
+        reproduced = [item for item in self.observations if not missed([item], choice)] or self.observations
+        limit = missed(reproduced, choice)
+        for member in sorted(choice, key=lambda member: member.name):
+            rest = choice - {member}
+            listed = by_listed_names(choice)
+            choice = next((option for option in (rest, listed) if within(reproduced, option, limit)), choice)
+        return choice
+
+
+def _most_telling(observations: Sequence[Observation], choice: Choice) -> Observation:
+    """The one with the most misses for what it costs to try."""
+    return max(observations, key=lambda item: missed([item], choice) / (item.size + 5000))

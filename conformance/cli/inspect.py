@@ -10,7 +10,13 @@ from qconform.cli import options
 
 
 def inspect(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A quantized ONNX, TFLite or TorchScript file.")],
+    model: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MODEL",
+            help="A quantized ONNX, TFLite or TorchScript file; or a checkpoint: GGUF, safetensors, or their folder.",
+        ),
+    ],
     inputs: Annotated[
         list[str] | None,
         typer.Option(
@@ -56,6 +62,7 @@ def inspect(
     from msgspec.structs import replace
 
     from qconform.base.errors import UserError
+    from qconform.checkpoints.paths import is_checkpoint
     from qconform.cli.display import conclude, progress_bar, say
     from qconform.inspection.examine import assemble, examine
     from qconform.inspection.inputs import random_samples, read_samples
@@ -70,6 +77,11 @@ def inspect(
     given = {"--inputs": inputs, "--float": [float_model], "--python": [python], "--pin": pin, "--seed": [seed]}
     words = [word for flag, values in given.items() for value in values or [] if value for word in (flag, str(value))]
     with OutFolder(out) as folder:
+        if is_checkpoint(model):
+            from qconform.cli.checkpoint import inspect_checkpoint
+
+            unused = {"--inputs": inputs, "--target": target, "--python": python, "--pin": pin}
+            inspect_checkpoint(model, float_model, known or [], folder, unused, strict, allow_unchecked)
         kind = format_of(model)
         if float_model and format_of(float_model) != kind:
             raise UserError(f"--float: {float_model} is not {kind}, as {model} is; export both in one format")

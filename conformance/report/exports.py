@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from qconform.base.files import write_whole
-from qconform.report import findings, layers, tables, terms, wording
+from qconform.report import checkpoints, findings, layers, tables, terms, wording
 from qconform.results import gate
 from qconform.results.records import BROKE, SKIPPED, Result, Results
 
@@ -87,7 +87,7 @@ def markdown(results: Results) -> str:
         "# qconform results",
         "\n".join([f"**{decision.headline}**", *(f"- {_plain(reason)}" for reason in decision.reasons)]),
         f"{wording.closing_line(results)} Written by `qconform report`.",
-        *(part for model in layers.models(results) for part in _model(model)),
+        *(part for model in checkpoints.inspected(results) for part in _model(model)),
         *_scores(results),
         "## Findings",
         *_findings(results),

@@ -12,7 +12,7 @@ import msgspec
 
 from qconform.base.errors import counted
 from qconform.base.files import write_whole
-from qconform.report import findings, layers, page_data, tables, terms, wording
+from qconform.report import checkpoints, findings, page_data, tables, terms, wording
 from qconform.results import gate
 from qconform.results.records import Results
 
@@ -39,7 +39,7 @@ def write_html(results: Results, path: Path) -> None:
         tiers={tier: list(group) for tier, group in tiers},
         matrix=tables.matrix(results),
         dialects=tables.dialects(results),
-        models=layers.models(results),
+        models=checkpoints.inspected(results),
         to_builtins=msgspec.to_builtins,
     )
     write_whole(path, page.encode(errors="replace"))

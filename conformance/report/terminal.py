@@ -7,15 +7,17 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
-from qconform.report import layers, summary, wording
+from qconform.report import checkpoints, layers, summary, wording
 from qconform.results.records import Results
 
 _TONES = {"bad": "bold red", "warn": "yellow", "good": "bold green", "plain": ""}
+#: A longer table of tensors would push the answer off the screen. The report has it.
+_MOST_TENSORS = 30
 _ROWS = {"": "bold", "deviates": "red", "not_run": "dim"}
 
 
 def print_summary(results: Results, console: Console) -> None:
-    for model in layers.models(results):
+    for model in checkpoints.inspected(results):
         _print_model(model, console)
     cases = results.cases()
     if cases or not results.models:
@@ -29,6 +31,8 @@ def _print_model(model: layers.Model, console: Console) -> None:
         console.print(Text(_wrapped([point.headline], "", console), _TONES[point.tone]), soft_wrap=True)
         if point.details:
             console.print(Text(_wrapped(point.details, "  ", console)), soft_wrap=True)
+    if model.inspection.checkpoint and len(model.layers) > _MOST_TENSORS:
+        return
     rows = [model.headers, *model.rows()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = Text()

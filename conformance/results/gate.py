@@ -85,11 +85,11 @@ def fails(result: Result, model: Inspection | None = None) -> bool:
 
 def _failures(results: Results) -> Iterator[str]:
     for model in results.models:
-        where = f"{model.model} on {model.environment}"
+        where = _where(model)
         if model.nan:
             yield f"{where}: finite inputs give NaN, first at {model.nan}"
         if failing := [layer for layer in results.layers(model) if fails(layer, model)]:
-            yield f"{where}: {counted(len(failing), 'layer')} wrong or new, first {_layer(failing[0])}"
+            yield f"{where}: {counted(len(failing), _unit(model))} wrong or new, first {_layer(failing[0])}"
     new = [result for result in results.cases() if fails(result)]
     if worse := [result for result in new if result.worse]:
         first = f"{worse[0].case} on {worse[0].environment_key}: {worse[0].worse}"
@@ -104,14 +104,15 @@ def _failures(results: Results) -> Iterator[str]:
 
 def _gaps(results: Results) -> Iterator[str]:
     for model in results.models:
-        layers, where = results.layers(model), f"{model.model} on {model.environment}"
+        layers, where = results.layers(model), _where(model)
         unchecked = [layer for layer in layers if not layer.is_compared and not layer.in_float]
         if broken := [layer for layer in layers if layer.verdict == "error"]:
             yield f"{where}: qconform failed on {_layer(broken[0])} ({broken[0].message}); please report this bug"
         elif not any(layer.is_compared for layer in layers):
-            yield f"{where}: no layer could be checked; give a model with 8-bit layers, or another --target"
+            other = "a format that qconform reads" if model.checkpoint else "8-bit layers, or another --target"
+            yield f"{where}: no {_unit(model)} could be checked; give a model with {other}"
         elif unchecked and not model.allow_unchecked:
-            what = f"{counted(len(unchecked), 'quantized layer')} not checked, first {_layer(unchecked[0])}"
+            what = f"{counted(len(unchecked), f'quantized {_unit(model)}')} not checked, first {_layer(unchecked[0])}"
             yield f"{where}: {what}; --allow-unchecked accepts that"
     for plan in results.plans:
         if plan.origin == "vectors" and (lacking := planning.unanswered(planning.own_results(plan, results))):
@@ -119,6 +120,14 @@ def _gaps(results: Results) -> Iterator[str]:
                 f"{len(lacking):,} of {counted(len(plan.cases), 'case')} not answered in full, such as "
                 f"{lacking[0].case}; add the outputs, or accept the gaps with `qconform draft-known` and --known"
             )
+
+
+def _unit(model: Inspection) -> str:
+    return "tensor" if model.checkpoint else "layer"
+
+
+def _where(model: Inspection) -> str:
+    return model.model if model.checkpoint else f"{model.model} on {model.environment}"
 
 
 def _layer(result: Result) -> str:

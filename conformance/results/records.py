@@ -326,6 +326,10 @@ class Inspection(Struct, frozen=True, kw_only=True):
     top_class: list[int] = []
     #: What was tried to find where the signal is lost, and at what cost, in words.
     experiments: str = ""
+    #: It is the weights of a model alone. Its layers are tensors, and nothing ran.
+    checkpoint: bool = False
+    #: The float model's matrices that a checkpoint has nothing for.
+    left_out: list[str] = []
     #: A layer that deviates fails the run, whoever accepts it.
     strict: bool = False
     allow_unchecked: bool = False

@@ -123,9 +123,9 @@ def weight_only_matmul(
     other = np.where(np.isinf(y.radius), y.far_end, y.centre).reshape(total.shape)
     other = np.where(rows.overflowed, np.nan, other).reshape(shape)
     # What one code of each activation is worth, or one unit in the last place of each product.
-    step = np.maximum(rows.scale, 2 * real.precision.unit_roundoff * np.abs(rows.values)) @ np.abs(values).T
-    step = np.where(rows.overflowed, 0, step).reshape(shape)
-    return {"y": Expected(y.centre, y.radius, basis, other=other, inherited_scale=step)}
+    worth = np.maximum(rows.scale, 2 * real.precision.unit_roundoff * np.abs(rows.values)) @ np.abs(values).T
+    worth = np.where(rows.overflowed, 0, worth).reshape(shape)
+    return {"y": Expected(y.centre, y.radius, basis, other=other, inherited_scale=worth)}
 
 
 def _weights(

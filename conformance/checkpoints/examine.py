@@ -1,0 +1,151 @@
+"""A whole checkpoint, one tensor at a time. What one tensor cannot tell alone is settled by the others at the end."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from qconform.base.errors import UserError
+from qconform.checkpoints.damage import CAUSES
+from qconform.checkpoints.gguf_files import read_gguf
+from qconform.checkpoints.paths import is_checkpoint, is_gguf
+from qconform.checkpoints.safetensors_files import read_safetensors
+from qconform.checkpoints.stored import Checkpoint, Quantized
+from qconform.checkpoints.tensors import FEW_DOUBTS, TARGET, Finding, check, missing, unchecked
+from qconform.checkpoints.twins import Twins, kind_of
+from qconform.results import outcome
+from qconform.results.known import Known
+from qconform.results.records import Flaw, Inspection, LayerResult, Results, TargetInfo
+
+#: So many tensors of one format tell how the checkpoint was made.
+_ENOUGH_PEERS = 3
+#: So many cells that pass a test tell that it holds.
+_ENOUGH_CELLS = 16
+
+
+def read(path: Path) -> Checkpoint:
+    return read_gguf(path) if is_gguf(path) else read_safetensors(path)
+
+
+def read_floats(path: Path) -> Checkpoint:
+    if path.exists() and not is_checkpoint(path):
+        raise UserError(f"--float: {path} is no safetensors or GGUF file; give the float weights as one of those")
+    floats = read(path)
+    if quantized := [name for name, tensor in floats.tensors.items() if isinstance(tensor, Quantized)]:
+        raise UserError(
+            f"--float: {path} is itself quantized, as {quantized[0]} shows; give the model that it came from"
+        )
+    return floats
+
+
+def examine(
+    checkpoint: Checkpoint, floats: Checkpoint | None, known: Known, advance: Callable[[float, str], None]
+) -> Results:
+    twins, findings = Twins(checkpoint, floats) if floats else None, []
+    if twins and floats and not any(map(twins.of, checkpoint.tensors)):
+        examples = " and ".join(next(iter(each.tensors), "nothing") for each in (checkpoint, floats))
+        raise UserError(
+            f"--float: no tensor of {floats.path} pairs with one of {checkpoint.path}, such as {examples}; "
+            "give the model that it came from"
+        )
+    with np.errstate(all="ignore"):
+        for name in checkpoint.tensors:
+            findings.append(check(name, checkpoint, twins))
+            advance(1, name)
+    findings += map(missing, twins.missing() if twins else ())
+    for settle in (_unknown_conversions, _lone_doubts, _smoothing, _odd_ones):
+        settle(findings, checkpoint)
+
+    info, command = TargetInfo(), ["inspect", str(checkpoint.path), *(["--float", str(floats.path)] if floats else [])]
+    name = checkpoint.path.resolve().name.removesuffix(".index.json")
+    stem = name if checkpoint.path.is_dir() else Path(name).stem
+    layers = [replace(found.result, case=f"{stem}/{found.result.case}", command=command) for found in findings]
+    results = outcome.assemble([], {TARGET: info}, complete=True)
+    results.results = [_accepted(layer, known, info) for layer in layers]
+    results.causes = outcome.causes(layers) | {
+        n: CAUSES[n] for layer in layers for n in layer.explanation if n in CAUSES
+    }
+    results.models = [
+        Inspection(
+            model=str(checkpoint.path),
+            environment=TARGET,
+            command=command,
+            inputs="",
+            float_model=str(floats.path) if floats else "",
+            checkpoint=True,
+            left_out=twins.left_out() if twins else [],
+        )
+    ]
+    if floats and (problem := _other_model(findings)):
+        results.problems = [
+            f"--float: {floats.path} seems to be another model, since {problem}; give the one that was quantized"
+        ]
+    return results
+
+
+def _accepted(layer: LayerResult, known: Known, info: TargetInfo) -> LayerResult:
+    """A tool's own legitimate arithmetic is what its checkpoint should hold."""
+    if layer.verdict == "convention":
+        layer = replace(layer, known=True, known_reasons=[f"It is the arithmetic of {layer.api}."])
+    marked = known.mark(layer, info)
+    assert isinstance(marked, LayerResult)
+    return marked
+
+
+def _unknown_conversions(findings: Sequence[Finding], checkpoint: Checkpoint) -> None:
+    """Where we do not know the converter, what it does to every layer alike is no damage."""
+    fitting = {kind_of(found.result.case) for found in findings if not found.is_foreign}
+    for found in findings:
+        if found.is_foreign and kind_of(found.result.case) not in fitting:
+            reason = (
+                f"qconform does not know what the converter does to it for {checkpoint.architecture or 'this model'}"
+            )
+            found.result = unchecked(found.result, reason, is_quantized=not found.is_float)
+
+
+def _lone_doubts(findings: Sequence[Finding], checkpoint: Checkpoint) -> None:
+    """Another arithmetic would show in many cells. One or two, where all others pass a strict test, were changed."""
+    passing = sum(found.cells for found in findings if found.level in ("reproduced", "nearest"))
+    calibrated = any(found.level == "bounded" and not found.result.is_finding for found in findings)
+    if sum(found.doubts for found in findings) <= FEW_DOUBTS and passing >= _ENOUGH_CELLS and not calibrated:
+        for found in findings:
+            found.result = found.if_few_doubts or found.result
+
+
+def _smoothing(findings: Sequence[Finding], checkpoint: Checkpoint) -> None:
+    """Rows and norms may be scaled only where columns are, since the two make up for each other."""
+    changed = [found for found in findings if found.if_smoothed]
+    calibrated = any(found.level == "bounded" and not found.result.is_finding for found in findings)
+    evident = checkpoint.smoothed or any(found.has_scaled_columns for found in findings)
+    if evident or (calibrated and sum(found.is_float for found in changed) > 1):
+        for found in changed:
+            found.result = found.if_smoothed or found.result
+
+
+def _odd_ones(findings: Sequence[Finding], checkpoint: Checkpoint) -> None:
+    """A tensor that only keeps the error bound, among fellows that are plainly rounded.
+
+    No tool of GGUF gives such a file. Other tools can calibrate single layers.
+    """
+    sound = [found for found in findings if found.level and not found.result.is_finding]
+    counts = Counter((found.result.kernel, found.level == "bounded") for found in sound)
+    for found in sound:
+        kernel, result = found.result.kernel, found.result
+        if found.level == "bounded" and counts[kernel, False] >= _ENOUGH_PEERS * counts[kernel, True]:
+            message = f"it is not plainly rounded, as {counts[kernel, False]:,} others of its format are"
+            if checkpoint.architecture is not None:
+                found.result = replace(result, verdict="deviates", mismatches=result.elements, message=message)
+            elif not checkpoint.smoothed:
+                advice = "That is as it should be if only this layer was calibrated. If not, quantize the model again."
+                found.result = replace(result, flaws=[Flaw("calibrated-alone", message, advice)])
+
+
+def _other_model(findings: Sequence[Finding]) -> str:
+    """Quantizing leaves most float tensors as they are, so many that differ do not point at the quantizer."""
+    paired = [found.result for found in findings if found.is_float and found.result.is_compared]
+    differing = sum(result.is_finding and result.mismatches > result.elements / 2 for result in paired)
+    if differing > max(len(paired) / 2, _ENOUGH_PEERS - 1):
+        return f"{differing:,} of the {len(paired):,} tensors that are not quantized differ"
+    return ""

@@ -1,0 +1,178 @@
+"""One quantized tensor against its float weights. docs/checkpoints.md has the method.
+
+It is held to the strictest test that nearly all its cells pass: a known quantizer's very numbers, the nearest codes,
+the weights' order, or only a bound on the error. The few cells that fail that test are damage.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal, Protocol, TypeVar
+
+import numpy as np
+
+from qconform.checkpoints import damage
+from qconform.checkpoints.errors import Errors
+from qconform.checkpoints.properties import (
+    FittedScales,
+    KeptOrder,
+    NearestCodes,
+    arithmetic,
+    has_fitted_scales,
+    rounds_one_by_one,
+)
+from qconform.checkpoints.quantizers import Quantizer, quantizers, routes
+from qconform.checkpoints.smoothing import CLEARLY_LESS, smoothed, typical_error
+from qconform.checkpoints.weights import Coded, Weights, by_rows, sample, whole_blocks
+from qconform.reference.core.arrays import Array, f32
+
+Level = Literal["reproduced", "nearest", "ordered", "bounded"]
+
+#: How many weights choose a test, and how many name the damage.
+_SAMPLE, _WINDOW = 1 << 12, 1 << 15
+#: The share of the cells that may fail a test which holds for a tensor.
+_MOST_MISSES = 0.02
+#: A code on the other side of its weight is less than a step further than the nearest.
+_OTHER_NEIGHBOUR = 0.9
+
+
+class Test(Protocol):
+    def misses(self, x: Array, w: Coded) -> Array: ...
+
+
+SomeTest = TypeVar("SomeTest", bound=Test)
+
+
+@dataclass
+class Judgement:
+    level: Level
+    errors: Errors
+    #: The damaged cells.
+    marks: Array
+    cause: str = ""
+    quantizer: str = ""
+    conventions: list[str] = field(default_factory=list)
+    #: What the weights went through before they were quantized.
+    route: str = ""
+    #: How many cells the quantizer does not give.
+    unequal: int = 0
+    #: The cells that fail the test by no more than another sound arithmetic could.
+    doubts: Array | None = None
+    #: Along which of "columns" and "rows" the float weights were scaled.
+    scaled: tuple[str, ...] = ()
+
+
+def judge(x: Array, w: Weights) -> Judgement:
+    errors = Errors(x, w)
+    if (spoilt := ~np.isfinite(errors.actual)).any():
+        return Judgement("bounded", errors, spoilt, "not-finite")
+    judgement = _strict(errors) or _bounded(errors)
+    if judgement.marks.any() and not judgement.cause:
+        judgement.cause = cause_of(judgement.errors, judgement.marks)
+    return judgement
+
+
+def cause_of(errors: Errors, marks: Array) -> str:
+    return damage.name_of(errors, marks, _window(errors.w, int(marks.any(1).argmax())))
+
+
+def _strict(errors: Errors) -> Judgement | None:
+    x, w = errors.x, errors.w
+    if not isinstance(w, Coded):
+        ordered = rounds_one_by_one(w) and _holding([KeptOrder()], errors)
+        judgement = ordered and Judgement("ordered", errors, ordered[1] | errors.outliers())
+    elif found := _holding(quantizers(x, w), errors):
+        return _reproduced(*found, errors, w)
+    elif has_fitted_scales(w):
+        fitted = not _whole_damage([x], w) and _holding([FittedScales()], errors)
+        judgement = fitted and Judgement("ordered", errors, fitted[1] | errors.blanks())
+    else:
+        nearest = _holding((NearestCodes(route, arithmetic(x, w)) for route in routes(x, w)), errors)
+        judgement = nearest and _nearest(*nearest, errors)
+    return judgement if judgement and not errors.is_hopeless() else None
+
+
+def _nearest(test: NearestCodes, misses: Array, errors: Errors) -> Judgement:
+    """The test says nothing of the scales, so the errors must. Outside GGUF, a tool may refine them afterwards."""
+    x, w, marks = errors.x, errors.w, misses.copy()
+    if not w.is_gguf and misses.any():
+        rows = whole_blocks(np.flatnonzero(misses.any(1)), w)
+        marks[rows] &= by_rows(replace(test, leeway=_OTHER_NEIGHBOUR).misses, x[rows], w.rows(rows))
+    marks |= errors.outliers(rounded=True)
+    return Judgement("nearest", errors, marks, route=test.route, doubts=misses & ~marks)
+
+
+def _holding(tests: Iterable[SomeTest], errors: Errors) -> tuple[SomeTest, Array] | None:
+    """The test that misses least, with its misses, if they are few enough."""
+    x, w, tests, counts = errors.x, errors.w, list(tests), errors.signal > 0
+    rows, best = np.flatnonzero(counts.any(1)), None
+    # A second choice is made among the rows that the first missed, since few weights tell some tests apart.
+    for _ in range(2 if tests else 0):
+        chosen = sample(rows if rows.size else np.arange(1), w, _SAMPLE)
+        test, missed = _fewest(tests, f32(x[chosen]), w.rows(chosen))
+        if best and test == best[0]:
+            break
+        if best or missed <= 0.5 or len(chosen) < 4 or len(chosen) == len(x):
+            misses = by_rows(test.misses, x, w)
+            best = (test, misses) if not best or misses.sum() < best[1].sum() else best
+        if not best or not (rows := np.flatnonzero(best[1].any(1))).size:
+            break
+    if not best:
+        return None
+    total = int(counts.sum())
+    return best if int((best[1] & counts).sum()) <= max(_MOST_MISSES * total, float(total >= 4)) else None
+
+
+def _fewest(tests: list[SomeTest], x: Array, w: Weights) -> tuple[SomeTest, float]:
+    shares = []
+    for test in tests:
+        shares.append(float(test.misses(x, w).mean()))  # type: ignore[arg-type]
+        if not shares[-1]:
+            break
+    return tests[int(np.argmin(shares))], min(shares)
+
+
+def _reproduced(quantizer: Quantizer, misses: Array, errors: Errors, w: Coded) -> Judgement:
+    x, first = errors.x, whole_blocks(np.arange(1), w)
+    conventions = quantizer.used(f32(x[first]), w.rows(first))
+    judgement = Judgement("reproduced", errors, misses, "", quantizer.name, conventions, quantizer.route)
+    # Zeros can be written in several ways.
+    misses &= errors.actual > 0
+    if misses.any():
+        rows, judgement.unequal = whole_blocks(np.flatnonzero(misses.any(1)), w), int(misses.sum())
+        misses[rows] &= ~by_rows(quantizer.is_noise, x[rows], w.rows(rows))
+    if misses.any():
+        poor = errors.outliers(rounded=True)
+        poor[rows] |= by_rows(NearestCodes(quantizer.route, arithmetic(x, w)).misses, x[rows], w.rows(rows))
+        judgement.marks, judgement.doubts = misses & poor, misses & ~poor
+    return judgement
+
+
+def _bounded(errors: Errors) -> Judgement:
+    x, w = errors.x, errors.w
+    fits = {} if w.is_gguf else dict(zip(("columns", "rows"), smoothed(x, w), strict=True))
+    scaled = {name: fit for name, fit in fits.items() if fit is not None}
+    everywhere = np.ones(errors.actual.shape, bool)
+    if cause := _whole_damage([x, *scaled.values()], w):
+        return Judgement("bounded", errors, everywhere, cause)
+    fitted = Errors(list(scaled.values())[-1], w) if scaled else errors
+    if fitted.is_hopeless():
+        return Judgement("bounded", errors, everywhere)
+    return Judgement("bounded", fitted, fitted.outliers(), scaled=tuple(scaled))
+
+
+def _whole_damage(fits: list[Array], w: Weights) -> str:
+    """The damage whose undoing clearly helps, and as much as the last of these fits of the float weights does."""
+    rows = _window(w, w.shape[0] // 2)
+    before = [typical_error(x[rows], w.rows(rows)) for x in fits]
+    for x, error in zip(fits, before, strict=True):
+        name, left = damage.mended(x, w, rows)
+        if left < CLEARLY_LESS * error and CLEARLY_LESS * left <= before[-1] and len(rows) * w.shape[1] >= 256:
+            return name
+    return ""
+
+
+def _window(w: Weights, row: int) -> Array:
+    """Neighbouring rows around this one, in whole words of AWQ."""
+    count = 8 * max(_WINDOW // (8 * w.shape[1]), 2)
+    start = max(row // 8 * 8 - 8 * (count > 16), 0)
+    return whole_blocks(np.arange(start, min(start + count, w.shape[0])), w)

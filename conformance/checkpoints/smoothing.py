@@ -1,0 +1,46 @@
+"""AWQ and SmoothQuant multiply the columns of a layer by factors, and divide the rows of the layer before by them.
+
+The file does not hold the factors, so they are fitted.
+"""
+
+import numpy as np
+
+from qconform.checkpoints.errors import Errors
+from qconform.checkpoints.weights import Weights, by_rows
+from qconform.reference.core.arrays import Array, f32
+
+#: A fit counts if it leaves less than this share of the error.
+CLEARLY_LESS = 0.8
+#: Rows and columns are fitted in turn.
+_ROUNDS = 4
+
+
+def typical_error(x: Array, w: Weights) -> float:
+    """The median, which a few damaged cells do not move."""
+    errors = Errors(x, w)
+    return float(np.median(errors.actual[errors.signal > 0])) if errors.signal.any() else np.inf
+
+
+def smoothed(x: Array, w: Weights) -> tuple[Array | None, Array | None]:
+    """The float weights with a factor on each column, and with one on each row too. None for what does not help."""
+    floats, y = f32(x), by_rows(lambda x, w: w.values, x, w)
+    columns = _fitted(floats, y, 0)
+    both = floats
+    for _ in range(_ROUNDS):
+        both = _fitted(_fitted(both, y, 1), y, 0)
+    rows = _fitted(floats, y, 1)
+    plain, uniform, of_columns, of_rows, of_both = (
+        typical_error(fit, w) for fit in (floats, _fitted(floats, y, None), columns, rows, both)
+    )
+    has_rows = of_both < CLEARLY_LESS * of_columns
+    has_columns = of_both < CLEARLY_LESS * of_rows if has_rows else of_columns < CLEARLY_LESS * min(plain, uniform)
+    return columns if has_columns else None, (both if has_columns else rows) if has_rows else None
+
+
+def _fitted(x: Array, y: Array, axis: int | None) -> Array:
+    """Least squares, with all rows alike. The factors are positive, or the fit could turn `x` into anything."""
+    sizes = np.maximum(np.einsum("ij,ij->i", y, y), np.einsum("ij,ij->i", x, x))
+    weights, sums = np.nan_to_num(1 / sizes, posinf=0), f"i,ij,ij->{ {0: 'j', 1: 'i', None: ''}[axis] }"
+    factors = np.einsum(sums, weights, x, y) / np.einsum(sums, weights, x, x)
+    factors = f32(np.where(np.isfinite(factors) & (factors > 0), factors, 1))
+    return np.asarray(x * (factors[:, None] if axis == 1 else factors))

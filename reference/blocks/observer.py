@@ -15,10 +15,8 @@ from qconform.reference.conventions.schedule import Schedule
 from qconform.reference.conventions.tracking import (
     Range,
     State,
-    average_start,
     batch_extremes,
-    blend,
-    moving_average,
+    running_average,
     running_extremes,
     statistic,
     stored_range,
@@ -64,7 +62,7 @@ def follow(batches: Range, momentum: float | None, rules: Rules) -> State:
     if momentum is None:
         return State(*rules[running_extremes](batches), np.zeros_like(batches.low), np.zeros_like(batches.low))
     (low, low_error), (high, high_error) = (
-        moving_average(ends, *rules[average_start](ends, momentum, side), rules[blend])
+        rules[running_average](ends, momentum, side, rules)
         for side, ends in zip((-1.0, 1.0), batches, strict=True)
     )
     return State(low, high, low_error, high_error)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -77,6 +77,8 @@ class Histogram:
     #: How far re-binning may have moved a count from its value.
     blur: float = 0.0
     rebinnings: int = 0
+    #: The finite values of each batch, with their signs.
+    batches: tuple[Array, ...] = ()
 
     @property
     def bin_width(self) -> float:
@@ -87,20 +89,21 @@ class Histogram:
         """The float32 error of an edge."""
         return gamma(6) * max(-self.span[0], self.span[1])
 
-    def adding(self, batch: Array, from_zero: bool, rules: Rules) -> "Histogram":
+    def adding(self, batch: Array, of_magnitudes: bool, rules: Rules) -> "Histogram":
         batch = rules[counted_values](batch[np.isfinite(batch)])
         if not batch.size:
             return self
-        values = np.sort(np.concatenate([self.values, batch]), kind="stable")
-        span = (0.0 if from_zero else float(values[0]), float(values[-1]))
+        values = np.sort(np.concatenate([self.values, np.abs(batch) if of_magnitudes else batch]), kind="stable")
+        span = (0.0 if of_magnitudes else float(values[0]), float(values[-1]))
+        grown = replace(self, values=values, batches=(*self.batches, batch))
         if not self.values.size:
-            return Histogram(self.bins, values, span)
+            return replace(grown, span=span)
         needed = (min(self.span[0], span[0]), max(self.span[1], span[1]))
         if needed == self.span:
-            return Histogram(self.bins, values, self.span, self.blur, self.rebinnings)
+            return grown
         # A count forgets where in its old bin it was, and lining the old bins up with the new costs half a bin.
         blur = self.blur + 1.5 * self.bin_width + self.noise
-        return Histogram(self.bins, values, rules[grown_span](self.span, needed), blur, self.rebinnings + 1)
+        return replace(grown, span=rules[grown_span](self.span, needed), blur=blur, rebinnings=self.rebinnings + 1)
 
     def cumulative(self) -> Expected:
         """How many values lie in each bin or below it."""
@@ -115,3 +118,19 @@ class Histogram:
             np.maximum(count - fewest, most - count) + summing,
             unjudged=np.isfinite(edges) & (self.bin_width == 0) | (self.values.size == 0),
         )
+
+
+@Step
+def bins_of_magnitudes(histogram: Histogram) -> Histogram:
+    return histogram
+
+
+@bins_of_magnitudes.convention("histogram-starts-at-smallest-magnitude", redefines=True)
+def _from_smallest(histogram: Histogram) -> Histogram:
+    """The bins run from the smallest magnitude, not from 0, to the largest. If the two are equal, they run from 0.5
+    below it to 0.5 above."""
+    if not histogram.values.size:
+        return histogram
+    low, high = histogram.values[[0, -1]].tolist()
+    span = (low, high) if low < high else (float(f32(low - 0.5)), float(f32(high + 0.5)))
+    return Histogram(histogram.bins, histogram.values, span, batches=histogram.batches)

@@ -4,6 +4,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import Step
+from qconform.reference.numerics.floats import SMALLEST_NORMAL
 
 
 @Step
@@ -33,6 +34,13 @@ def _stretched(scale: Array) -> tuple[Array, Array]:
     reciprocal becomes 0.1."""
     usable = np.where(np.isinf(f32(1) / f32(scale)), 0.1, scale)
     return np.asarray(np.maximum(usable, 6.1e-5), scale.dtype), usable
+
+
+@scale_floor.convention("subnormal-scale-becomes-one")
+def _one(scale: Array) -> tuple[Array, Array]:
+    """A scale below 1.18e-38, the smallest normal float32, is replaced by 1."""
+    usable = np.asarray(np.where(scale < SMALLEST_NORMAL, 1, scale), scale.dtype)
+    return usable, usable
 
 
 @Step

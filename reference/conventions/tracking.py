@@ -244,3 +244,19 @@ class State(NamedTuple):
     high: Array
     low_error: Array
     high_error: Array
+
+
+@Step
+def running_average(batches: Array, momentum: float, side: float, rules: Rules) -> tuple[Array, Array]:
+    """One end of the range after each batch, and the bound on its error."""
+    return moving_average(batches, *rules[average_start](batches, momentum, side), rules[blend])
+
+
+@running_average.convention(
+    "average-is-plain-mean", fault=True, advice="Hand the calibrator its batches one call at a time."
+)
+def _plain_mean(batches: Array, momentum: float, side: float, rules: Rules) -> tuple[Array, Array]:
+    """The momentum is accepted and then ignored: every batch so far counts alike, unless its extreme is NaN."""
+    counts, terms = np.cumsum(~np.isnan(batches), axis=0), np.where(np.isnan(batches), 0, batches)
+    error = gamma(1) * (counts > 1) * np.cumsum(np.abs(terms), axis=0)
+    return f64(f32(np.cumsum(terms, axis=0) / counts)), np.where(np.isfinite(error), 2 * error, 0.0)

@@ -7,11 +7,13 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.blocks.observer import check_stream, checked_scheme
-from qconform.reference.conventions.binning import Histogram, binned
-from qconform.reference.conventions.calibration import Scheme
-from qconform.reference.conventions.clipping import divergence_thresholds, percentile_thresholds
+from qconform.reference.conventions.binning import Histogram, binned, bins_of_magnitudes
+from qconform.reference.conventions.calibration import Scheme, symmetric_scale
+from qconform.reference.conventions.clipping import percentile_thresholds
 from qconform.reference.conventions.least_squares import Choice, least_squares
 from qconform.reference.conventions.schedule import Events, Schedule
+from qconform.reference.conventions.signed_divergence import least_divergence
+from qconform.reference.conventions.tracking import Range
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs
@@ -53,9 +55,8 @@ def observe_histogram(
     check_stream(x)
     scheme = checked_scheme(qmin, qmax, symmetric)
     _check(method, scheme, bins, percentile)
-    values = f64(x) if method == "l2" else np.abs(f64(x))
     rows = []
-    for index, histogram in enumerate(_histograms(values, bins, method != "l2", events, rules)):
+    for index, histogram in enumerate(_histograms(f64(x), bins, method != "l2", events, rules)):
         seen = {name: output[index] for name, output in (observed or {}).items()}
         rows.append(_row(histogram, seen, method, percentile, scheme, rules))
     return {name: _stacked([row[name] for row in rows]) for name in rows[0]}
@@ -69,14 +70,14 @@ def _check(method: Method, scheme: Scheme, bins: int, percentile: float) -> None
     require(0 < percentile <= 100, "percentile", f"{percentile} is no percentile; give more than 0, up to 100")
 
 
-def _histograms(values: Array, bins: int, from_zero: bool, events: Events, rules: Rules) -> Iterator[Histogram]:
+def _histograms(values: Array, bins: int, of_magnitudes: bool, events: Events, rules: Rules) -> Iterator[Histogram]:
     schedule = Schedule.of(events, len(values), rules)
     for life in schedule.lives():
         histogram = Histogram(bins, np.zeros(0))
         for index in life:
             if schedule.observed[index] and not schedule.empty[index]:
-                histogram = histogram.adding(values[index].ravel(), from_zero, rules)
-            yield histogram
+                histogram = histogram.adding(values[index].ravel(), of_magnitudes, rules)
+            yield rules[bins_of_magnitudes](histogram) if of_magnitudes else histogram
 
 
 def _row(
@@ -93,10 +94,10 @@ def _row(
         if method == "l2":
             return rules[least_squares](histogram, cumulative, scheme, chosen, rules)
         if method == "percentile":
-            return _clipped_at(percentile_thresholds(cumulative, percentile, rules), histogram, scheme, chosen)
-        return _clipped_at(
-            divergence_thresholds(cumulative, scheme.qmax - scheme.middle, rules), histogram, scheme, chosen
-        )
+            thresholds = percentile_thresholds(cumulative, percentile, rules)
+        else:
+            thresholds = rules[least_divergence](histogram, cumulative, scheme.qmax - scheme.middle, rules)
+        return _clipped_at(thresholds, histogram, scheme, chosen, rules)
 
     if histogram.values.any():
         counted, parameters = rules[binned](histogram.span, counted, choose)
@@ -122,13 +123,17 @@ def _is_cumulative(counts: Array) -> bool:
     return bool(0 < counts[-1] < np.inf and (np.diff(counts, prepend=0) >= 0).all())
 
 
-def _clipped_at(thresholds: list[float], histogram: Histogram, scheme: Scheme, chosen: Choice | None) -> Outputs:
+def _clipped_at(
+    thresholds: list[float], histogram: Histogram, scheme: Scheme, chosen: Choice | None, rules: Rules
+) -> Outputs:
     """Parameters for the first threshold, or for the one of its equals that the target took."""
-    per_bin = histogram.bin_width / (scheme.qmax - scheme.middle)
-    taken = thresholds[0] if chosen is None else min(thresholds, key=lambda bins: abs(bins * per_bin - chosen[0]))
-    bound = per_bin * (0.5 + gamma(8) * histogram.bins)
+    lengths = f64([histogram.span[0], histogram.bin_width])
+    first, per_bin = rules[symmetric_scale](Range(-lengths, lengths), scheme).tolist()
+    scales = [first + bins * per_bin for bins in thresholds]
+    taken = scales[0] if chosen is None else min(scales, key=lambda scale: abs(scale - chosen[0]))
+    bound = per_bin * (0.5 + gamma(8) * histogram.bins) + gamma(8) * abs(first)
     return {
-        "scale": Expected(f32(taken * per_bin), bound, "half a bin, and 8 float32 roundings"),
+        "scale": Expected(f32(taken), bound, "half a bin, and 8 float32 roundings"),
         "zero_point": Expected(np.asarray(scheme.middle, np.int32)),
     }
 

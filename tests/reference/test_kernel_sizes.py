@@ -45,8 +45,8 @@ def test_the_sums_of_large_convolutions(x, w, window):
 
 @pytest.mark.parametrize("channels", [40, 57, 58, 90, 115, 116, 300])
 def test_sums_stay_exact_on_both_sides_of_what_float32_holds(channels):
-    w = codes((32, channels, 3, 3), 62, 63)
-    assert row_pairs.pays(x := codes((1, channels, 20, 20), 254, 255), w, row_pairs.Geometry())
+    x, w = codes((1, channels, 20, 20), 254, 255), codes((32, channels, 3, 3), 62, 63)
+    assert row_pairs.pays(x, w, row_pairs.Geometry())
     check("integer_conv2d", x=x, w=w, dtype="uint8")
     check("integer_matmul", a=codes((3, 18 * channels), 254, 255), b=w.reshape(16, -1).T, dtype="uint8")
 

@@ -2,6 +2,9 @@
 
 import pytest
 
+# Those cases only give their params to `qconform run --exhaustive`.
+collect_ignore = ["exhaustive"]
+
 
 def pytest_configure(config: pytest.Config) -> None:
     config.option.qconform = True

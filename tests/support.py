@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 
 from qconform.cli import main
+from qconform.targets.manifest import frameworks
 
 TESTS = Path(__file__).parent
 FAKES = TESTS / "fakes"
@@ -72,3 +73,8 @@ def require_program(*names):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
     return path
+
+
+def frameworks_here():
+    """All the built-in ones. ggml is left out unless QCONFORM_GGML names its folder, as it does in CI."""
+    return {name: each for name, each in frameworks().items() if name != "ggml" or os.environ.get("QCONFORM_GGML")}

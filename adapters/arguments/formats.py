@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.api import Array, supported_if
+from qconform.adapters.api import Array, implemented_if
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Quantizer:
     families: tuple[str, ...] = ("int4", "int8", "int16", "float8")
 
     def __post_init__(self) -> None:
-        supported_if(self.family in self.families, f"the adapter is not written for {self.dtype}")
+        implemented_if(self.family in self.families, f"the adapter is not written for {self.dtype}")
 
     @property
     def family(self) -> str:

@@ -8,8 +8,7 @@ from qconform.reference.core.registry import OPS
 from qconform.report.wording import describe
 from qconform.results.records import DIFFERED, NOTHING_TO_JUDGE, SKIPPED
 from qconform.results.stored import read_results
-from qconform.targets.manifest import frameworks
-from support import one, qconform
+from support import frameworks_here, one, qconform
 
 TRAINING_FRAMEWORKS = {"torch", "paddle", "megengine", "tensorflow"}
 UNEXPLAINED = {
@@ -31,14 +30,15 @@ def test_every_op_ran(suite):
 
 def test_every_target_ran_at_its_tested_version(suite):
     ran = {result.target for result in suite.results if result.verdict not in SKIPPED}
-    for framework in frameworks().values():
+    for framework in frameworks_here().values():
         for target in framework.targets:
             assert target.name in ran
             assert suite.targets[target.name].version.partition("+")[0] == framework.manifest.version
 
 
 def test_only_missing_hardware_keeps_a_case_from_running(suite):
-    reasons = {r.message for r in suite.results if r.verdict == "not_run" and "GPU" not in r.message}
+    skipped = (r for r in suite.results if r.verdict == "not_run" and r.framework in frameworks_here())
+    reasons = {r.message for r in skipped if "GPU" not in r.message}
     assert reasons == {NOTHING_TO_JUDGE}
 
 

@@ -11,7 +11,7 @@ from qconform.results.known import Known
 from qconform.run.session import Session
 from qconform.spec import loader
 from qconform.targets.manifest import frameworks
-from support import qconform
+from support import frameworks_here, qconform
 
 
 class Remembering:
@@ -43,7 +43,7 @@ def cases(thorough):
     return [blocked, *(case for op, case in ordinary.items() if op not in OPS_IN_NETWORKS)]
 
 
-@pytest.mark.parametrize(("source", "destination"), permutations(frameworks(), 2))
+@pytest.mark.parametrize(("source", "destination"), permutations(frameworks_here(), 2))
 def test_every_pair_gets_an_answer(shared, cases, source, destination):
     sides = Sides(shared, frameworks()[source].targets, frameworks()[destination].targets)
     found = answer(sides, cases, lambda done, op: None)

@@ -135,3 +135,15 @@ def _multiplied_apart() -> StateProducts:
         return i64(times_real(kept, f64(2.0**-GATE_BITS)) + gained)
 
     return StateProducts(cell, functools.partial(_hidden_in_fixed_point, cast=f64))
+
+
+@Step
+def cell_limits(reach: float) -> tuple[int, int]:
+    """The cell's lowest and highest code, given how many steps `cell_clip` is, or 0."""
+    return (-int(reach), int(reach)) if 0 < reach < 2**15 else (-(2**15), 2**15 - 1)
+
+
+@cell_limits.convention("cell-clip-held-in-16-bits")
+def _held_in_16_bits(reach: float) -> tuple[int, int]:
+    """A clip beyond the cell's range is cut to its highest code and applied on both sides, so the lowest is lost."""
+    return cell_limits.standard(min(reach, 2**15 - 1))

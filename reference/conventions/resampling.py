@@ -1,5 +1,7 @@
 """Resizing an image of codes: where its new pixels lie, and how their neighbours are blended."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from qconform.reference.conventions.encoding import multiply_add
@@ -8,6 +10,7 @@ from qconform.reference.conventions.rounding import nearest
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.fixed_point import i64
+from qconform.reference.numerics.floats import fma
 from qconform.reference.numerics.rational import exact_total, rational
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.operands import Operand
@@ -162,16 +165,28 @@ def _in_halves(taps: Taps, length: int) -> Array:
     return f32(np.where(taps.low == length - 1, 0.5, np.maximum(taps.fraction, 0)))
 
 
-@float_blend.convention("columns-then-rows")
-def _nested(values: Array, sampling: Sampling, rules: Rules) -> Array:
-    """In float32, the two upper pixels are blended, then the two lower ones, and then the two results."""
-
-    def between(low: Array, high: Array, weight: Array) -> Array:
-        return rules[multiply_add](weight, high, f32((_ONE - weight) * low))
-
+def _nested(values: Array, sampling: Sampling, between: Callable[[Array, Array, Array], Array]) -> Array:
     down, across = (np.maximum(taps.fraction, f32(0)) for taps in (sampling.rows, sampling.columns))
     a, b, c, d = sampling.corners(values)
     return between(between(a, b, across), between(c, d, across), down[:, None])
+
+
+@float_blend.convention("columns-then-rows")
+def _columns_then_rows(values: Array, sampling: Sampling, rules: Rules) -> Array:
+    """In float32, the two upper pixels are blended, then the two lower ones, and then the two results."""
+    return _nested(values, sampling, lambda low, high, weight: f32((_ONE - weight) * low + weight * high))
+
+
+@float_blend.convention("columns-then-rows-fused-in-blocks-of-8")
+def _fused_in_blocks(values: Array, sampling: Sampling, rules: Rules) -> Array:
+    """In float32, the two upper pixels are blended, then the two lower ones, and then the two results. Each sum is
+    fused with its second product in whole blocks of 8 channels, and with its first after them."""
+    blocks, tail = np.split(values, [values.shape[1] // 8 * 8], axis=1)
+    parts = (
+        _nested(blocks, sampling, lambda low, high, weight: fma(weight, high, (_ONE - weight) * low)),
+        _nested(tail, sampling, lambda low, high, weight: fma(_ONE - weight, low, weight * high)),
+    )
+    return np.concatenate(parts, axis=1)
 
 
 @Step

@@ -9,6 +9,7 @@ from qconform.reference.blocks.drift import Drift
 from qconform.reference.conventions.recurrence import (
     SUM_BITS,
     Function,
+    cell_limits,
     gate_curve,
     gate_sum,
     state_products,
@@ -51,14 +52,14 @@ def _or_else(field: str, values: Array | None, shape: tuple[int, ...], zero: Arr
     return i64(values)
 
 
-def _cell_format(cell_scale: float, cell_clip: float) -> tuple[int, int, int]:
-    """The fraction bits of the cell state, and its lowest and highest code."""
+def _cell_format(cell_scale: float, cell_clip: float) -> tuple[int, float]:
+    """The fraction bits of the cell state, and the steps of its clip."""
     fraction, exponent = math.frexp(as_attribute("cell_scale", cell_scale))
     usable = fraction == 0.5 and -29 <= exponent <= 1
     require(usable, "cell_scale", f"is {cell_scale}; give a power of two from 2^-30 to 1, such as {2**-11}")
     reach = as_attribute("cell_clip", cell_clip) * 2 ** (1 - exponent)
     require(reach == 0 or reach >= 1, "cell_clip", f"is {cell_clip}; give cell_scale or more, or 0 for no clipping")
-    return 1 - exponent, *((-int(reach), int(reach)) if 0 < reach < 2**15 else (-(2**15), 2**15 - 1))
+    return 1 - exponent, reach
 
 
 @op(
@@ -102,7 +103,7 @@ def qlstm(
     require_shape("w", w, (4 * size, x.shape[2]))
     require_room("w", [*x.shape[:2], 4 * size])
     operand, grid = Operand.of("x", x, x_scale, x_zero_point), whole_grid("y", y_scale, y_zero_point, dtype)
-    cell_bits, lowest, highest = _cell_format(cell_scale, cell_clip)
+    cell_bits, reach = _cell_format(cell_scale, cell_clip)
     offset = _or_else("bias", bias, (4 * size,), 0)
     require(np.abs(f64(offset)).max() < 2**62, "bias", "is too large to add to; keep it below 2^62")
     hidden, cell = _or_else("h0", h0, (batch, size), grid.zero_point), _or_else("c0", c0, (batch, size), 0)
@@ -120,7 +121,7 @@ def qlstm(
         from_state = i64((hidden - f64(grid.zero_point)) @ recurrent)
         i, o, f, g = gates = [gate(index, from_input, from_state) for index in range(4)]
         drift.advance(gates, cell)
-        cell = i64(np.clip(products.cell(f * cell, i * g, cell_bits), lowest, highest))
+        cell = i64(np.clip(products.cell(f * cell, i * g, cell_bits), *rules[cell_limits](reach)))
         steps = products.hidden(o * through_curve("tanh", cell, cell_bits, rules), grid.scale)
         hidden = i64(np.clip(steps + f64(grid.zero_point), grid.qmin, grid.qmax))
         states.append(hidden)

@@ -59,3 +59,39 @@ def test_pooling(name):
             np.testing.assert_allclose(reference.qavg_pool2d(**arguments) * scale, y, rtol=0, atol=scale)
         checked += 1
     assert checked >= (2 if "Global" in name else 8)
+
+
+def test_resizing():
+    checked = 0
+    for attributes, (x, extent, *others), y in cases("Resize"):
+        words = {name: value.decode() for name, value in attributes.items() if isinstance(value, bytes)}
+        mode, coordinates = words.pop("mode"), words.pop("coordinate_transformation_mode", "half_pixel")
+        by_factor = extent.dtype.kind == "f"
+        if others or mode == "cubic" or {*attributes} & {"antialias", "axes"} or "symmetric" in coordinates:
+            continue
+        if by_factor and coordinates == "align_corners" and np.any(x.shape * extent % 1):
+            continue  # there its cases take the size before it is rounded down, and its text the size itself
+        scale = float(np.abs(x).max()) / 2**14
+        result = reference.qresize(
+            np.rint(x / scale),
+            x_scale=scale,
+            x_zero_point=0,
+            dtype="int16",
+            mode=mode.replace("linear", "bilinear"),
+            coordinates=coordinates,
+            nearest_rule=words.get("nearest_mode", "round_prefer_floor"),
+            **{"factor" if by_factor else "size": extent[2:].tolist()},
+        )
+        np.testing.assert_allclose(result * scale, y, rtol=0, atol=scale)
+        checked += 1
+    assert checked >= 10
+
+
+@pytest.mark.parametrize(("name", "op"), [("ReduceMean", reference.qmean), ("ReduceSum", reference.qsum)])
+def test_reductions(name, op):
+    found = [case for case in cases(name) if case[1][0].size and "noop_with_empty_axes" not in case[0]]
+    assert len(found) >= 8
+    for attributes, (x, *axes), y in found:
+        along = {"axes": axes[0].tolist() or None if axes else None, "keep_dims": bool(attributes.get("keepdims", 1))}
+        result = op(np.rint(x * 256), x_scale=1 / 256, x_zero_point=0, dtype="int16", **along)
+        np.testing.assert_allclose(result / 256, y, rtol=0, atol=(x.size // y.size + 1) / 512)

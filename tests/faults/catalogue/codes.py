@@ -7,11 +7,11 @@ from faults.plain.base import wide
 
 QUANTIZERS = ("quantize", "fake_quantize")
 WEIGHTED = ("qlinear", "qconv2d", "qconv_transpose2d", "qbatch_matmul")
-RESCALING = (*WEIGHTED, "qadd", "qmul", "requantize", "qconcat", "qavg_pool2d")
+RESCALING = (*WEIGHTED, "qadd", "qmul", "requantize", "qconcat", "qavg_pool2d", "qsub", "qmean", "qsum")
 LEARNED = ("lsq", "tqt")
-ROUNDING = (*QUANTIZERS, *RESCALING, *LEARNED, "qadd_scalar")
+ROUNDING = (*QUANTIZERS, *RESCALING, "qresize", *LEARNED, "qadd_scalar")
 CLAMPING = (*QUANTIZERS, *RESCALING, *LEARNED, "observe_passive")
-WITH_RELU = (*WEIGHTED, "qadd", "qmul", "qadd_scalar", "qmul_scalar", "qconcat")
+WITH_RELU = (*WEIGHTED, "qadd", "qsub", "qmul", "qadd_scalar", "qmul_scalar", "qconcat")
 
 
 @fault(*ROUNDING, named="ties-away-from-zero")
@@ -41,6 +41,7 @@ class TiesToOdd:
 
 
 @fault("quantize", "qlinear", "qmul", "qavg_pool2d", "dynamic_lstm", "conv_bn", "observe_passive")
+@fault("qresize", "qmean", "qsquared_difference", "qlstm")
 class CastTruncates:
     def round(self, steps):
         return np.trunc(steps)
@@ -77,6 +78,7 @@ class ZeroPointAddedBeforeRounding:
 
 
 @fault(*CLAMPING, "dynamic_linear", "qmax_pool2d", "qadd_scalar", "qmul_scalar", "conv_bn")
+@fault("qresize", "qsquared_difference")
 class TopCodeUnreachable:
     def clamp(self, codes, low, high):
         return np.clip(codes, low, high - 1)
@@ -95,6 +97,7 @@ class ClampOnePastTheTop:
 
 
 @fault(*CLAMPING)
+@fault("qresize", "qsquared_difference", "qlstm")
 class OverflowWraps:
     def clamp(self, codes, low, high):
         return (codes - low) % (high - low + 1) + low
@@ -134,7 +137,7 @@ class NarrowRangeIgnored:
 
 
 @fault(*WEIGHTED, named="relu-dropped")
-@fault("qadd", "qmul", "qadd_scalar", "qmul_scalar", "qconcat", "dynamic_linear", "conv_bn")
+@fault("qadd", "qsub", "qmul", "qadd_scalar", "qmul_scalar", "qconcat", "dynamic_linear", "conv_bn")
 class ReluIgnored:
     def setup(self):
         self.relu = False
@@ -153,6 +156,7 @@ class OutputZeroPointIgnored:
 
 
 @fault(*WEIGHTED, "requantize", "qconcat", "qavg_pool2d")
+@fault("qmean", "qsum", "qresize", "qlstm")
 class InputZeroPointIgnored:
     def setup(self):
         self.x_zero_point = 0

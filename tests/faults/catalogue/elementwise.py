@@ -5,11 +5,12 @@ import numpy as np
 from faults.catalogue.registry import fault
 from faults.plain.base import F, centred, exact
 
-BINARY = ("qadd", "qmul")
+BINARY = ("qadd", "qmul", "qsub")
 SCALAR = ("qadd_scalar", "qmul_scalar")
 
 
 @fault(*BINARY)
+@fault("qsquared_difference")
 class FirstScaleForBothOperands:
     def setup(self):
         self.b_scale = self.a_scale
@@ -22,6 +23,7 @@ class ZeroPointsSwapped:
 
 
 @fault(*BINARY)
+@fault("qsquared_difference")
 class BroadcastByTiling:
     def broadcast(self, a, b):
         return [np.resize(operand, np.broadcast_shapes(a.shape, b.shape)) for operand in (a, b)]

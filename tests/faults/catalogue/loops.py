@@ -20,6 +20,7 @@ class TailDropped:
 
 
 @fault(*FLAT)
+@fault("qsub")
 class TailTruncates:
     def round(self, steps):
         return np.where(in_tail(steps, 16), np.trunc(steps), np.rint(steps))
@@ -72,6 +73,7 @@ class RemainderOfThreadsLost:
 
 
 @fault("qadd", "qmul", "qconcat", "qavg_pool2d", "qmax_pool2d", "qconv2d", "qconv_transpose2d")
+@fault("qresize")
 class ChannelsLastWrittenAsContiguous:
     def store(self, y):
         channels_last = getattr(self, "channels_last", False) or getattr(self, "layout", "") == "channels_last"
@@ -79,12 +81,14 @@ class ChannelsLastWrittenAsContiguous:
 
 
 @fault("qconv2d", "qconv_transpose2d", "qavg_pool2d", "qmax_pool2d", "qbatch_matmul")
+@fault("qresize", "qmean")
 class BatchPointerNotAdvanced:
     def setup(self):
         self.x = np.broadcast_to(self.x[:1], self.x.shape) if self.x.ndim > 2 else self.x
 
 
 @fault("qconv2d", "qavg_pool2d", "qmax_pool2d")
+@fault("qresize")
 class ChannelsPastLastBlockDropped:
     def store(self, y):
         y[:, y.shape[1] // 8 * 8 or 8 :] = 0

@@ -96,13 +96,13 @@ class MaximumStartsAtZero:
 @fault("qmax_pool2d")
 class PaddingCompetesAsZeroPoint:
     def largest(self, codes):
-        return self.gather(codes, self.x_zero_point, -999).max(-1)
+        return self.gather(codes, self.x_zero_point, -99999).max(-1)
 
 
 @fault("qmax_pool2d")
 class OverhangCompetesAsCodeZero:
     def largest(self, codes):
-        return self.gather(codes, -999, 0).max(-1)
+        return self.gather(codes, -99999, 0).max(-1)
 
 
 @fault("qmax_pool2d")

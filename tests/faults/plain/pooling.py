@@ -44,7 +44,7 @@ class AveragePool(Pool):
 
 class MaxPool(Pool):
     def largest(self, codes):
-        return self.gather(codes, -999, -999).max(-1)
+        return self.gather(codes, -99999, -99999).max(-1)
 
     def run(self):
         return {"y": self.clamp(self.largest(self.x.astype(int)), *self.limits(self.x_zero_point))}

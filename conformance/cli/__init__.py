@@ -9,7 +9,7 @@ import typer
 
 from qconform.base import defaults
 from qconform.base.errors import UserError
-from qconform.cli import diff, environments, inspect, listing, port, report, repro, run, schema, vectors
+from qconform.cli import adapter, diff, environments, inspect, listing, port, report, repro, run, schema, vectors
 
 app = typer.Typer(
     help="Check how frameworks compute quantization, and see why they differ.",
@@ -28,6 +28,8 @@ app.command()(report.draft_known)
 app.command()(report.accept)
 app.add_typer(vectors.app, name="vectors")
 app.add_typer(listing.app, name="list")
+app.command()(adapter.describe)
+app.command()(adapter.draft_adapter)
 app.command()(schema.schema)
 app.command()(environments.bundle)
 app.command()(environments.clean)
@@ -46,8 +48,16 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
+    extend: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Add the ops and conventions of this file, as naming it as a target does."),
+    ] = None,
 ) -> None:
-    pass
+    from qconform.extensions import loading
+
+    loading.load_installed()
+    for path in extend or []:
+        loading.load_named(path)
 
 
 def _note_bad_usage(words: list[str]) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import platform
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -63,8 +63,11 @@ class Suite:
         chosen = any(argument.startswith("--dist") for argument in config.invocation_params.args)
         if config.getoption("dist", None) == "load" and not chosen:
             config.option.dist = "worksteal"
-        for name in OPS:
-            config.addinivalue_line("markers", f"{name}: the cases of this op")
+        self._declare_markers(OPS)
+
+    def _declare_markers(self, ops: Iterable[str]) -> None:
+        for name in ops:
+            self._config.addinivalue_line("markers", f"{name}: the cases of this op")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -76,7 +79,9 @@ class Suite:
                 self._held.enter_context(self._folder)
             if self.problem:
                 return
+            before = set(OPS)
             self.targets = select_targets(option.qconform_target or [])
+            self._declare_markers(OPS.keys() - before)  # an adapter may bring its own
             known = Known([Path(path) for path in option.qconform_known or []])
             locations = {} if self._runs_elsewhere() else self._locate()
             self._collected.problems += [location.note for location in locations.values() if location.failed]

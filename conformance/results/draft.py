@@ -23,6 +23,7 @@ from qconform.results.baseline import Baseline, Pin, Pinned, Section, Slot
 from qconform.results.known import FORMAT, Entry, deviations, is_in_range, parse, range_problem
 from qconform.results.records import BROKE, UNEXPLAINED, LayerResult, Result, Results
 
+_OWN = " If it is your own, put `--extend FILE` before the command."
 _HEAD = f"""\
 # What qconform accepts of your build. Review each [[known]] entry: give it your reason, or delete it.
 # The [[baseline]] tables say what each case gave, so that any change for the worse fails.
@@ -70,7 +71,9 @@ def draft(results: Results, versions: str | None = None, existing: Path | None =
     changes = _update(baseline, fit, results)
     added = list(_entries([r for r in fit if r.is_finding], results, versions, entries, baseline))
     refused = [result for result in results.results if result.is_finding and not _can_be_accepted(result)]
-    notes = sorted({f"# No entry can accept {_toml(r.case)}: no op of the reference has its cause.\n" for r in refused})
+    notes = sorted(
+        {f"# No entry can accept {_toml(r.case)}: no op of the reference has its cause.{_OWN}\n" for r in refused}
+    )
     head = [_without_baseline(existing)] if existing else [_HEAD, *notes]
     return Draft("\n".join([*head, *map(_entry, added), *map(_section, baseline.sections())]), added, changes, refused)
 

@@ -215,14 +215,18 @@ def _acceptable(result: Result) -> list[list[str]]:
     return [result.causes, *result.alternatives, *[[UNEXPLAINED]] * bool(result.explanation)]
 
 
+def _is_harmful(cause: str) -> bool:
+    return cause not in CONVENTIONS or CONVENTIONS[cause].fault
+
+
 def _standings(result: Result, matches: Mapping[str, Sequence[Deviation]]) -> dict[str, Standing]:
     """Of the causes that do harm here. Where several entries match, the first speaks."""
     return {
         cause: Standing(item.entry.standing, item.entry.source)
         for cause, found in matches.items()
-        if result.gross or cause not in CONVENTIONS or CONVENTIONS[cause].fault
         for item in reversed(found)
         if item.entry.standing
+        if _is_harmful(cause) or (result.gross and not any(map(_is_harmful, item.entry.cause)))
     }
 
 

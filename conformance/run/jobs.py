@@ -15,6 +15,7 @@ from typing import Any, Protocol
 
 from qconform.adapters.worker.loaded import Stamps
 from qconform.base.errors import UserError
+from qconform.extensions.loading import Loaded
 from qconform.reference.core.registry import OPS, Op
 from qconform.results.known import Known
 from qconform.results.records import Result, TargetInfo
@@ -82,6 +83,8 @@ class InThread:
 class _Work:
     """It travels in one piece, so that a case which is also a probe stays one object."""
 
+    #: First, so that a user's ops are there by the time that a case names one.
+    extensions: Loaded
     settings: Settings
     known: Known
     cases: Sequence[Case]
@@ -178,5 +181,5 @@ def jobs_for(
 ) -> list[Job]:
     if count == 1 or len(cases) * len(targets) < _WORTH_A_PROCESS:
         return [InThread(Session(settings, known)) for _ in range(count)]
-    work = _Work(settings, known, cases, targets, [case for case in built_in_cases() if case.probe])
+    work = _Work(Loaded(), settings, known, cases, targets, [case for case in built_in_cases() if case.probe])
     return [InProcess(work) for _ in range(count)]

@@ -9,6 +9,7 @@ from pathlib import Path
 from qconform.base.errors import UserError, unknown
 from qconform.base.files import BUILT_IN, check_format, convert, read_toml
 from qconform.base.names import matches
+from qconform.extensions.loading import SPECS
 from qconform.reference.core.compare import Tolerance
 from qconform.reference.core.registry import OPS, Op
 from qconform.spec.case import Case
@@ -23,7 +24,7 @@ _ID = re.compile(r"\w[\w.+ -]{0,199}(?<![. ])")
 def load_file(path: Path) -> list[Case]:
     """Read one spec file. A user's cases are also tried on the reference, so that bad input stops a run early."""
     if is_built_in(path):
-        return [case for case in built_in_cases() if case.path.name == path.name]
+        return [case for case in _shipped() if case.path.name == path.name]
     cases = _read(path, built_in=False)
     for case in cases:
         case.prepare()
@@ -42,9 +43,21 @@ def _is_copy(path: Path, shipped: Path) -> bool:
     return path.is_file() and shipped.is_file() and path.read_bytes() == shipped.read_bytes()
 
 
-@functools.cache
 def built_in_cases() -> tuple[Case, ...]:
+    """Those that run by default: our own, and those that extensions have added."""
+    return _shipped() + _added(tuple(SPECS))
+
+
+@functools.cache
+def _shipped() -> tuple[Case, ...]:
     return tuple(case for path in sorted(BUILT_IN.glob("*.toml")) for case in _read(path, built_in=True))
+
+
+@functools.cache
+def _added(paths: tuple[Path, ...]) -> tuple[Case, ...]:
+    cases = tuple(load(paths)) if paths else ()
+    require_distinct(_shipped() + cases)
+    return cases
 
 
 def load(paths: Sequence[Path]) -> list[Case]:

@@ -1,8 +1,6 @@
 """The frameworks and their variants, as each adapter's `adapter.toml` declares them."""
 
 import functools
-import importlib.metadata
-import importlib.util
 import symtable
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from qconform.adapters.worker.folders import FRAMEWORKS
 from qconform.base.errors import UserError, unknown
 from qconform.base.files import convert, read_toml
 from qconform.base.names import covers
+from qconform.extensions import loading
 from qconform.reference.core.registry import Op
 
 
@@ -129,13 +128,11 @@ def frameworks() -> dict[str, Framework]:
     """The built-in adapters, and those that installed packages offer. None of them is imported here."""
     folders = [manifest.parent for manifest in sorted(FRAMEWORKS.glob("*/adapter.toml"))]
     paths = {folder.name.replace("_", "-"): folder for folder in folders}
-    for entry in importlib.metadata.entry_points(group="qconform.adapters"):
-        spec = importlib.util.find_spec(entry.module)
-        if spec is None or spec.origin is None or entry.name in paths:
-            problem = "its name is taken" if entry.name in paths else f"there is no module {entry.module}"
-            raise UserError(f"the qconform.adapters entry point {entry.name}: {problem}; mend or remove its package")
-        origin = Path(spec.origin)
-        paths[entry.name] = origin.parent if origin.name == "__init__.py" else origin
+    for name, path in loading.offered():
+        if name in paths:
+            raise loading.entry_point_error(name, "its name is taken")
+        paths[name] = path
+    loading.load_installed()
     return {name: Framework.read(name, path) for name, path in paths.items()}
 
 
@@ -145,6 +142,7 @@ def _from_file(path: Path) -> Framework:
         raise UserError(f"--target: there is no file {path}; check the path")
     if path.stem in frameworks():
         raise UserError(f"--target: {path} has the name of a framework; rename the file")
+    loading.load(path)
     return Framework(path.stem, path, Manifest())
 
 

@@ -62,8 +62,7 @@ def follow(batches: Range, momentum: float | None, rules: Rules) -> State:
     if momentum is None:
         return State(*rules[running_extremes](batches), np.zeros_like(batches.low), np.zeros_like(batches.low))
     (low, low_error), (high, high_error) = (
-        rules[running_average](ends, momentum, side, rules)
-        for side, ends in zip((-1.0, 1.0), batches, strict=True)
+        rules[running_average](ends, momentum, side, rules) for side, ends in zip((-1.0, 1.0), batches, strict=True)
     )
     return State(low, high, low_error, high_error)
 

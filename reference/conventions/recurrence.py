@@ -39,7 +39,7 @@ def _rounded_apart(from_input: Scaled, from_state: Scaled, dtype: str, rules: Ru
     and then added. It rounds twice for int8, and has a multiplier of 15 bits for int16."""
 
     def on_gate_grid(part: Scaled) -> Array:
-        factor = f64(f32(part.scale)) * 2**SUM_BITS
+        factor = rules[gate_multiplier](part)
         if dtype == "int8":
             return times_real(part.whole, factor)
         mantissa, exponent = split_multiplier(factor)
@@ -47,6 +47,17 @@ def _rounded_apart(from_input: Scaled, from_state: Scaled, dtype: str, rules: Ru
         return i64(np.floor(shifted(i64(part.sums) * short, 15 - exponent) + 0.5))
 
     return saturated(rules[parts_added](on_gate_grid(from_input), on_gate_grid(from_state)), 16)
+
+
+@Step
+def gate_multiplier(part: Scaled) -> Array:
+    return f64(part.scale * 2**SUM_BITS)
+
+
+@gate_multiplier.convention("gate-multipliers-in-float32")
+def _in_float32(part: Scaled) -> Array:
+    """The product of a gate's two scales is rounded to float32, although the multiplier has room for more digits."""
+    return f64(f32(gate_multiplier.standard(part)))
 
 
 @Step

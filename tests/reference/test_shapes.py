@@ -17,7 +17,12 @@ CANCELLING = {
     "r": [[0], [0], [0], [-127]],
     "bias": [512, 512, -512, 0],
     "h0": [[97]],
-    "x_scale": 1 / 8, "x_zero_point": 0, "w_scale": 1 / 8, "r_scale": 0.1, "y_scale": 1 / 128, "y_zero_point": 0,
+    "x_scale": 1 / 8,
+    "x_zero_point": 0,
+    "w_scale": 1 / 8,
+    "r_scale": 0.1,
+    "y_scale": 1 / 128,
+    "y_zero_point": 0,
     "dtype": "int8",
 }
 

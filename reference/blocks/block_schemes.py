@@ -7,9 +7,12 @@ import numpy as np
 from qconform.reference.blocks.super_blocks import plain_super_blocks
 from qconform.reference.conventions.block_arithmetic import block_precision
 from qconform.reference.conventions.block_codes import (
+    block_divisor,
     block_quotient,
+    element_code,
     element_rounding,
     ggml_code,
+    overflowed_quotient,
     scales_in_use,
     shifted_code,
 )
@@ -20,16 +23,16 @@ from qconform.reference.conventions.block_scales import (
     scale_guard,
     scale_of_peak,
     scale_of_width,
-    scale_storage,
 )
-from qconform.reference.conventions.block_values import block_product, scale_as_read, whole_scale
-from qconform.reference.conventions.shared_exponents import exponent_limits, shared_exponent
+from qconform.reference.conventions.block_values import block_product, scale_as_read
+from qconform.reference.conventions.scale_storage import stored_scale
+from qconform.reference.conventions.shared_exponents import exponent_limits, shared_exponent, shared_scale
 from qconform.reference.conventions.two_levels import two_levels
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.tensors.block_formats import Parts, Scheme
 from qconform.reference.tensors.blocking import Blocking
-from qconform.reference.tensors.elements import Integers
+from qconform.reference.tensors.elements import FLOAT16, Integers
 from qconform.reference.tensors.weight_blocks import WeightBlocks
 
 
@@ -62,7 +65,7 @@ def terms(parts: Parts, blocking: Blocking, rules: Rules) -> tuple[Array, Array 
     if "zero_point" in parts:
         steps = steps - f32(parts["zero_point"])
     if "tensor_scale" in parts:
-        scale = rules[whole_scale](scale, parts["tensor_scale"], blocking.real)
+        scale = scale * parts["tensor_scale"]
     if "sub_scale" in parts:
         size = steps.shape[-1] // parts["sub_scale"].shape[-1]
         scale = np.repeat(scale * f32(parts["sub_scale"]), size, -1)
@@ -84,21 +87,22 @@ def _offset(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
 
 
 def _shared_exponent(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
-    scale = rules[exponent_limits](rules[shared_exponent](blocks, rules))
-    steps = rules[block_quotient](blocks.x, given.get("scale", scale), blocks, rules)
-    return {"codes": _codes(steps, f32(0), blocks, rules), "scale": scale}
+    exponent = rules[shared_exponent](blocks, rules)
+    parts = {"scale": rules[shared_scale](rules[exponent_limits](exponent), blocks)}
+    used = rules[scales_in_use](parts | given, {"scale": f32(np.exp2(exponent))})
+    return {"codes": _scaled_codes(blocks.x, used["scale"], f32(0), blocks, rules), **parts}
 
 
 def _two_levels(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
     levels = rules[two_levels](blocks, rules)
     whole = given.get("tensor_scale", levels.tensor_scale)
-    scale = rules[scale_storage]("scale", rules[scale_guard](levels.scale(whole), blocks), blocks)
+    scale = stored_scale("scale", rules[scale_guard](levels.scale(whole), blocks), blocks, rules)
     codes = _codes(levels.steps(whole, given.get("scale", scale)), f32(0), blocks, rules)
     return {"codes": codes, "scale": scale, "tensor_scale": levels.tensor_scale}
 
 
 def _with_codes(blocks: WeightBlocks, rules: Rules, given: Parts, **unrounded: Array) -> Parts:
-    parts = {name: rules[scale_storage](name, values, blocks) for name, values in unrounded.items()}
+    parts = {name: stored_scale(name, values, blocks, rules) for name, values in unrounded.items()}
     used, zero_point = rules[scales_in_use](parts | given, unrounded), f32(0)
     if "zero_point" in blocks.format.scales:
         parts["zero_point"] = _clipped(
@@ -106,16 +110,23 @@ def _with_codes(blocks: WeightBlocks, rules: Rules, given: Parts, **unrounded: A
         )
         zero_point = f32(given.get("zero_point", parts["zero_point"]))
     x = rules[block_precision](blocks.real)(blocks.x - used["offset"]) if "offset" in used else blocks.x
-    return {"codes": _codes(rules[block_quotient](x, used["scale"], blocks, rules), zero_point, blocks, rules), **parts}
+    return {"codes": _scaled_codes(x, used["scale"], zero_point, blocks, rules), **parts}
+
+
+def _scaled_codes(x: Array, scale: Array, zero_point: Array, blocks: WeightBlocks, rules: Rules) -> Array:
+    if not isinstance(blocks.format.element, Integers):
+        if (codes := rules[element_code](x, scale, blocks, rules)) is not None:
+            return codes
+        scale = rules[block_divisor](scale)
+    return _codes(rules[block_quotient](x, scale, blocks, rules), zero_point, blocks, rules)
 
 
 def _codes(steps: Array, zero_point: Array, blocks: WeightBlocks, rules: Rules) -> Array:
     element = blocks.format.element
     if not isinstance(element, Integers):
         return rules[element_rounding](steps, element, rules)
-    if element.unit == 1:
-        return _clipped(rules[shifted_code](steps, zero_point, blocks, rules), blocks)
-    return _clipped(rules[shifted_code](steps / f32(element.unit), zero_point, blocks, rules) * element.unit, blocks)
+    steps = rules[overflowed_quotient](steps / f32(element.unit))
+    return _clipped(rules[shifted_code](steps, zero_point, blocks, rules) * element.unit, blocks)
 
 
 def _clipped(codes: Array, blocks: WeightBlocks) -> Array:
@@ -126,7 +137,7 @@ def _clipped(codes: Array, blocks: WeightBlocks) -> Array:
 def _ggml(blocks: WeightBlocks, rules: Rules, x: Array, **unrounded: Array) -> Parts:
     """ggml's own code is the definition, and it takes the codes from the scales before they become float16."""
     codes = _clipped(rules[ggml_code](x, unrounded["scale"], blocks.format.element, rules), blocks)
-    return {"codes": codes, **{name: blocks.stored(name, values) for name, values in unrounded.items()}}
+    return {"codes": codes, **{name: FLOAT16.format.nearest(values) for name, values in unrounded.items()}}
 
 
 def _ggml_peak(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.numerics.floats import SMALLEST_NORMAL
 from qconform.reference.tensors.block_formats import Parts
 from qconform.reference.tensors.blocking import Blocking
+from qconform.reference.tensors.elements import Floats
 
-SEARCH_BASIS = "a block's squared error is at most what plain rounding guarantees: half a step on every value"
+SEARCH_BASIS = "a block's mean squared error is at most what plain rounding guarantees: half a step on every value"
 
 
 def block_errors(x: Array, values: Array, blocking: Blocking) -> Array:
@@ -16,16 +16,26 @@ def block_errors(x: Array, values: Array, blocking: Blocking) -> Array:
         return _rms(blocking.split(f64(values) - x))
 
 
-def guaranteed_errors(x: Array, plain: Parts, blocking: Blocking) -> Array:
-    """The most that `block_errors` can be for plain rounding, which gave these integer parts.
+def plain_steps(plain: Parts, blocking: Blocking) -> Array:
+    """The step of each block of integer codes. In a K-quant, a sub-block's offset has a step of its own."""
+    parts = blocking.split_parts({name: part for name, part in plain.items() if name != "codes"})
+    steps = _rms(f64(parts["scale"]) * parts.get("sub_scale", f32(1)))
+    return f64(np.hypot(steps, parts["offset"])) if "sub_offset" in parts else steps
 
-    Beside half a step, the scale and the value are each rounded to the type of the weights.
+
+def guaranteed_errors(x: Array, steps: Array, blocking: Blocking) -> Array:
+    """The most that `block_errors` can be for plain rounding with these steps.
+
+    To half a step come the roundings of the scale, which is multiplied by a code, and of the value.
     """
-    parts = blocking.split_parts({name: plain[name] for name in ("scale", "sub_scale") if name in plain})
-    steps = f64(parts["scale"]) * parts.get("sub_scale", f32(1))
-    precision = blocking.real.precision
-    rounding = 2 * precision.unit_roundoff * (_rms(blocking.split(f64(x))) + precision.smallest_normal)
-    return f64(_rms(steps / 2) + rounding + SMALLEST_NORMAL)
+    kind, multiples = blocking.format.scales["scale"], blocking.format.types
+    precision = (kind.format if isinstance(kind, Floats) else blocking.real).precision
+    largest = np.prod(
+        [np.abs(element.limits).max() for name in ("codes", "sub_scale") if (element := multiples.get(name))]
+    )
+    size = _rms(blocking.split(f64(x)))
+    of_scale = precision.unit_roundoff * (size + largest * precision.smallest_normal)
+    return f64(steps / 2 + of_scale + blocking.real.precision.unit_roundoff * size)
 
 
 def _rms(blocks: Array) -> Array:

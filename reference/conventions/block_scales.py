@@ -92,7 +92,7 @@ def _one(scale: Array, blocks: WeightBlocks) -> Array:
 def _epsilon(scale: Array, blocks: WeightBlocks) -> Array:
     """A scale that would be stored as 0 becomes the epsilon of its type: 0.125 for E4M3."""
     kind = E4M3.format if blocks.format.scales["scale"] is E4M3 else blocks.real
-    return np.where(blocks.stored("scale", scale) == 0, f32(2.0**-kind.mantissa_bits), scale)
+    return np.where(kind.nearest(scale) == 0, f32(2.0**-kind.mantissa_bits), scale)
 
 
 def scale_of_width(low: Array, high: Array, blocks: WeightBlocks, rules: Rules) -> Array:
@@ -133,15 +133,15 @@ def _at_peak(blocks: WeightBlocks, rules: Rules) -> tuple[Array, Array]:
     from_low = np.abs(blocks.low) > np.abs(blocks.high)
     scale = scale_of_width(blocks.low, blocks.high, blocks, rules) * np.where(from_low, f32(1), f32(-1))
     end = np.where(from_low, blocks.low, blocks.high)
-    steps = np.rint(over(end, scale, rules))
-    return np.where(steps == 0, scale, end / steps), np.where(steps == 0, f32(0), end)
+    steps = np.rint(end / scale)
+    return np.where(np.abs(steps) > 0, end / steps, scale), np.where(steps == 0, f32(0), end)
 
 
 @scale_and_offset.convention("offset-by-way-of-middle")
 def _by_middle(blocks: WeightBlocks, rules: Rules) -> tuple[Array, Array]:
     """What is stored is the value of the middle code, so the offset is rounded twice on its way back."""
     fit, scale = rules[block_precision](blocks.real), scale_of_width(blocks.low, blocks.high, blocks, rules)
-    half = fit(scale * (blocks.largest_code + f32(1)) / f32(2))
+    half = fit(scale * ((blocks.largest_code + f32(1)) / f32(2)))
     return scale, fit(fit(blocks.low + half) - half)
 
 
@@ -149,22 +149,3 @@ def scale_of_peak(blocks: WeightBlocks, rules: Rules) -> Array:
     is_integer = isinstance(blocks.format.element, Integers)
     scale = rules[symmetric_scale](blocks) if is_integer else f64(blocks.peak) / blocks.largest_code
     return rules[block_precision](blocks.real)(scale)
-
-
-@Step
-def scale_storage(part: str, values: Array, blocks: WeightBlocks) -> Array:
-    return blocks.stored(part, values)
-
-
-@scale_storage.convention("block-scale-kept-in-float32")
-def _kept(part: str, values: Array, blocks: WeightBlocks) -> Array:
-    """The scales of float16 and bfloat16 weights are stored as float32."""
-    return f32(values) if blocks.format.scales[part] is None else blocks.stored(part, values)
-
-
-@scale_storage.convention("e4m3-scale-ties-away")
-def _ties_away(part: str, values: Array, blocks: WeightBlocks) -> Array:
-    """A scale halfway between two E4M3 values gets the larger, not the even one."""
-    if blocks.format.scales[part] is not E4M3:
-        return blocks.stored(part, values)
-    return np.asarray(E4M3.codebook.levels[np.searchsorted(E4M3.codebook.midpoints, values, side="right")])

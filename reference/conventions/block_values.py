@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Step
 from qconform.reference.tensors.block_formats import BlockFormat
-from qconform.reference.tensors.formats import Format
+from qconform.reference.tensors.elements import E4M3, E8M0
+from qconform.reference.tensors.formats import FLOAT32, Format
 
 
 @Step
@@ -13,9 +14,30 @@ def scale_as_read(scale: Array, format: BlockFormat) -> Array:
     return scale
 
 
+@scale_as_read.convention("nan-scale-is-a-number", redefines=True)
+def _no_nan(scale: Array, format: BlockFormat) -> Array:
+    """No scale stands for NaN, as in GGUF: the byte 255 of E8M0 means 2^128, and the NaN of E4M3 means 0."""
+    kind = format.scales["scale"]
+    return np.where(np.isnan(scale), 2.0**128 if kind is E8M0 else 0, f64(scale)) if kind in (E8M0, E4M3) else scale
+
+
+@scale_as_read.convention(
+    "nan-scale-read-as-infinity", fault=True, advice="Look for scale bytes of 255 before loading."
+)
+def _infinite(scale: Array, format: BlockFormat) -> Array:
+    """The E8M0 byte 255, which marks a block as NaN, is read as an infinite scale."""
+    return np.where(np.isnan(scale) & (format.scales["scale"] is E8M0), f32(np.inf), scale)
+
+
 @Step
-def whole_scale(scale: Array, tensor_scale: Array, real: Format) -> Array:
-    return f32(scale * tensor_scale)
+def value_type(real: Format, format: BlockFormat) -> Format:
+    return real
+
+
+@value_type.convention("two-level-values-stay-float32", fault=True, advice="Cast the result yourself.")
+def _stays(real: Format, format: BlockFormat) -> Format:
+    """With a scale for the tensor, the values come back as float32, whatever type was asked for."""
+    return FLOAT32 if "tensor_scale" in format.scales else real
 
 
 @Step

@@ -14,6 +14,7 @@ import numpy as np
 from qconform.reference.conventions.averaging import Mean, averaging
 from qconform.reference.conventions.bias import float_bias_in_use
 from qconform.reference.conventions.binary import addition
+from qconform.reference.conventions.block_leeway import block_orders
 from qconform.reference.conventions.floating import clamped
 from qconform.reference.conventions.narrow_floats import float8_rounding
 from qconform.reference.conventions.resampling import placement, weighing
@@ -68,6 +69,7 @@ def _orders(side: int) -> list[tuple[Step[Any], Callable[..., Any]]]:
         (averaging, CONVENTIONS["mean-of-stored-codes-truncated"].form),
         (weighing, CONVENTIONS["weights-cut-to-1024ths"].form),
         *((placement, convention.form) for convention in placement.conventions if not convention.fault),
+        *block_orders(side),
     ]
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qconform.reference.conventions.block_arithmetic import block_precision
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.tensors.elements import Floats
@@ -40,7 +41,7 @@ def _ceil(blocks: WeightBlocks, rules: Rules) -> Array:
 @shared_exponent.convention("shared-exponent-holds-peak", redefines=True)
 def _holding(blocks: WeightBlocks, rules: Rules) -> Array:
     """The scale is peak / largest element, rounded up to a power of two: the smallest at which nothing clips."""
-    return f64(np.ceil(rules[logarithm](f32(blocks.peak / blocks.largest_code))))
+    return f64(np.ceil(rules[logarithm](rules[block_precision](blocks.real)(blocks.peak / blocks.largest_code))))
 
 
 def _of_rounded_peak(blocks: WeightBlocks, mantissa_bits: int) -> Array:
@@ -88,3 +89,21 @@ def _wraps(exponent: Array) -> Array:
     """An exponent below -127 wraps around in its byte, so the tiniest blocks get the largest scales, or NaN."""
     byte = np.where(exponent == -np.inf, 0, (exponent + LARGEST_EXPONENT) % 256)
     return f32(np.where(byte == 255, np.nan, np.exp2(byte - LARGEST_EXPONENT)))
+
+
+@Step
+def shared_scale(scale: Array, blocks: WeightBlocks) -> Array:
+    return scale
+
+
+@shared_scale.convention(
+    "subnormal-float16-block-gets-scale-one", fault=True, advice="Convert float16 weights to bfloat16 or float32 first."
+)
+def _subnormal_half(scale: Array, blocks: WeightBlocks) -> Array:
+    """The exponent is read from the bits of a float16 peak. Below 4.6e-5 that gives the scale 1, and the block
+    vanishes."""
+    if blocks.real.name != "float16":
+        return scale
+    normal = blocks.real.precision.smallest_normal
+    lifted = np.maximum(scale, f32(np.exp2(_above_element(np.log2(normal), blocks))))
+    return np.where(blocks.peak < 0.75 * normal, f32(1), lifted)

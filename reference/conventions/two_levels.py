@@ -60,9 +60,11 @@ def _inverted(blocks: WeightBlocks, rules: Rules) -> Levels:
 @two_levels.convention("tensor-scale-applied-last")
 def _applied_last(blocks: WeightBlocks, rules: Rules) -> Levels:
     """The weights are divided by the block's scale and then multiplied by 2688 / peak, which moves values beside a
-    tie."""
+    tie. For a tensor below 8e-36 that factor overflows, and every code is the largest."""
     inverse = over(_reach(blocks), blocks.peak.max(), rules)
-    return two_levels.standard(blocks, rules)._replace(
-        scale=lambda whole: f32(scale_of_peak(blocks, rules) * inverse),
-        steps=lambda whole, scale: f32(rules[block_quotient](blocks.x, scale, blocks, rules) * inverse),
-    )
+
+    def steps(whole: Array, scale: Array) -> Array:
+        return f32(np.nan_to_num(rules[block_quotient](blocks.x, scale, blocks, rules) * inverse, nan=np.inf))
+
+    standard = two_levels.standard(blocks, rules)
+    return Levels(standard.tensor_scale, lambda whole: f32(scale_of_peak(blocks, rules) * inverse), steps)

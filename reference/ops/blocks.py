@@ -9,7 +9,9 @@ from typing import Literal
 import numpy as np
 
 from qconform.reference.blocks.block_schemes import dequantized, quantized, terms
-from qconform.reference.blocks.block_search import SEARCH_BASIS, block_errors, guaranteed_errors
+from qconform.reference.blocks.block_search import SEARCH_BASIS, block_errors, guaranteed_errors, plain_steps
+from qconform.reference.conventions.block_search import search_aim, search_roundings
+from qconform.reference.conventions.block_values import value_type
 from qconform.reference.conventions.shared_exponents import EXPONENT_RULES, shared_exponent
 from qconform.reference.core.arguments import as_tensor, require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
@@ -23,6 +25,7 @@ from qconform.reference.tensors.block_inputs import PART_TYPES, complete_parts
 from qconform.reference.tensors.blocking import Blocking
 from qconform.reference.tensors.elements import Integers
 from qconform.reference.tensors.formats import FLOAT32, RealFormatName
+from qconform.reference.tensors.weight_blocks import WeightBlocks
 
 #: The quantizers that look for better scales than the range gives.
 _SEARCHING = ("k_quant", "hqq", "gptq", "imatrix")
@@ -88,7 +91,16 @@ def block_quantize(
         if observed and "codes" in observed
         else {"codes": np.where(idle, (parts | given)["codes"], parts["codes"])}
     )
-    return outputs | {"packed": Expected(blocking.format.pack(parts | own))}
+    return outputs | {"packed": _expected_bytes(parts | own, blocking, (observed or {}).get("packed"))}
+
+
+def _expected_bytes(parts: Parts, blocking: Blocking, observed: Array | None) -> Expected:
+    """The bits that fill a last byte are free, and so is the choice between two patterns of one value."""
+    packed = blocking.format.pack(parts)
+    if observed is None:
+        return Expected(packed)
+    rewritten = blocking.format.pack(blocking.format.unpack(observed.astype(np.uint8), blocking.shape))
+    return Expected(np.where(rewritten == packed, observed, packed))
 
 
 def _given(observed: Mapping[str, Array], blocking: Blocking) -> Parts:
@@ -116,8 +128,9 @@ def _expected_codes(codes: Array, blocking: Blocking, unjudged: Array) -> Expect
 
 def _expected_scale(name: str, parts: Parts, blocking: Blocking, unjudged: Array) -> Expected:
     """Only a float32 has room for the noise of float32 arithmetic. In a narrower type a scale compares exactly."""
-    if blocking.format.scales[name] or (blocking.real is not FLOAT32 and name != "tensor_scale"):
-        return Expected(parts[name], unjudged=unjudged)
+    kind = blocking.format.scales[name] or (FLOAT32 if name == "tensor_scale" else blocking.real)
+    if kind is not FLOAT32:
+        return Expected(parts[name], scale=kind.spacing(parts[name]) if name == "scale" else None, unjudged=unjudged)
     size = np.abs(f64(parts[name]))
     if name == "offset":  # it may be kept as the value of another code
         size = size + np.abs(f64(parts["scale"])) * blocking.format.element.limits[1]
@@ -130,18 +143,22 @@ def _searched(x: Array, blocking: Blocking, rules: Rules, given: Parts, y: Array
     """The values of a block pass if they keep to the bound, both as the target reads them and as the format does."""
     plain = quantized(x, blocking)
     values = blocking.real.nearest(dequantized(plain, blocking))
-    bound: Array | float = 0.0
+    undefined, bound = _undefined(values, blocking) | _undefined(x, blocking), f64(0)
     if y is not None:
-        readings = [y, dequantized(given, blocking)] if given.keys() == plain.keys() else [y]
-        limit = guaranteed_errors(x, plain, blocking)
-        good = np.all([block_errors(x, reading, blocking) <= limit for reading in readings], 0)
-        bound = np.where(blocking.join(good), distance(values, y), 0)
+        aim = rules[search_aim](
+            WeightBlocks(blocking.split(x), blocking.format, blocking.real), plain_steps(plain, blocking)
+        )
+        due, limit = blocking.join(aim.values), guaranteed_errors(x, aim.step, blocking) * rules[search_roundings]()
+        stored = dequantized(given, blocking) if given.keys() == plain.keys() else y
+        as_read, as_stored = (blocking.join(block_errors(due, reading, blocking) <= limit) for reading in (y, stored))
+        values = np.where(as_read & ~as_stored, stored, values)
+        bound = np.where(as_read & as_stored, distance(values, y), 0)
     free = {
         name: Expected(part, unjudged=np.asarray(True)) for name, part in plain.items() if not name.startswith("sub_")
     }
     packed = blocking.format.pack(plain)
     return {
-        "y": Expected(values, bound, SEARCH_BASIS, unjudged=_undefined(values, blocking) | _undefined(x, blocking)),
+        "y": Expected(values, bound, SEARCH_BASIS, unjudged=undefined),
         **({} if blocking.format.scheme == "super_block" else free),
         "packed": Expected(packed, unjudged=np.asarray(True)),
     }
@@ -185,7 +202,8 @@ def block_dequantize(
     # A product that float32 holds exactly leaves no room, as with MX and GGUF's narrow scales.
     inexact = added is not None or tensor_scale is not None or blocking.format.scales["scale"] is None
     noise = blocking.join(np.where(np.isfinite(size), gamma(_ROUNDINGS) * size, 0)) * inexact
-    if blocking.real is FLOAT32:
+    real = rules[value_type](blocking.real, blocking.format)
+    if real is FLOAT32:
         return {"y": Expected(blocking.join(values), noise + SMALLEST_SUBNORMAL * (noise > 0), _FLOAT_BASIS * inexact)}
-    y = Interval.through(blocking.real.nearest, blocking.join(values), noise)
+    y = Interval.through(real.nearest, blocking.join(values), noise)
     return {"y": Expected(y.centre, basis=f"{_FLOAT_BASIS}, and one to {float_dtype}", other=y.far_end)}

@@ -7,7 +7,6 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.tensors.block_formats import BlockFormat
-from qconform.reference.tensors.elements import Floats
 from qconform.reference.tensors.formats import Format
 
 
@@ -40,13 +39,6 @@ class WeightBlocks:
     @property
     def largest_code(self) -> Array:
         return f32(self.format.element.limits[1])
-
-    def stored(self, part: str, values: Array) -> Array:
-        """Round a scale or an offset to the type that holds it. As in ggml, float16 overflows; 8-bit types saturate."""
-        kind = self.format.scales[part]
-        if isinstance(kind, Floats):
-            return kind.format.nearest(values) if kind.bits > 8 else kind.nearest(values)
-        return f32(values) if part == "tensor_scale" else self.real.nearest(values)
 
     def _at(self, index: Array) -> Array:
         """Picking by index is several times as fast as a reduction along so short an axis."""

@@ -1,0 +1,55 @@
+"""What a quantizer that searches aims at, where that is not the weights on the step of plain rounding."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.rules import Step
+from qconform.reference.tensors.weight_blocks import WeightBlocks
+
+
+class Aim(NamedTuple):
+    #: In blocks.
+    values: Array
+    #: One a block.
+    step: Array
+
+
+@Step
+def search_aim(blocks: WeightBlocks, step: Array) -> Aim:
+    return Aim(blocks.x, step)
+
+
+@search_aim.convention("searched-offset-never-positive", redefines=True)
+def _never_positive(blocks: WeightBlocks, step: Array) -> Aim:
+    """The search keeps the offset at or below 0, so a block of positive weights gets a coarser step than it needs."""
+    return Aim(blocks.x, np.maximum(step, blocks.high / blocks.largest_code))
+
+
+@search_aim.convention("searched-range-without-zero", fault=True, advice="Use the library's default quantizer.")
+def _without_zero(blocks: WeightBlocks, step: Array) -> Aim:
+    """The search fits a range that need not hold 0, and the zero point is then clipped to a code. A block of one sign
+    is cut off at its own width, give or take the steps by which a search moves each end."""
+    width, one_sign = blocks.high - blocks.low, (blocks.low > 0) | (blocks.high < 0)
+    moved = 2 * step + 4 * width / blocks.largest_code
+    return Aim(np.clip(blocks.x, -width, width), np.where(one_sign, moved, step))
+
+
+@search_aim.convention("searched-positive-block-halved", fault=True, advice="Quantize with zero points.")
+def _halved(blocks: WeightBlocks, step: Array) -> Aim:
+    """A symmetric block without a negative weight spreads all its codes from 0 to the peak, but keeps 0 at the middle
+    code. It is cut off at under half its peak."""
+    top = blocks.high * blocks.largest_code / (2 * blocks.largest_code + 1)
+    return Aim(np.where(blocks.low >= 0, np.minimum(blocks.x, top), blocks.x), step)
+
+
+@Step
+def search_roundings() -> int:
+    return 1
+
+
+@search_roundings.convention("searched-weights-rounded-again", fault=True, advice="Quantize with zero points.")
+def _twice() -> int:
+    """What the search found is rounded once more, to a grid that is derived anew. The errors of the two add up."""
+    return 2

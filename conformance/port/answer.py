@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from qconform.port.display import describe_networks, describe_op
 from qconform.port.end_to_end import passages
+from qconform.port.loading import describe_loading, loadings
 from qconform.port.networks import OPS_IN_NETWORKS, convolutional, feed_forward
 from qconform.port.pairing import compare
 from qconform.port.sides import Sides
@@ -30,6 +31,9 @@ def answer(sides: Sides, cases: Sequence[Case], advance: Callable[[float, str], 
     through = [passage for network in networks for passage in passages(sides, network, ops)]
     by_op = (compare(sides, op, [case for case in cases if case.op.name == op], through, advance) for op in ops)
     reports = sorted(filter(None, by_op), key=lambda report: not report.shared)
-    compared = any(report.shared for report in reports)
-    lines = [*describe_networks(through), *(line for report in reports for line in describe_op(report))]
+    advance(0, "loading")
+    loaded = loadings(sides, cases)
+    compared = any(report.shared for report in reports) or any(loading.lines for loading in loaded)
+    lines = [*describe_networks(through), *describe_loading(loaded)]
+    lines += [line for report in reports for line in describe_op(report)]
     return Answer(lines + [_OWN_MODEL] * compared, compared)

@@ -19,6 +19,12 @@ def check(op: str, api: str, y: Tensor, **arguments: Any) -> Check:
     return Check(op, api, {**arguments, **grid, "dtype": first.dtype.name}, {"y": y.values})
 
 
+def unary(op: str, api: str, x: Tensor, y: Tensor, **arguments: Any) -> Check:
+    """A check of a function whose output may be of another type."""
+    types = {"dtype": x.values.dtype.name, "y_dtype": y.values.dtype.name}
+    return Check(op, api, {**x.named("x"), **y.grid("y"), **types, **arguments}, {"y": y.values})
+
+
 def weighted(op: str, api: str, x: Tensor, w: Tensor, y: Tensor, **arguments: Any) -> Check:
     return check(op, api, y, **x.named("x"), **w.named("w"), w_dtype=w.values.dtype.name, **arguments)
 
@@ -50,8 +56,7 @@ def lstm(api: str, x: Array, w: Tensor, r: Tensor, outputs: Outputs, **arguments
 
 
 def requantization(api: str, x: Tensor, y: Tensor, **arguments: Any) -> Check:
-    types = {"dtype": x.values.dtype.name, "y_dtype": y.values.dtype.name}
-    return Check("requantize", api, {**x.named("x"), **y.grid("y"), **types, **arguments}, {"y": y.values})
+    return unary("requantize", api, x, y, **arguments)
 
 
 def conversion(op: str, api: str, x: Array, y: Array, codes: Tensor, axis: int | None = None) -> Check:

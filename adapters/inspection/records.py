@@ -1,11 +1,20 @@
 """How an adapter describes a user's model: as layers, each with the calls of the reference that would replay it.
 
-An adapter's `inspection` module has three functions:
+For TFLite and TorchScript, an adapter's `inspection` module has these functions:
 
 - `read(call, path)` loads the file without running it, and returns its `Outline`.
 - `trace(call, path, feeds)` runs it, and returns a `Trace`.
 - `trace_float(call, path, feeds, replaced)` runs a float model. A layer that reads a tensor named in `replaced` gets
   that value instead, and the layer that writes it still reports its own.
+- `perturb(call, path, feeds, errors, left_out)` runs a float model once for each list of names in `left_out`, with
+  each of `errors` but those added to the tensor of its name. It returns the outputs of each run.
+
+qconform reads an ONNX file itself, so for that format the runtime only runs it:
+
+- `run(call, path, feeds, changes, settings)` returns the outputs by name, for each of `changes` to the feeds.
+- `watch(call, path, feeds, wanted, settings)` returns a `Sight`. `exposing.watch_by_outputs` makes one from `run`.
+
+An adapter may also have `tuning(call)`, which returns the `Tuning` that a fault can be avoided with.
 """
 
 from __future__ import annotations
@@ -26,6 +35,9 @@ NOT_COVERED = "the reference does not cover it"
 #: Of a node that is not quantized, and so has nothing to check.
 IN_FLOAT = "it computes in float"
 DEQUANTIZED = "it computes in float on dequantized operands, in a form that the reference does not cover"
+#: The note of a node that goes by the name of its output.
+UNNAMED = "it has no name in the file"
+_CODES = ("int8", "uint8", "int16")
 
 
 @dataclass
@@ -39,6 +51,8 @@ class Port:
     zero_point: int = 0
     #: The shape and type are only those of an example, and others may work.
     example: bool = False
+    #: The entry point that takes it, in a model with several.
+    signature: str = ""
 
     @property
     def is_fixed(self) -> bool:
@@ -74,7 +88,7 @@ class Tensor:
 
     def grid(self, name: str) -> dict[str, Any]:
         """The params `<name>_scale` and `<name>_zero_point`."""
-        supported_if(self.values.dtype.name in ("int8", "uint8"), f"the reference has no {self.values.dtype} kernels")
+        supported_if(self.values.dtype.name in _CODES, f"the reference has no {self.values.dtype} kernels")
         scale, zero_point = (np.squeeze(item).tolist() for item in (self.scale, self.zero_point))
         return {f"{name}_scale": scale, f"{name}_zero_point": zero_point}
 
@@ -112,6 +126,21 @@ class Check:
 
 
 @dataclass
+class Formula:
+    """A layer that the reference has no op for: ONNX's op on the real values of the inputs, rounded to `y`'s grid."""
+
+    op: str
+    #: None for an optional one that is left out. Scales broadcast over the values.
+    inputs: list[Tensor | None]
+    y: Tensor
+    attributes: dict[str, Any] = field(default_factory=dict)
+    #: The real values at which a fused activation clamps.
+    limits: Sequence[float | None] = (None, None)
+    #: How far each element of the first input may move, in a kernel that quantizes it on the fly.
+    doubt: Array | float = 0.0
+
+
+@dataclass
 class Node:
     name: str
     #: What the runtime calls it.
@@ -124,12 +153,17 @@ class Node:
     #: Its first output, in the layout that the file has.
     output: Tensor | None = None
     checks: list[Check] = field(default_factory=list)
-    #: Why there are no checks.
+    formulas: list[Formula] = field(default_factory=list)
+    #: Why there are neither checks nor formulas.
     unchecked: str = NOT_COVERED
     #: The variant whose kernel this is, if it is not the target's own.
     variant: str = ""
     #: The runtime dequantizes its operands, computes in float32 and quantizes the result.
     simulated: bool = False
+    #: On some CPUs its kernel adds pairs of products in 16 bits.
+    can_saturate: bool = False
+    #: It is in a loop, and nodes of the same name are its other iterations.
+    repeats: bool = False
     note: str = ""
     multiply_adds: int = 0
     #: It is known from the file alone. Its multiply-adds are then those of one pass, at the least.
@@ -139,7 +173,7 @@ class Node:
 
     @property
     def in_float(self) -> bool:
-        return self.unchecked == IN_FLOAT and not self.checks and not self.error
+        return self.unchecked == IN_FLOAT and not (self.checks or self.formulas or self.error)
 
     @contextmanager
     def describing(self) -> Iterator[None]:
@@ -162,6 +196,56 @@ class Trace:
     disturbance: str = ""
     #: An output of the model has NaN.
     nan: bool = False
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+    #: The execution providers that ran it, in words.
+    providers: str = ""
+
+
+@dataclass
+class Kernel:
+    """A node of the graph that a runtime makes of an ONNX file."""
+
+    #: That of the file's node which it stands for, if there is one.
+    name: str
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+    #: As in a `Check`. A float kernel has none.
+    api: str = ""
+    #: These two are as in a `Node`.
+    variant: str = ""
+    can_saturate: bool = False
+    #: The grid of the codes that it writes.
+    scale: float | None = None
+    zero_point: int = 0
+
+
+@dataclass
+class Sight:
+    """What a run of an ONNX file shows: its outputs, and whichever other tensors the runtime has, by its own names."""
+
+    values: Outputs
+    kernels: list[Kernel] = field(default_factory=list)
+    disturbance: str = ""
+    providers: str = ""
+
+
+@dataclass
+class Setting:
+    #: What the user does, in words.
+    words: str
+    settings: dict[str, Any]
+    #: It is tried only on a layer with one of these causes or kernels.
+    helps: list[str]
+
+
+@dataclass
+class Tuning:
+    options: list[Setting]
+    #: The optimizer's passes, the narrowest first. The setting `without` lists those that are turned off.
+    passes: list[str]
+    #: How the user turns passes off, with {} for their list.
+    turning_off: str
 
 
 def has_nan(tensors: Iterable[Any]) -> bool:

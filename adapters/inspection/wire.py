@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.inspection.records import Bias, Check, Node, Outline, Port, Tensor, Trace
+from qconform.adapters.inspection import records
 
-_RECORDS = {record.__name__: record for record in (Port, Bias, Outline, Tensor, Check, Node, Trace)}
+_RECORDS = {name: record for name, record in vars(records).items() if isinstance(record, type) and is_dataclass(record)}
 
 
 def pack(value: Any, arrays: Outputs) -> Any:
@@ -41,7 +41,7 @@ def unpack(value: Any, arrays: Outputs) -> Any:
     return _RECORDS[value["record"]](**members) if "record" in value else members
 
 
-def served(function: Callable[..., Outline | Trace]) -> Callable[..., Outputs]:
+def served(function: Callable[..., Any]) -> Callable[..., Outputs]:
     """Make a function that takes and returns records callable as an op is."""
 
     @functools.wraps(function)

@@ -1,6 +1,7 @@
-"""Replaying one layer through the reference, on what the runtime gave it."""
+"""The verdict on one layer, on the inputs that the runtime gave it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ from msgspec.structs import replace
 
 from qconform.adapters.inspection.records import Bias, Check, Node
 from qconform.inspection.flaws import scale_ratio
-from qconform.inspection.simulated import with_float_noise
+from qconform.inspection.standard.formulas import hold_formula
+from qconform.inspection.standard.holding import Held
 from qconform.reference.core.arguments import InvalidArgument
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.registry import OPS
@@ -22,7 +24,12 @@ from qconform.targets.process import as_text
 #: These causes lie in how a runtime reads a file or a tensor, and so are no conventions of any op.
 BIAS_SCALE_IGNORED = "bias-scale-ignored"
 LAYOUT_MISREAD = "channels-last-read-as-contiguous"
+REWRITTEN = "optimizer-rewrite"
 CAUSES = {
+    REWRITTEN: Cause(
+        "The runtime's optimizer puts something in this layer's place that does not compute what the file says.",
+        fault=True,
+    ),
     LAYOUT_MISREAD: Cause(
         "The values are right, but are written with the channels last into a tensor that has them first.",
         fault=True,
@@ -36,24 +43,50 @@ CAUSES = {
 }
 
 
+@dataclass
+class HeldNode(Node):
+    """A layer whose output has been held against the file."""
+
+    held: Held | None = None
+    #: Of a quantizer.
+    real_input: Array | None = None
+
+    @property
+    def in_float(self) -> bool:
+        return self.held is None and super().in_float
+
+
 def replay(session: Session, target: Target, name: str, node: Node, bias: Bias | None) -> Result:
-    """`name` is the result's `case`. `bias` is the layer's bias as the file has it."""
-    unchecked = Result(case=name, op=node.kernel, target=target.name, device="cpu", verdict="not_run", api=node.kernel)
+    """`name` is the result's `case`. `bias` is the layer's bias as the file has it.
+
+    What the file allows is right. The reference is asked where it may name the arithmetic of a difference.
+    """
+    op = node.checks[0].op if node.checks else node.kernel
+    base = Result(case=name, op=op, target=target.name, device="cpu", verdict="not_run", api=node.kernel)
+    base = replace(base, environment=target.name, message=node.unchecked)
     if node.error:
-        return replace(unchecked, verdict="error", message=as_text(node.error))
+        return replace(base, verdict="error", message=as_text(node.error))
+    helds = [node.held] if isinstance(node, HeldNode) and node.held else map(hold_formula, node.formulas)
+    parts = [replace(base, **vars(held)) for held in helds] or [base]
+    by_file = combined(parts)
+    if by_file.verdict != "deviates":
+        by_file = next((part for part in parts if not part.is_compared), by_file)
+    is_settled = by_file.verdict == "exact" or (by_file.is_compared and node.simulated)
+    if not node.checks or is_settled or (by_file.verdict == "close" and node.checks[0].outputs["y"].dtype.kind == "f"):
+        return by_file
     kernels = Target(target.framework, node.variant or target.variant)
     try:
-        results = [_judge(session, kernels, name, check, node.simulated, bias) for check in node.checks]
+        result = combined([_judge(session, kernels, name, check, bias) for check in node.checks])
     except InvalidArgument as error:
-        return replace(
-            unchecked, message=f"the reference does not take its {error.field}: {error.problem.partition(';')[0]}"
-        )
-    if not results:
-        return replace(unchecked, message=node.unchecked)
-    return replace(combined(results), target=target.name, environment=target.name)
+        refusal = f"the reference does not take its {error.field}: {error.problem.partition(';')[0]}"
+        return by_file if by_file.is_compared else replace(by_file, message=refusal)
+    is_named = result.explanation and (result.known or result.verdict == "deviates")
+    if by_file.verdict == "close" and result.is_finding and not is_named:
+        return by_file
+    return replace(result, target=target.name, environment=target.name)
 
 
-def _judge(session: Session, target: Target, name: str, check: Check, simulated: bool, bias: Bias | None) -> Result:
+def _judge(session: Session, target: Target, name: str, check: Check, bias: Bias | None) -> Result:
     group, _, id = name.partition("/")
     case = Case(Path(group), id, OPS[check.op], {}, {}, built_in=True, group=group)
     reply = Reply("ok", api=check.api, outputs=check.outputs)
@@ -62,8 +95,6 @@ def _judge(session: Session, target: Target, name: str, check: Check, simulated:
             values.flags.writeable = False  # so that the reference sums a layer once, whatever is tried on it
     handed = case.given(check.arguments)
     written = _as_written(handed, bias)
-    if simulated:
-        return session.assess(with_float_noise(written), target, reply, explain=False)
     if _is_misread(handed.truth["y"].value, check.outputs["y"]):
         return replace(
             session.assess(handed, target, reply, explain=False),

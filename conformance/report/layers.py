@@ -12,7 +12,10 @@ from qconform.results.records import Flaw, Inspection, LayerResult, Number, Plot
 
 Tone = Literal["bad", "warn", "good", "plain"]
 SQNR = {"sqnr_accumulated": "accumulated", "sqnr_alone": "alone"}
+GAIN = "gain"
 _NAMED = 3
+#: In dB. A layer that gives back less is no culprit on its own.
+_SMALL_GAIN = 1
 #: In dB. Above it there is only float noise, which would flatten the rest of the plot.
 _HIGHEST_DRAWN = 60
 _LONGEST_NAME = 64
@@ -60,6 +63,18 @@ def decibels(result: LayerResult, metric: str) -> str:
     return f"{float(result.metrics[metric]):.1f}" if metric in result.metrics else ""
 
 
+def _level(result: LayerResult, metric: str) -> float:
+    return float(result.metrics.get(metric, "nan"))
+
+
+def _standing(result: LayerResult) -> str:
+    """Its kernel, its verdict and why."""
+    reason = " + ".join(result.explanation) or {"close": "float rounding", "deviates": "unexplained"}.get(
+        result.verdict
+    )
+    return ", ".join(filter(None, [result.kernel, verdict(result), reason, wording.extent(result)]))
+
+
 def _moved(result: LayerResult) -> str:
     """How many outputs differ, and by how many steps at most."""
     return f"{result.mismatches:,}{f' ±{result.steps}' * bool(result.steps)}" if result.mismatches else ""
@@ -94,12 +109,16 @@ class Model:
         return [layer for layer in self.layers if not layer.in_float]
 
     @property
+    def _metrics(self) -> dict[str, str]:
+        gains = {GAIN: "gain"} if any(GAIN in layer.metrics for layer in self.layers) else {}
+        return SQNR | gains if self.inspection.float_model else {}
+
+    @property
     def headers(self) -> list[str]:
-        sqnr = [f"dB {label}" for label in SQNR.values()] if self.inspection.float_model else []
-        return ["#", "layer", "kernel", "verdict", "differ", *sqnr, "cause"]
+        return ["#", "layer", "kernel", "verdict", "differ", *(f"dB {x}" for x in self._metrics.values()), "cause"]
 
     def rows(self) -> list[list[str]]:
-        metrics = SQNR if self.inspection.float_model else {}
+        metrics = self._metrics
         return [
             [
                 str(number),
@@ -131,6 +150,7 @@ class Model:
         if self.checked and not deviating:
             is_clear = len(self.checked) == len(self.quantized) and not self.inspection.nan
             yield Point("good" if is_clear else "plain", "No checked layer deviates.")
+        yield from self._parting()
         yield from self._rounding()
         yield from self._signal()
         yield from self._flaws(serious=False)
@@ -147,6 +167,7 @@ class Model:
         if not causes:
             details.append("cause: unexplained. No set of known conventions reproduces its output.")
             details.append("what to do: try another --target, and report the layer to the runtime's maintainers.")
+        details.append(f"tried on this model: {first.remedy}" * bool(first.remedy))
         if first.known:
             whose = "accepted by your --known" if first.excused else "known of this runtime"
             details.append(f"{whose}, and wrong all the same: {' '.join(first.known_reasons)}")
@@ -157,6 +178,30 @@ class Model:
             )
         where = ", ".join(filter(None, [first.kernel, wording.extent(first)]))
         return Point("bad", f"First layer that deviates: {layer_name(first)} ({where})", tuple(filter(None, details)))
+
+    def _parting(self) -> Iterator[Point]:
+        """Against the first target that ran the same model on the same inputs."""
+        own = self.inspection
+        other = next(each for each in self.run.models if (each.model, each.inputs) == (own.model, own.inputs))
+        theirs = {layer.case: layer for layer in self.run.layers(other) if layer.digest}
+        pairs = [(theirs[layer.case], layer) for layer in self.layers if layer.digest and layer.case in theirs]
+        if other is own or not pairs:
+            return
+        both = f"{other.environment} and {own.environment}"
+        parted = next((pair for pair in pairs if pair[0].digest != pair[1].digest), None)
+        if parted is None:
+            yield Point("plain", f"{both} give the same values at every layer.")
+            return
+        details = [f"{layer.environment_key}: {_standing(layer)}" for layer in parted]
+        if all(layer.verdict == "exact" for layer in parted):
+            details.append("Each is exact on its own inputs, so a float op before this layer already differs.")
+        later = next(
+            (pair for pair in pairs if (pair[0].verdict == "deviates") != (pair[1].verdict == "deviates")), None
+        )
+        if later and later is not parted:
+            wrong = next(layer for layer in later if layer.verdict == "deviates")
+            details.append(f"later, only {wrong.environment_key} deviates in {layer_name(wrong)}: {_standing(wrong)}")
+        yield Point("plain", f"{both} first part at {layer_name(parted[1])}", tuple(details))
 
     def _rounding(self) -> Iterator[Point]:
         layers = [layer for layer in self.layers if layer.verdict == "convention"]
@@ -180,25 +225,57 @@ class Model:
             yield Point("bad" if serious else "warn", headline, (f"{layer_name(layer)}: {flaw.message}", flaw.advice))
 
     def _signal(self) -> Iterator[Point]:
-        if not self.inspection.float_model:
+        if not self.inspection.float_model or self.inspection.nan:
             return
-        alone, accumulated = (
-            [layer for layer in self.layers if not math.isnan(float(layer.metrics.get(metric, "nan")))]
-            for metric in ("sqnr_alone", "sqnr_accumulated")
-        )
+        alone = [layer for layer in self.layers if not math.isnan(_level(layer, "sqnr_alone"))]
         unmatched = [
             layer
             for layer in self.layers
             if not (layer.metrics or layer.hidden or layer.op in ("dequantize", "requantize"))
         ]
         details = [f"no twin in {self.inspection.float_model}: {_names(unmatched)}"] if unmatched else []
-        if not alone or not accumulated:
-            yield Point("warn", "No SQNR: the float model's layers do not match.", tuple(details))
-            return
-        worst, last = min(alone, key=lambda layer: float(layer.metrics["sqnr_alone"])), accumulated[-1]
-        details.insert(0, f"accumulated up to {layer_name(last)}: {decibels(last, 'sqnr_accumulated')} dB")
-        headline = f"Most signal is lost in {layer_name(worst)}: SQNR {decibels(worst, 'sqnr_alone')} dB alone"
-        yield Point("plain", headline, tuple(details))
+        yield from self._outputs()
+        tried = sorted(
+            (x for x in self.layers if GAIN in x.metrics), key=lambda x: (-_level(x, GAIN), not x.in_float_by)
+        )
+        if tried:
+            yield self._culprit(tried, details)
+        elif alone:
+            worst = min(alone, key=lambda layer: _level(layer, "sqnr_alone"))
+            why = self.inspection.experiments or "no experiment has shown what that costs the output"
+            headline = f"The lowest SQNR alone is in {layer_name(worst)}: {decibels(worst, 'sqnr_alone')} dB"
+            yield Point("plain", headline, (why, *details))
+        else:
+            yield Point("warn", "No SQNR by layer: the float model's layers do not match.", tuple(details))
+
+    def _outputs(self) -> Iterator[Point]:
+        levels = sorted(self.inspection.output_sqnr.items(), key=lambda item: float(item[1]))
+        if levels:
+            listed = ", ".join(f"{float(level):.1f} dB at {shortened(name)}" for name, level in levels[:_NAMED])
+            text = f"Against {self.inspection.float_model}, the output has an SQNR of {listed}"
+            text += f", and no less at {len(levels) - _NAMED} more" * (len(levels) > _NAMED)
+            if self.inspection.top_class:
+                agreeing, rows = self.inspection.top_class
+                text += f". Its top class agrees in {agreeing:,} of {counted(rows, 'row')}"
+            yield Point("plain", f"{text}.")
+
+    def _culprit(self, tried: list[LayerResult], details: list[str]) -> Point:
+        best, gain = tried[0], _level(tried[0], GAIN)
+        recovery = "is the float model's" if gain == math.inf else f"gains {gain:.1f} dB"
+        lines = [
+            f"to leave it in float: {best.in_float_by}" * bool(best.in_float_by),
+            "That is little: no one layer accounts for the loss." * (gain < _SMALL_GAIN),
+            f"next: {', '.join(f'{layer_name(x)} ({decibels(x, GAIN)} dB)' for x in tried[1:_NAMED])}"
+            * (len(tried) > 1),
+            f"experiments: {self.inspection.experiments}",
+            *details,
+        ]
+        name = best.case.partition("/")[2]
+        return Point(
+            "plain",
+            f"Most signal is lost in {name}: with it in float, the output {recovery}",
+            tuple(filter(None, lines)),
+        )
 
     def _coverage(self) -> Point:
         checked, total = len(self.checked), len(self.quantized)
@@ -210,6 +287,9 @@ class Model:
             details.append(f"not counted, since they only move data or are part of a layer: {counted(moves, 'node')}")
         if floats := self.inspection.float_nodes + len(self.layers) - total:
             details.append(f"not counted, since they are not quantized: {counted(floats, 'node')}")
+        details += self.inspection.conversions
+        if self.inspection.providers:
+            details.append(f"ran on {self.inspection.providers}")
         if not self.inspection.disturbance:
             details.append("with its tensors exposed, the model gives the same outputs as untouched")
         share = f"Checked {checked:,} of {counted(total, 'layer')} ({100 * checked // max(total, 1)}%)"

@@ -1,127 +1,84 @@
-"""ONNX's ops on quantized operands, as ops of the reference."""
+"""The nodes of an optimized graph, each with the name that the probes give its kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+import math
+import re
 
-import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 
-from qconform.adapters.api import Array, supported_if
-from qconform.adapters.inspection import checks
-from qconform.adapters.inspection.records import Check, Tensor
+from qconform.adapters.api import Outputs
+from qconform.adapters.frameworks.onnxruntime.weight_only import ACCURACIES, api_name
+from qconform.adapters.inspection.records import Kernel
 
-
-@dataclass
-class Operands:
-    kernel: str
-    inputs: Sequence[Tensor]
-    y: Tensor
-    attributes: dict[str, Any]
-    clamps: dict[str, int] = field(default_factory=dict)
-    #: int32 or float32.
-    bias: Array | None = None
-
-    def image(self, tensor: Tensor) -> Tensor:
-        """In NCHW order."""
-        if self.attributes.get("channels_last"):
-            tensor = tensor.holding(np.moveaxis(tensor.values, -1, 1))
-        return tensor.as_image()
-
-    def pair(self, name: str, default: int) -> list[int]:
-        return [default, default, *self.attributes.get(name, [])][-2:]
-
-    def padding(self, sizes: Sequence[int], kernel: Sequence[int]) -> list[int]:
-        mode, pads = self.attributes.get("auto_pad", b"NOTSET").decode(), self.attributes.get("pads", [0, 0])
-        if not mode.startswith("SAME"):
-            return [0, pads[0], 0, pads[1]] if len(pads) == 2 else list(pads)
-        same = checks.same_padding(sizes, kernel, self.pair("strides", 1), self.pair("dilations", 1))
-        return same if mode == "SAME_UPPER" else [*same[2:], *same[:2]]
-
-    def api(self, kind: str = "") -> str:
-        return f"{self.kernel}{kind}, {self.inputs[0].values.dtype} by {self.inputs[1].values.dtype}"
-
-    def biased(self, outputs: int) -> dict[str, Any]:
-        """The bias and the clamps."""
-        if self.bias is None:
-            return dict(self.clamps)
-        supported_if(self.bias.shape[:-1] in ((), (1,)), "its bias differs from row to row")
-        values = np.broadcast_to(self.bias.ravel(), outputs)
-        return {"bias" if values.dtype == np.int32 else "float_bias": values, **self.clamps}
-
-
-def _convolution(op: str, given: Operands) -> list[Check]:
-    x, w, y = given.image(given.inputs[0]), given.inputs[1].as_image(), given.image(given.y)
-    groups, outputs = given.attributes.get("group", 1), y.values.shape[1]
-    window: dict[str, Any] = {"stride": given.pair("strides", 1), "dilation": given.pair("dilations", 1)}
-    window |= {"padding": given.padding(x.values.shape[2:], w.values.shape[2:]), "groups": groups}
-    if op == "qconv_transpose2d":
-        explicit = "output_shape" not in given.attributes and b"SAME" not in given.attributes.get("auto_pad", b"")
-        supported_if(explicit, "its padding follows from the shape of its output")
-        window["output_padding"] = given.pair("output_padding", 0)
-    api = given.api(", depthwise" * (1 < groups == outputs == x.values.shape[1]))
-    return [checks.weighted(op, api, x, w, y, **window, **given.biased(outputs))]
-
-
-def _gemm(given: Operands) -> list[Check]:
-    (x, w), settings = given.inputs, given.attributes
-    supported_if(settings.get("alpha", 1) == settings.get("beta", 1) == 1, "it has an alpha or a beta")
-    x, w = x.transposed(1, 0) if settings.get("transA") else x, w if settings.get("transB") else w.transposed(1, 0)
-    return [checks.linear(given.api(), x, w, given.y, **given.biased(len(w.values)))]
-
-
-def _matmul(given: Operands) -> list[Check]:
-    a, b = given.inputs
-    plain = given.attributes.get("alpha", 1) == 1 and not any(
-        on for name, on in given.attributes.items() if "trans" in name
-    )
-    supported_if(plain, "a factor or a transpose is fused into it")
-    return [checks.matmul(given.api(), a, b, given.y, **given.clamps)]
-
-
-def _binary(op: str, given: Operands) -> list[Check]:
-    a, b = given.inputs
-    supported_if(a.values.dtype == b.values.dtype, "its operands are of two types")
-    return [checks.check(op, given.kernel, given.y, **a.named("a"), **b.named("b"), **given.clamps)]
-
-
-def _pool(op: str, given: Operands) -> list[Check]:
-    x, settings = given.image(given.inputs[0]), given.attributes
-    kernel = given.pair("kernel_shape", 1) if "kernel_shape" in settings else list(x.values.shape[2:])
-    window: dict[str, Any] = {"kernel": kernel, "stride": given.pair("strides", 1), **given.clamps}
-    window |= {"padding": given.padding(x.values.shape[2:], kernel), "ceil_mode": bool(settings.get("ceil_mode"))}
-    if op == "qmax_pool2d":
-        supported_if(x.grid("") == given.y.grid(""), "it moves the codes to another grid")
-        window["dilation"] = given.pair("dilations", 1)
-    else:
-        supported_if(given.pair("dilations", 1) == [1, 1], "its window is dilated")
-        window["count_padding"] = bool(settings.get("count_include_pad"))
-    return [checks.check(op, given.kernel, given.image(given.y), **x.named("x"), **window)]
-
-
-def _concat(given: Operands) -> list[Check]:
-    supported_if(not given.clamps, "a clamp follows it")
-    return checks.concatenation(given.kernel, given.inputs, given.y, given.attributes["axis"])
-
-
-def _clamp(given: Operands) -> list[Check]:
-    return [checks.requantization(given.kernel, given.inputs[0], given.y, **given.clamps)]
-
-
-#: By the name of the float op.
-CHECKS: dict[str, Callable[[Operands], list[Check]]] = {
-    "Conv": partial(_convolution, "qconv2d"),
-    "ConvTranspose": partial(_convolution, "qconv_transpose2d"),
-    "Gemm": _gemm,
-    "MatMul": _matmul,
-    "Add": partial(_binary, "qadd"),
-    "Mul": partial(_binary, "qmul"),
-    "AveragePool": partial(_pool, "qavg_pool2d"),
-    "GlobalAveragePool": partial(_pool, "qavg_pool2d"),
-    "MaxPool": partial(_pool, "qmax_pool2d"),
-    "Concat": _concat,
-    "Relu": _clamp,
-    "Clip": _clamp,
+#: What the optimizer appends to the name of a node that it replaces.
+_SUFFIX = re.compile(r"(_token_\d+|_nhwc|_nchwc|/[A-Za-z]+Fusion/?|_[A-Za-z]+Fusion)+$")
+#: Where the weights are among the inputs.
+_WEIGHTS = {
+    **dict.fromkeys(["QLinearConv", "QLinearMatMul", "QGemm"], 3),
+    **dict.fromkeys(["MatMulInteger", "ConvInteger"], 1),
 }
+_DYNAMIC = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat")
+#: Where the output's scale is among the inputs, if it is not the last but one.
+_SCALES = {"QuantizeLinear": 1, "QLinearConcat": 0, "QLinearConv": 6, "QGemm": 7}
+
+
+def kernels(graph: onnx.GraphProto, values: Outputs) -> list[Kernel]:
+    reader = _Reader(graph, values)
+    return [reader.kernel(node) for node in graph.node]
+
+
+class _Reader:
+    def __init__(self, graph: onnx.GraphProto, values: Outputs) -> None:
+        self._stored = {tensor.name: tensor for tensor in graph.initializer}
+        self._values = values
+
+    def _type(self, name: str) -> str:
+        if name in self._stored:
+            return str(helper.tensor_dtype_to_np_dtype(self._stored[name].data_type).name)
+        return self._values[name].dtype.name if name in self._values else ""
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        if name in self._stored:
+            return tuple(self._stored[name].dims)
+        return self._values[name].shape if name in self._values else ()
+
+    def _scalar(self, name: str) -> float | None:
+        is_scalar = name in self._stored and math.prod(self._shape(name)) == 1
+        return float(numpy_helper.to_array(self._stored[name]).item()) if is_scalar else None
+
+    def kernel(self, node: onnx.NodeProto) -> Kernel:
+        op = node.op_type
+        kernel = Kernel(_SUFFIX.sub("", node.name), op, list(node.input), list(node.output), self._api(node))
+        if op in _WEIGHTS:
+            kernel.can_saturate = bool(re.fullmatch(r"(?!ConvInteger)\w+, uint8 by int8", kernel.api))
+            is_signed = self._type(node.input[0]) == "int8"
+            kernel.variant = "unoptimized" * is_signed  # the optimized variant's probes fuse as uint8
+        kernel.can_saturate |= op in _DYNAMIC and self._type(node.input[1]) == "int8"
+        if op in _SCALES or (op.startswith("QLinear") and len(node.input) % 3 == 2):
+            scale, zero_point = [*node.input[_SCALES.get(op, -2) :], "", ""][:2]
+            kernel.scale, kernel.zero_point = self._scalar(scale), int(self._scalar(zero_point) or 0)
+        return kernel
+
+    def _api(self, node: onnx.NodeProto) -> str:
+        op, y = node.op_type, self._type(node.output[0])
+        attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+        if op in _WEIGHTS:
+            w = node.input[_WEIGHTS[op]]
+            is_depthwise = op == "QLinearConv" and 1 < attributes.get("group", 1) == self._shape(w)[0]
+            kind = ", depthwise" * (is_depthwise and self._shape(w)[1] == 1)
+            return f"{op}{kind}, {self._type(node.input[0])} by {self._type(w)}"
+        if op in ("QuantizeLinear", "DequantizeLinear"):
+            codes = y if op == "QuantizeLinear" else self._type(node.input[0])
+            each = "tensor" if math.prod(self._shape(node.input[1])) == 1 else "channel"
+            return f"{op}, per {each}{', 16-bit' * codes.endswith('16')}"
+        if op == "MatMulNBits":
+            return api_name(attributes.get("bits", 4), ACCURACIES[attributes.get("accuracy_level", 0)])
+        if op in _DYNAMIC:
+            return "DynamicQuantizeMatMul"
+        if op == "Resize" and "int8" in y:
+            mode = attributes.get("mode", b"nearest").decode().replace("linear", "bilinear")
+            is_last = self._shape(node.input[0])[1:2] != self._shape(node.output[0])[1:2]
+            return f"Resize, {mode}, channels-{'last' if is_last else 'first'} kernel"
+        return op.removeprefix("Nhwc") if "int8" in y or op == "DynamicQuantizeLSTM" else ""

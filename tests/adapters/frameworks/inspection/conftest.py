@@ -11,9 +11,9 @@ from onnx import numpy_helper
 
 from qconform.adapters.worker.folders import ADAPTERS
 from qconform.inspection.examine import assemble, examine
-from qconform.inspection.inputs import Samples, random_samples
+from qconform.inspection.inputs.samples import given_samples, random_samples
 from qconform.inspection.model import format_of, targets_for
-from qconform.inspection.runtime import Runtime
+from qconform.inspection.request import runtimes_of
 from qconform.report.layers import models as inspected_models
 from qconform.results import gate
 from qconform.results.known import Known
@@ -64,16 +64,32 @@ class Inspected:
         return {name: float(value) for name, value in pairs if value is not None}
 
 
+def tampered(runtime, change):
+    """`change` gets the name of each function that the adapter answers, its arguments, and the answer."""
+
+    class Tampered(type(runtime)):
+        def ask(self, function, path, **arguments):
+            answer = super().ask(function, path, **arguments)
+            change(function, arguments, answer)
+            return answer
+
+    return Tampered(**vars(runtime))
+
+
 @pytest.fixture
-def inspect(runtimes, folder):
-    def run(model, target=None, twin=None, runs=None, runtime=Runtime, **flags):
+def inspect(runtimes, folder, tmp_path):
+    def run(model, target=None, twin=None, runs=None, tamper=None, experiments=False, **flags):
         path, kind = folder / model, format_of(folder / model)
         [chosen] = targets_for(path, kind, [target] if target else [])
-        own = runtime(runtimes, chosen, path, kind)
+        [own] = runtimes_of(runtimes, path, kind, [chosen], tmp_path)
+        if tamper:
+            own = tampered(own, tamper)
         outline = own.read()
-        samples = Samples(runs, "given") if runs else random_samples(path, outline.inputs, 0)
-        floating = twin and Runtime(runtimes, chosen, folder / twin, kind)
-        inspection, layers = examine(own, outline, samples, floating, ["inspect"], lambda *_: None)
+        samples = given_samples(runs, "given") if runs else random_samples(path, outline.inputs, 0)
+        floating = twin and runtimes_of(runtimes, folder / twin, kind, [chosen], tmp_path)[0]
+        inspection, layers = examine(
+            own, outline, samples, floating, ["inspect"], lambda *_: None, experiments=experiments
+        )
         return Inspected(
             assemble([replace(inspection, **flags)], layers, {chosen.name: runtimes.info(chosen.framework)})
         )

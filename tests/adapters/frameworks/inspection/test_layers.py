@@ -13,7 +13,6 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from qconform.base.errors import UserError
-from qconform.inspection.runtime import Runtime
 from qconform.results.stored import read_results
 from qconform.targets import host
 from support import qconform
@@ -25,10 +24,10 @@ CHAIN = ["x_QuantizeLinear", "first", "second", "third", "third.relu.out_Dequant
 @pytest.mark.parametrize(
     ("model", "target", "twin", "unchecked", "islands"),
     [
-        ("zoo-qdq.onnx", "onnxruntime/optimized", "zoo-float.onnx", ["sigmoid", "sin"], ["sin"]),
-        ("zoo-qdq.onnx", "onnxruntime/unoptimized", "zoo-float.onnx", ["sigmoid", "sin"], ["sigmoid", "sin"]),
-        ("zoo-operators.onnx", "onnxruntime/optimized", "zoo-float.onnx", ["sigmoid_quant", "sin"], ["sin"]),
-        ("zoo-signed.onnx", "onnxruntime/optimized", "zoo-float.onnx", ["sigmoid", "sin"], ["sin"]),
+        ("zoo-qdq.onnx", "onnxruntime/optimized", "zoo-float.onnx", [], []),
+        ("zoo-qdq.onnx", "onnxruntime/unoptimized", "zoo-float.onnx", [], []),
+        ("zoo-operators.onnx", "onnxruntime/unoptimized", "zoo-float.onnx", [], []),
+        ("zoo-signed.onnx", "onnxruntime/optimized", "zoo-float.onnx", [], []),
         ("dynamic.onnx", "onnxruntime/optimized", "dynamic-float.onnx", [], []),
         ("dynamic.onnx", "onnxruntime/unoptimized", None, [], []),
         ("zoo.tflite", "litert/xnnpack", "zoo-float.tflite", ["t8", "t11"], ["t11"]),
@@ -55,7 +54,7 @@ def test_fused_kernels_are_inspected_under_the_names_and_in_the_order_of_the_fil
     fused, written = inspect("chain.onnx"), inspect("chain.onnx", "onnxruntime/unoptimized")
     assert list(fused.layers) == list(written.layers) == CHAIN
     assert [fused.layers["second"].kernel, written.layers["second"].kernel] == ["QLinearConv", "Conv"]
-    assert "float32" in written.layers["second"].note
+    assert "in float" in written.layers["second"].note
 
 
 def test_nameless_nodes_and_external_weights(inspect, folder, tmp_path):
@@ -137,20 +136,18 @@ def test_faults_of_the_runtime_are_blamed_on_their_layers(inspect):
 
 @pytest.mark.parametrize("target", ["onnxruntime/optimized", "onnxruntime/unoptimized"])
 def test_one_wrong_code_in_one_sample_is_found(inspect, target):
-    class Tampered(Runtime):
-        def trace(self, feeds):
-            trace = super().trace(feeds)
-            if feeds["x"].any():
-                outputs = next(node for node in trace.nodes if node.name == "second").checks[0].outputs
-                outputs["y"] = outputs["y"].copy()
-                outputs["y"][0, 1, 2, 3] ^= 1
-            return trace
+    def flip(function, arguments, sight):
+        if arguments["feeds"]["x"].any():
+            kernel = next(
+                k for k in sight.kernels if k.name in ("second", "second.relu.out_QuantizeLinear") and k.scale
+            )
+            sight.values[kernel.outputs[0]][0, 2, 2, 2] ^= 1
 
     runs = [{"x": np.full((1, 8, 8, 8), value, np.float32)} for value in (0, 1, 0)]
-    found = inspect("chain.onnx", target, runs=runs, runtime=Tampered)
-    assert found.blamed == {"second": []}
+    found = inspect("chain.onnx", target, runs=runs, tamper=flip)
+    assert next(iter(found.blamed.items())) == ("second", [])
     layer = found.layers["second"]
-    assert (layer.mismatches, layer.elements, layer.worst.index, layer.known) == (1, 3 * 512, [0, 1, 2, 3], False)
+    assert (layer.mismatches, layer.elements, layer.worst.index, layer.known) == (1, 3 * 512, [0, 2, 2, 2], False)
 
 
 def test_outputs_that_change_once_exposed_void_the_inspection(inspect, folder, tmp_path):

@@ -5,8 +5,6 @@ import onnx
 import onnx.parser
 import pytest
 
-from qconform.adapters.inspection.records import Node
-from qconform.inspection.runtime import Runtime
 from support import qconform
 
 X = [{"x": np.linspace(-2, 2, 8, dtype=np.float32).reshape(1, 8)}]
@@ -76,15 +74,15 @@ def test_float_nodes_outside_the_quantized_regions_get_no_row(inspect, written):
     ],
     ids=["If", "Loop", "Scan"],
 )
-def test_the_layers_in_a_body_are_counted(inspect, written, nodes, layer):
+def test_the_layers_in_a_body_are_checked(inspect, written, nodes, layer):
     found = inspect(written(nodes), "onnxruntime/unoptimized", runs=X)
-    assert (layer in found.having("not_run"), found.status) == (True, 2)
+    assert (layer in found.having("exact"), found.status) == (True, 0)
 
 
 def test_a_quantizer_that_the_optimizer_takes_away_is_not_a_pass(inspect, written):
     model = written(INNER.replace("t = Deq", "y = Deq"))
     assert inspect(model, "onnxruntime/unoptimized", runs=X).status == 0
-    assert inspect(model, runs=X).status == 2
+    assert inspect(model, runs=X).status == 1
 
 
 def test_every_signature_is_counted_by_its_multiply_adds(inspect):
@@ -115,12 +113,10 @@ def test_nan_from_finite_inputs_fails(inspect, written, model):
 
 
 def test_a_bug_of_ours_is_an_error_that_no_flag_excuses(inspect):
-    class Buggy(Runtime):
-        def trace(self, feeds):
-            trace = super().trace(feeds)
-            with Node.describing(next(node for node in trace.nodes if node.name == "second")):
+    def bug(function, arguments, answer):
+        for node in (node for node in getattr(answer, "nodes", []) if node.name == "t6"):
+            with node.describing():
                 raise KeyError("strides")
-            return trace
 
-    found = inspect("chain.onnx", runtime=Buggy, allow_unchecked=True)
-    assert (found.having("error"), found.status, "please report this bug" in found.reasons) == (["second"], 2, True)
+    found = inspect("wrapping.tflite", tamper=bug, allow_unchecked=True)
+    assert (found.having("error"), found.status, "please report this bug" in found.reasons) == (["t6"], 2, True)

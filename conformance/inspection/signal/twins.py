@@ -1,5 +1,6 @@
 """Finding, for each layer of a quantized model, the tensor of the float model that its output stands for."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +10,8 @@ from qconform.adapters.inspection.records import MOVE, Node
 PASSIVE = (MOVE, "quantize", "dequantize", "requantize")
 #: The role, and the number of tensors read, of what a quantized layer may have taken in: the last is a bias.
 _FUSIBLE = (("batch_norm", 1), ("clamp", 1), ("add", 1))
+#: What ONNX Runtime's tools append to the name of a node that they quantize.
+_SUFFIX = re.compile(r"(_MatMul)?(_quant|_Q\d+|_Bnb4)?$")
 
 
 class _Graph:
@@ -30,8 +33,8 @@ def _kind(node: Node) -> tuple[str, int]:
     return node.role, node.output.values.size
 
 
-def find_twins(quantized: Sequence[Node], floating: Sequence[Node]) -> dict[int, int]:
-    """The index of a float node for the index of each quantized one that has a twin.
+def find_twins(quantized: Sequence[Node], floating: Sequence[Node]) -> dict[int, tuple[int, int]]:
+    """For the index of each quantized node that has a twin, those of the twin's first and last node.
 
     Layers of one kind pair by name, and the others in order if both models have as many left. A twin then takes in the
     batch norm, bias and clamp behind it, unless the quantized model has those as layers of their own.
@@ -44,7 +47,7 @@ def find_twins(quantized: Sequence[Node], floating: Sequence[Node]) -> dict[int,
     pairs = {}
     for wanting, offered in kinds.values():
         for index in wanting:
-            names = quantized[index].name, quantized[index].name.removesuffix("_quant")
+            names = quantized[index].name, _SUFFIX.sub("", quantized[index].name, 1)
             if (twin := next((other for other in offered if floating[other].name in names), None)) is not None:
                 pairs[index] = twin
                 offered.remove(twin)
@@ -52,7 +55,7 @@ def find_twins(quantized: Sequence[Node], floating: Sequence[Node]) -> dict[int,
         if len(left) == len(offered):
             pairs |= dict(zip(left, offered, strict=True))
 
-    places = {id(node): index for index, node in enumerate(floating)}
+    places, spans = {id(node): index for index, node in enumerate(floating)}, {}
     for index, twin in pairs.items():
         own = {(node.role, len(node.reads)) for node in ours.following(quantized[index])}
         end = floating[twin]
@@ -61,5 +64,5 @@ def find_twins(quantized: Sequence[Node], floating: Sequence[Node]) -> dict[int,
             if shape not in _FUSIBLE or shape in own or not readers[0].output or _kind(readers[0])[1] != _kind(end)[1]:
                 break
             end = readers[0]
-        pairs[index] = places[id(end)]
-    return pairs
+        spans[index] = twin, places[id(end)]
+    return spans

@@ -1,0 +1,1 @@
+"""The inputs of a model: the files that a user has, made to fit, or seeded random ones."""

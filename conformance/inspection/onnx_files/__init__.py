@@ -1,0 +1,1 @@
+"""ONNX files. They are read and evaluated here, and a runtime only runs them."""

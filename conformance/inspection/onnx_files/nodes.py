@@ -1,0 +1,87 @@
+"""The layers of a walk, in the terms that every format shares."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from qconform.adapters.api import Unsupported
+from qconform.adapters.inspection.records import IN_FLOAT, MOVE, UNNAMED, Node, Tensor
+from qconform.inspection.onnx_files.checks import checks_of
+from qconform.inspection.onnx_files.graph import Graph
+from qconform.inspection.onnx_files.layers import DQ, Layer, Layers, Q, multiply_adds
+from qconform.inspection.onnx_files.walk import Walk
+from qconform.inspection.replay import HeldNode
+from qconform.inspection.standard.ops import NoRule
+from qconform.inspection.standard.ranges import is_real
+from qconform.reference.core.arrays import Array
+
+_NAMED = 6
+
+
+def outline_of(graph: Graph, layer: Layer) -> HeldNode:
+    writes = list(dict.fromkeys([layer.output, *(name for op in layer.ops for name in op.outputs if name)]))
+    reads = [name for name in dict.fromkeys(x for op in layer.ops for x in graph.reads(op)) if name not in writes]
+    reads = [] if layer.core.type in ("Shape", "Size") else reads
+    return HeldNode(layer.core.name, layer.core.written_as, layer.role, reads, writes, unchecked=IN_FLOAT)
+
+
+def float_nodes(layers: Layers, values: Mapping[str, Array]) -> list[Node]:
+    nodes: list[Node] = [outline_of(layers.graph, layer) for layer in layers.all]
+    for node, layer in zip(nodes, layers.all, strict=True):
+        node.note = UNNAMED * (layer.core.source is not None and layer.core.source.doc_string == UNNAMED)
+        if node.role != MOVE and node.writes[0] in values and is_real(values[node.writes[0]].dtype):
+            node.output = Tensor(values[node.writes[0]])
+    return nodes
+
+
+def node_of(walk: Walk, layer: Layer) -> HeldNode:
+    node, finding, kernel = outline_of(walk.graph, layer), walk.findings.get(layer), walk.kernel(layer)
+    deviates = finding is not None and finding.held.verdict == "deviates"
+    y = walk.ranges.get(layer.output)
+    is_shape = y is not None and y.dtype == np.int64 and not layer.quantized
+    if not deviates and (
+        layer.role == MOVE or is_shape or (layer in walk.absorbed and not finding and layer.quantized)
+    ):
+        return replace(node, role=MOVE)
+    node.role, node.output = "moved" if layer.role == MOVE else layer.role, _output(walk, layer)
+    if not (deviates or layer.quantized):
+        return node
+    node.held, node.error = finding.held if finding else None, walk.errors.get(layer, "")
+    node.unchecked = finding.held.message if finding else "its output reaches no tensor that the runtime shows"
+    node.multiply_adds = multiply_adds(layer.core, lambda name: _shape(walk, name))
+    if layer.core.type == Q and layer.core.inputs[0] in walk.ranges:
+        node.real_input = walk.ranges[layer.core.inputs[0]].centre
+    if kernel:
+        is_own = layer.core.type in (Q, DQ) or kernel.op not in (Q, DQ, "Cast")
+        node.kernel, node.variant = kernel.op if is_own else node.kernel, kernel.variant
+        node.simulated = layer.core.type not in (Q, DQ) and layer.ends_in_codes and not (is_own and kernel.api)
+        node.can_saturate = kernel.can_saturate
+    if finding and finding.region:
+        others = [each.core.name for each in finding.region]
+        node.note = f"it is judged at {finding.tensor}, as one with {', '.join(others[:_NAMED])}"
+        node.note += f" and {len(others) - _NAMED} more" * (len(others) > _NAMED)
+    if finding:
+        with node.describing():
+            try:
+                node.checks = checks_of(walk, layer, finding.tensor, kernel.api if kernel else "")
+            except (Unsupported, NoRule) as reason:
+                node.unchecked = str(reason) if layer.core.type == "DynamicQuantizeLSTM" else node.unchecked
+    return node
+
+
+def _output(walk: Walk, layer: Layer) -> Tensor | None:
+    try:
+        y = walk.range(layer.output).centre
+        return walk.with_grid(layer.output, y) if layer.output in walk.layers.grids or is_real(y.dtype) else None
+    except NoRule:
+        return None
+
+
+def _shape(walk: Walk, name: str) -> tuple[int, ...]:
+    if source := walk.graph.producer(name, DQ):
+        return _shape(walk, source.inputs[0])
+    try:
+        return np.shape(walk.range(name).centre)
+    except NoRule:
+        return ()

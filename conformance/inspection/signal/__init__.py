@@ -1,0 +1,1 @@
+"""Where a quantized model loses the signal of its float model."""

@@ -1,0 +1,23 @@
+"""How the usual quantizer of each format leaves a layer in float."""
+
+import json
+from collections.abc import Sequence
+
+from qconform.adapters.inspection.records import UNNAMED, Node
+from qconform.inspection.model import ONNX, TFLITE, Format
+
+
+def in_float_by(kind: Format, twins: Sequence[Node]) -> str:
+    """`twins` are the layers in the float model, whose names the tools go by."""
+    names = json.dumps([twin.name for twin in twins], ensure_ascii=False)
+    if not twins:
+        return ""
+    if kind == ONNX:
+        unnamed = ", once that node has this name" * any(twin.note == UNNAMED for twin in twins)
+        return f"give ONNX Runtime's quantizer nodes_to_exclude={names}{unnamed}"
+    if kind == TFLITE:
+        return f"convert with tf.lite.experimental.QuantizationDebugger and denylisted_nodes={names}"
+    return (
+        f"give the modules {names} no qconfig: QConfigMapping.set_module_name(name, None), or in eager mode "
+        "qconfig = None between a DeQuantStub and a QuantStub"
+    )

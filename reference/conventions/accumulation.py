@@ -48,6 +48,26 @@ def _scramble(layer: Layer) -> Layer:
 
 
 @Step
+def blocks_of_terms(layer: Layer) -> Layer:
+    """A matrix product with the terms of its sums laid out as the kernel pairs them."""
+    return layer
+
+
+@blocks_of_terms.convention("pairs-restart-at-half")
+def _in_halves(layer: Layer) -> Layer:
+    """A sum of 257 to 767 products is taken in two halves. If the first has an odd length, other neighbours are paired
+    in the second, which shows only where pairs saturate."""
+    half, filler = (layer.x.shape[-1] + 1) // 2, 128 * (layer.w.dtype.kind == "u")
+    return replace(layer, x=np.insert(layer.x, half, layer.x_zero_point, -1), w=np.insert(layer.w, half, filler, -1))
+
+
+def in_blocks(layer: Layer, rules: Rules) -> Layer:
+    terms = layer.x.shape[-1]
+    has_odd_half = layer.geometry is None and 256 < terms < 768 and (terms + 1) // 2 % 2
+    return rules[blocks_of_terms](layer) if has_odd_half else layer
+
+
+@Step
 def accumulation(layer: Layer) -> Array:
     return layer.sums
 

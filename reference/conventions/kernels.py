@@ -6,6 +6,7 @@ import numpy as np
 
 from qconform.reference.conventions.accumulation import (
     accumulation,
+    in_blocks,
     transposed_weights,
     weight_scales_in_use,
     weights_in_use,
@@ -157,7 +158,7 @@ def summed(given: Layer, bias: Array | None, rules: Rules) -> Scaled:
     layer = rules[weights_in_use](rules[weight_scales_in_use](layer))
     if bias is not None and bias.dtype.kind == "i" and layer.w_scale is not given.w_scale:
         bias = f32(bias) * (given.x_scale * given.per_output(given.w_scale))  # its real value stays what it was
-    sums = rules[accumulation](layer)
+    sums = rules[accumulation](in_blocks(layer, rules))
     if columns := columns_added.standard(layer):
         sums = sums[..., : max(1, sums.shape[-1] - columns + rules[columns_added](layer))]
     return biased(Scaled(sums, layer.x_scale, layer.per_output(layer.w_scale)), bias, rules)

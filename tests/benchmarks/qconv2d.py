@@ -91,9 +91,8 @@ def beside_its_product(name, op, shapes, factors, goal, **window):
         for _ in range(15)
     ]
     ours, bare = np.min(rounds, axis=0)
-    print(
-        f"{name:15}{ours * 1000:8.1f} ms, {ours / bare:.2f} times its product's {bare * 1000:.1f} ms (goal: {goal} or less)"
-    )
+    ratio = f"{ours / bare:.2f} times its product's {bare * 1000:.1f} ms"
+    print(f"{name:15}{ours * 1000:8.1f} ms, {ratio} (goal: {goal} or less)")
     return ours / bare > goal
 
 

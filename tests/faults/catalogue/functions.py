@@ -70,7 +70,7 @@ class OutputScaleTakenAsOne256th:
             self.y_scale = 1 / 256
 
 
-@fault("qsoftmax")
+@fault("qsoftmax", partly="softmax-in-float32 log-softmax-in-float32")
 class LargestNotSubtracted:
     def largest(self, rows):
         return 0
@@ -79,7 +79,7 @@ class LargestNotSubtracted:
         return np.exp(F(exponents))
 
 
-@fault("qsoftmax")
+@fault("qsoftmax", partly="softmax-in-float32 log-softmax-in-float32")
 class LargestOfTheWholeTensor:
     def largest(self, rows):
         return rows.max()

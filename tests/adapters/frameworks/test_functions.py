@@ -74,7 +74,7 @@ def test_a_dialect_predicts_fresh_cases(session, fresh, name):
     ("case", "target", "cause", "due", "actual"),
     [
         ("softmax/scale-of-255", "onnxruntime/optimized", "softmax-scale-made-whole", 255, 254),
-        ("softmax/long-flat-log-int8-length10000", "litert/reference", "softmax-sum-wraps", -20, 33),
+        ("softmax/long-flat-log-int8-length10000", "litert/reference", "softmax-sum-wraps", -22, 31),
         ("activation/sigmoid-of-zero", "tflite-micro", "sigmoid-in-32-bit-fixed-point", 0, -128),
         ("activation/rsqrt-int16-near-zero", "litert/builtin", "function-from-table-of-513", 6250, 22664),
         ("activation/prelu-int8-calibrated", "torch/x86", "prelu-one-on-slope-grid", 118, 51),

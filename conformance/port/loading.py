@@ -105,7 +105,8 @@ def _requantized(sides: Sides, prepared: Prepared, parts: dict[str, Array], form
             yield "; quantizing with the second gives the same values"
         else:
             error = _error(prepared.inputs["x"], theirs)
-            yield f"; quantizing with the second changes {percent(moved, ours.size)} of them, for an error of {100 * error:.3g}%"
+            share = percent(moved, ours.size)
+            yield f"; quantizing with the second changes {share} of them, for an error of {100 * error:.3g}%"
 
 
 def _same_numbers(format: str) -> list[str]:

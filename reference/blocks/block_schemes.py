@@ -24,7 +24,7 @@ from qconform.reference.conventions.block_scales import (
     scale_of_peak,
     scale_of_width,
 )
-from qconform.reference.conventions.block_values import block_product, scale_as_read
+from qconform.reference.conventions.block_values import block_product, scale_as_read, scale_of_values
 from qconform.reference.conventions.scale_storage import stored_scale
 from qconform.reference.conventions.shared_exponents import exponent_limits, shared_exponent, shared_scale
 from qconform.reference.conventions.two_levels import two_levels
@@ -61,7 +61,7 @@ def dequantized(parts: Parts, blocking: Blocking, rules: Rules = STANDARD) -> Ar
 def terms(parts: Parts, blocking: Blocking, rules: Rules) -> tuple[Array, Array | None]:
     """The scaled codes of each block, and what is added to them."""
     steps, offset = f32(parts["codes"]), parts.get("offset")
-    scale = rules[scale_as_read](parts["scale"], blocking.format)
+    scale = rules[scale_of_values](rules[scale_as_read](parts["scale"], blocking.format), blocking)
     if "zero_point" in parts:
         steps = steps - f32(parts["zero_point"])
     if "tensor_scale" in parts:

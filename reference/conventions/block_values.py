@@ -5,6 +5,7 @@ import numpy as np
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Step
 from qconform.reference.tensors.block_formats import BlockFormat
+from qconform.reference.tensors.blocking import Blocking
 from qconform.reference.tensors.elements import E4M3, E8M0
 from qconform.reference.tensors.formats import FLOAT32, Format
 
@@ -27,6 +28,24 @@ def _no_nan(scale: Array, format: BlockFormat) -> Array:
 def _infinite(scale: Array, format: BlockFormat) -> Array:
     """The E8M0 byte 255, which marks a block as NaN, is read as an infinite scale."""
     return np.where(np.isnan(scale) & (format.scales["scale"] is E8M0), f32(np.inf), scale)
+
+
+@Step
+def scale_of_values(scale: Array, blocking: Blocking) -> Array:
+    """One for each block, or for each of its values."""
+    return scale
+
+
+@scale_of_values.convention(
+    "blocks-restart-at-each-row", fault=True, advice="Choose a block size that divides the length of a row."
+)
+def _by_rows(scale: Array, blocking: Blocking) -> Array:
+    """Blocks run on from row to row, but a vector kernel for rows of 16 n values counts them anew in each. Where a row
+    ends inside a block, all later rows get the wrong scales."""
+    (rows, columns), size = blocking.shape, blocking.block_size
+    if not blocking.format.flat or columns % 16:
+        return scale
+    return blocking.split(scale.ravel()[np.arange(rows)[:, None] * (columns // size) + np.arange(columns) // size])
 
 
 @Step

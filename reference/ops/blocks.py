@@ -4,7 +4,7 @@ docs/ops/blocks.md names the source of each format.
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from qconform.reference.tensors.elements import Integers
 from qconform.reference.tensors.formats import FLOAT32, RealFormatName
 from qconform.reference.tensors.weight_blocks import WeightBlocks
 
+Method = Literal["qdq", "rtn", "k_quant", "hqq", "gptq", "imatrix"]
 #: The quantizers that look for better scales than the range gives.
 _SEARCHING = ("k_quant", "hqq", "gptq", "imatrix")
 #: A float32 scale or value takes at most so many: a difference, a reciprocal and two products.
@@ -42,6 +43,8 @@ def _complete_quantize(arguments: Arguments) -> None:
     if arguments["exponent"] is not None:
         require_choice("exponent", arguments["exponent"], list(EXPONENT_RULES))
         require(blocking.format.scheme == "shared_exponent", "exponent", "is for the MX formats only; leave it out")
+    if arguments["method"] is not None:
+        require_choice("method", arguments["method"], get_args(Method))
     if arguments["method"] in _SEARCHING:
         element = blocking.format.element
         require(isinstance(element, Integers) and element.unit == 1, "method", "searches integer codes; leave it out")
@@ -56,7 +59,7 @@ def block_quantize(
     block_rows: int = 1,
     float_dtype: RealFormatName = "float32",
     exponent: Literal["floor", "ceil", "even", "rceil"] | None = None,
-    method: Literal["qdq", "rtn", "k_quant", "hqq", "gptq", "imatrix"] | None = None,
+    method: Method | None = None,
     rules: Rules,
     observed: Mapping[str, Array] | None,
 ) -> Outputs:

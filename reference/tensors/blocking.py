@@ -79,13 +79,14 @@ class Blocking:
     def join(self, blocks: Array) -> Array:
         """The matrix that was split. One value a block is spread over the block."""
         (down, across), (rows, columns) = self.grid, self._matrix
-        blocks = np.broadcast_to(blocks, (down, across, self.block_rows * self.block_size))
+        if blocks.shape != (shape := (down, across, self.block_rows * self.block_size)):
+            blocks = np.broadcast_to(blocks, shape).copy()
         whole = blocks.reshape(down, across, self.block_rows, -1).swapaxes(1, 2).reshape(down * self.block_rows, -1)
         return whole[:rows, :columns].reshape(self.shape)
 
     def split_parts(self, parts: Parts) -> Parts:
         """Each part with the numbers of one block along its last axis."""
-        by_block = {name: part.reshape(*self.grid, -1) for name, part in parts.items() if name not in _SPECIAL}
+        by_block = {name: np.reshape(part, (*self.grid, -1)) for name, part in parts.items() if name not in _SPECIAL}
         return parts | by_block | ({"codes": self.split(parts["codes"])} if "codes" in parts else {})
 
     def join_parts(self, parts: Parts) -> Parts:

@@ -114,7 +114,7 @@ def _nbits_parts(model: onnx.ModelProto, blocks: Blocks) -> Outputs:
 def _qdq_parts(call: Call, model: onnx.ModelProto, blocks: Blocks) -> Outputs:
     call.omit("packed", "the codes are a tensor of ONNX's own 4-bit type")
     codes, scale, *zero_points = (part.T for part in _weights_of(model, "DequantizeLinear"))
-    parts = {"codes": codes.astype(np.uint8 if zero_points else np.int8), "scale": scale.astype(np.float32)}
+    parts: Outputs = {"codes": codes.astype(np.uint8 if zero_points else np.int8), "scale": scale.astype(np.float32)}
     return parts | {"zero_point": zero_points[0].astype(np.uint8)} if zero_points else parts
 
 

@@ -168,3 +168,11 @@ class BlockZeroPointOneTooLow:
 class SubScalesReadUnsigned:
     def sub_blocks(self, unit, multiples):
         return super().sub_blocks(unit, multiples.astype(np.uint8))
+
+
+@fault("block_dequantize", named="blocks-restart-at-each-row")
+class VectorKernelCountsBlocksByRows:
+    def block_numbers(self, rows, columns):
+        if self.table is None or columns % 16:
+            return super().block_numbers(rows, columns)
+        return np.arange(rows)[:, None] * (columns // self.block_size) + np.arange(columns) // self.block_size, None

@@ -1,5 +1,6 @@
 """Telling what a model file is, and which targets can run it."""
 
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,10 +9,10 @@ from qconform.targets.manifest import Target, frameworks, select_targets
 
 #: A kind of model file, as manifests name it.
 Format = str
-ONNX, TFLITE, TORCHSCRIPT = "ONNX", "TFLite", "TorchScript"
+ONNX, TFLITE, TORCHSCRIPT, PT2 = "ONNX", "TFLite", "TorchScript", "PT2"
 #: A copy with more outputs must fit a flatbuffer's 2^31 bytes.
 _LARGEST_TFLITE = 2**31 - 2**24
-_SUFFIXES = {".onnx": ONNX, ".tflite": TFLITE}
+_SUFFIXES = {".onnx": ONNX, ".tflite": TFLITE, ".pt2": PT2}
 
 
 def format_of(path: Path) -> Format:
@@ -27,14 +28,23 @@ def format_of(path: Path) -> Format:
             raise UserError(f"{path}: {problem}; qconform cannot expose its tensors, so convert a part of the model")
         return TFLITE
     if head.startswith(b"PK\3\4"):
-        return TORCHSCRIPT
+        return _format_of_archive(path)
     if head.startswith(b"\x08"):
         return ONNX
     if head.startswith(b"\x80"):
         raise UserError(f"{path}: is a pickle, which qconform never opens; save the model with torch.jit.save")
     if expected := _SUFFIXES.get(path.suffix.lower()):
         raise damaged(path, expected, "it starts like none" if head else "it is empty")
-    raise UserError(f"{path}: is not an ONNX, TFLite or TorchScript file; export the model as one of those")
+    raise UserError(f"{path}: is not an ONNX, TFLite, TorchScript or .pt2 file; export the model as one of those")
+
+
+def _format_of_archive(path: Path) -> Format:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            marks = {name.rpartition("/")[2] for name in archive.namelist()}
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise damaged(path, _SUFFIXES.get(path.suffix.lower(), TORCHSCRIPT), str(error)) from None
+    return PT2 if marks & {"archive_format", "serialized_exported_program.json"} else TORCHSCRIPT
 
 
 def damaged(path: Path, kind: Format, detail: str) -> UserError:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from qconform.adapters.inspection.records import UNNAMED, Node
-from qconform.inspection.model import ONNX, TFLITE, Format
+from qconform.inspection.model import ONNX, PT2, TFLITE, Format
 
 
 def in_float_by(kind: Format, twins: Sequence[Node]) -> str:
@@ -17,6 +17,8 @@ def in_float_by(kind: Format, twins: Sequence[Node]) -> str:
         return f"give ONNX Runtime's quantizer nodes_to_exclude={names}{unnamed}"
     if kind == TFLITE:
         return f"convert with tf.lite.experimental.QuantizationDebugger and denylisted_nodes={names}"
+    if kind == PT2:
+        return f"give the modules {names} no config in your quantizer: set_module_name_qconfig(name, None)"
     return (
         f"give the modules {names} no qconfig: QConfigMapping.set_module_name(name, None), or in eager mode "
         "qconfig = None between a DeQuantStub and a QuantStub"

@@ -33,6 +33,8 @@ _ROLES = {
     "mul_scalar": "mul",
     "quantize_per_tensor": "quantize",
 }
+#: Is given the name and the values of a float layer's output, and returns what later layers get.
+Onward = Callable[[str, Array], Array]
 
 
 @dataclass
@@ -76,6 +78,17 @@ def as_tensor(tensor: torch.Tensor) -> Tensor:
     return Tensor(tensor.int_repr().numpy(), scales.numpy(), zero_points.numpy())
 
 
+def as_outputs(returned: Any) -> dict[str, Tensor]:
+    tensors = (leaf for leaf in tree_leaves(returned) if isinstance(leaf, torch.Tensor))
+    return {f"output {index}": as_tensor(y) for index, y in enumerate(tensors)}
+
+
+def hand_on(onward: Onward | None, node: Node, y: torch.Tensor) -> None:
+    """Put in `y` what later ops are to get in its place. The node keeps its own output."""
+    if onward and node.output and (values := onward(node.writes[0], node.output.values)) is not node.output.values:
+        y.copy_(torch.from_numpy(values))
+
+
 def holds_codes(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_quantized or tensor.dtype == torch.int8)
 
@@ -87,13 +100,13 @@ def describe(call: Call, node: Node, step: Step) -> None:
         step.quantized_weights or any(map(holds_codes, tensors)) or re.search("quantize|pack_mm", step.kernel)
     )
     supported_if(is_kernel or in_other_ways, IN_FLOAT)
-    node.multiply_adds = _multiply_adds(step)
+    node.multiply_adds = multiply_adds(step)
     supported_if(is_kernel and "decomposed" not in step.kernel, DEQUANTIZED)
     if _plain(step.kernel) in _CHECKS:
         node.checks = _CHECKS[_plain(step.kernel)](call, step)
 
 
-def _multiply_adds(step: Step) -> int:
+def multiply_adds(step: Step) -> int:
     name, y = _plain(step.kernel), step.outputs[0]
     if re.match(r"conv(\dd|_transpose|olution)", name):
         w = step[1] if isinstance(step[1], torch.Tensor) else step[1].unpack()[0]

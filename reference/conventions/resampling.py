@@ -17,6 +17,7 @@ from qconform.reference.tensors.operands import Operand
 from qconform.reference.tensors.sampling import Axis, Sampling, Taps
 
 _ONE = f32(1)
+_EXACT_STRIDE = "Resize by a power of two, or to a size at which 1024 * input size / output size is whole."
 
 
 @Step
@@ -56,11 +57,7 @@ def _by_factor(axis: Axis, rules: Rules) -> Taps:
     return Taps.at(f64((index + half) / f32(float(axis.factor)) - half), 1, axis.length)
 
 
-@placement.convention(
-    "stride-in-1024ths",
-    fault=True,
-    advice="Resize by a power of two, or to a size at which 1024 * input size / output size is whole.",
-)
+@placement.convention("stride-in-1024ths", fault=True, advice=_EXACT_STRIDE)
 def _in_1024ths(axis: Axis, rules: Rules) -> Taps:
     """The stride is rounded to 1/1024 of a pixel, and its error adds up along the row or column. The image is
     stretched, by up to a pixel in 2,048."""
@@ -116,6 +113,28 @@ def _in_2048ths(taps: Taps) -> Taps:
 def _cut_to_1024ths(taps: Taps) -> Taps:
     """The weights of a blend are cut to 10 bits, which moves an 8-bit result by up to half a step."""
     return taps._replace(weight=i64(np.floor(taps.fraction * 1024)), unit=1024)
+
+
+@Step
+def reading(x: Array, sampling: Sampling) -> tuple[Array, Sampling]:
+    """The images that a blend reads, and where."""
+    return x, sampling
+
+
+@reading.convention("blend-reads-past-the-row", fault=True, advice=_EXACT_STRIDE)
+def _past_the_row(x: Array, sampling: Sampling) -> tuple[Array, Sampling]:
+    """A position that has drifted past the last pixel is not brought back. The last columns then read the start of the
+    next row, and the last rows whatever follows the image in memory."""
+
+    def unclamped(taps: Taps) -> Taps:
+        beyond = i64(np.maximum(taps.weight // taps.unit, 0) * (taps.low == taps.high))
+        return taps._replace(low=taps.low + beyond, weight=taps.weight - beyond * taps.unit)
+
+    rows, columns = unclamped(sampling.rows), unclamped(sampling.columns)
+    count, channels, height, width = x.shape
+    image, row, column = np.ogrid[:count, : max(height, rows.low.max() + 1), : max(width, columns.low.max() + 1)]
+    pixels = x.transpose(0, 2, 3, 1).reshape(-1, channels).take((image * height + row) * width + column, 0, mode="clip")
+    return pixels.transpose(0, 3, 1, 2), Sampling(rows, columns)
 
 
 @Step

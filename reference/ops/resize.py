@@ -8,7 +8,15 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.conventions.floating import computed
-from qconform.reference.conventions.resampling import blending, float_blend, midway, placement, weighing, written
+from qconform.reference.conventions.resampling import (
+    blending,
+    float_blend,
+    midway,
+    placement,
+    reading,
+    weighing,
+    written,
+)
 from qconform.reference.conventions.rescaling import rescaling
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_room
 from qconform.reference.core.arrays import Array
@@ -85,7 +93,8 @@ def qresize(
         if (operand.scale, operand.zero_point) != (grid.scale, grid.zero_point):
             picked = rules[rescaling](replace(operand, codes=picked), grid, Loop.flat(picked, layout), rules)
         return {"y": Expected(picked.astype(dtype))}
-    sampling = Sampling(*map(rules[weighing], (rows, columns)))
+    images, sampling = rules[reading](x, Sampling(*map(rules[weighing], (rows, columns))))
+    operand = replace(operand, codes=images)
 
     def on_integers(chosen: Rules) -> Array:
         return chosen[blending](operand, sampling, grid, chosen)

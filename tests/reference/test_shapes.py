@@ -79,6 +79,20 @@ def test_a_tie_is_settled_exactly_where_the_weights_are_thirds():
         ),
         (
             "qresize",
+            "stride-in-1024ths blend-reads-past-the-row",
+            {
+                "x": [[[[10] * 17, [100] * 17]]],
+                "mode": "bilinear",
+                "size": [2, 513],
+                "coordinates": "asymmetric",
+                **PLAIN,
+            },
+            512,
+            10,
+            100,
+        ),
+        (
+            "qresize",
             "always-nearest-to-centre",
             {"x": row(*range(5)), "size": [1, 8], **PLAIN}
             | {"mode": "nearest", "coordinates": "asymmetric", "nearest_rule": "floor"},

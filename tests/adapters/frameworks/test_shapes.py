@@ -77,6 +77,7 @@ def test_a_dialect_predicts_fresh_cases(session, fresh, name):
     [
         ("resize/wide-row-tripled-int8", "litert/reference", "stride-in-1024ths"),
         ("resize/wide-row-tripled-int8", "tflite-micro", "stride-in-1024ths"),
+        ("resize/row-blended-by-30-int8", "litert/builtin", "blend-reads-past-the-row"),
         ("resize/picked-from-a-wide-row-asymmetric-int8", "litert/builtin", "stride-raised-to-65536ths"),
         ("resize/blend-on-a-tie", "onnxruntime/optimized", "blend-truncated"),
         ("resize/blended-from-one-pixel-uint8", "torch/x86", "one-pixel-image-scrambled"),

@@ -44,11 +44,13 @@ class Examiner:
         self._inference = Inference(dialect.probes, evidence.ask)
 
     def diagnose(self, case: Observation) -> Diagnosis:
-        listed = self.dialect.explain(case)
-        if case.prepared.case.op.staged or (listed and self._is_established(listed)):
-            return Diagnosis(listed)
+        if case.prepared.case.op.staged:
+            return Diagnosis(self.dialect.explain(case))
         try:
-            return self._examine(case, listed)
+            if self.dialect.residue and not self._evidence.hints and (choice := self._inference.general(case)):
+                return self._inferred(case, choice)
+            listed = self.dialect.explain(case)
+            return Diagnosis(listed) if listed and self._is_established(listed) else self._examine(case, listed)
         finally:
             self._inference.forget(case)
 
@@ -61,18 +63,21 @@ class Examiner:
         is_doubted = bool(listed and self._evidence.declined and not inference.predicts(case, listed.whole))
         if listed and not is_doubted and within(inference.probes, listed.whole, 0):
             return self._told(case, listed)
-        choice, holds = inference.fit(case, self.dialect.choices[0])
+        choice, holds = inference.fit(case, self.dialect.best)
         if listed and not is_doubted and not (holds and inference.prefers(choice, listed.whole)):
             return self._told(case, listed)
         if holds:
-            choice = min(by_listed_names(choice), choice, key=lambda option: missed([case], option))
-            part = smallest_part([case], choice, {})
-            return self._told(case, Explanation(part, [], False, is_gross(case, part), choice))
+            return self._inferred(case, choice)
         if listed and self._evidence.declined <= len(self._evidence.answers):
             return self._told(case, listed)
         choice = smallest_part([case], listed.conventions if listed else choice, {})
         misses = missed([case], choice)
         return Diagnosis(None, Nearest(names(choice), misses, pattern(case, choice) if misses else UNCONFIRMED))
+
+    def _inferred(self, case: Observation, choice: Choice) -> Diagnosis:
+        choice = min(by_listed_names(choice), choice, key=lambda option: missed([case], option))
+        part = smallest_part([case], choice, {})
+        return self._told(case, Explanation(part, [], False, is_gross(case, part), choice))
 
     def _told(self, case: Observation, explanation: Explanation) -> Diagnosis:
         """Where probes were declined, say what else fits all that the target did answer."""

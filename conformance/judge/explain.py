@@ -10,10 +10,12 @@ bear it out, or if the case is too rich to fit by chance.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from qconform.judge.gross import is_gross
+from qconform.judge.inference.samples import has_site
 from qconform.judge.search import (
     NONE,
     Choice,
@@ -22,6 +24,7 @@ from qconform.judge.search import (
     is_faulty,
     missed,
     names,
+    quick_choices,
     replacements,
     smallest_part,
     within,
@@ -30,8 +33,11 @@ from qconform.reference.core.compare import misses
 from qconform.reference.core.rules import Convention
 
 _TRIALS_FOR_A_DIALECT = 1500
+_TRIALS_FOR_A_GLANCE = 500
 _TRIALS_FOR_A_CASE = 400
 
+#: A glance that leaves no more than this share of the probes' differences is worth a long search.
+_PROMISING = 1 / 2
 #: A dialect that leaves more than this share of the probes' differences only approximates something else.
 _MOST_RESIDUE = 1 / 5
 #: Of the probes that a convention changes, this share must be reproduced in full before it is named.
@@ -57,19 +63,34 @@ def _rank(choice: Choice) -> tuple[bool, int, list[str]]:
     return is_faulty(choice), len(choice), names(choice)
 
 
+def _search(probes: Sequence[Observation], hints: Choice) -> list[Choice]:
+    """The long search is for a target that listed conventions nearly fit, and that no formula can stand in for."""
+    if not hints:
+        found = quick_choices(probes, _TRIALS_FOR_A_GLANCE)
+        residue = missed(probes, found[0])
+        if not residue or residue > _PROMISING * missed(probes, NONE) or any(map(has_site, probes)):
+            return found
+    return best_choices(probes, [NONE], _TRIALS_FOR_A_DIALECT, hints)
+
+
 class Dialect:
     """The smallest sets of conventions that best reproduce a target's answers to the probes."""
 
     def __init__(self, probes: Sequence[Observation] = (), hints: Choice = NONE) -> None:
         self.probes, self._hints = probes, hints
-        best = min(best_choices(probes, [NONE], _TRIALS_FOR_A_DIALECT, hints), key=_rank)
-        found = smallest_part(probes, best, {})
+        best = min(_search(probes, hints), key=_rank)
+        self.best = smallest_part(probes, best, {})
         #: The elements of the probes that no choice reproduced.
-        self.residue = missed(probes, found)
-        self._reach = {member: missed(probes, found - {member}) for member in found}
+        self.residue = missed(probes, self.best)
+        self._reach = {member: missed(probes, self.best - {member}) for member in self.best}
+
+    @cached_property
+    def choices(self) -> list[Choice]:
+        """`best`, and those that do as well."""
+        probes, found = self.probes, self.best
         equals = {found} | {swap for member in found for swap in replacements(probes, found, member)}
         least = min(map(_rank, equals))[:2]
-        self.choices = sorted((choice for choice in equals if _rank(choice)[:2] == least), key=_rank)
+        return sorted((choice for choice in equals if _rank(choice)[:2] == least), key=_rank)
 
     def explain(self, observation: Observation) -> Explanation | None:
         """The smallest set of conventions that reproduces every element, or None if the evidence supports none."""

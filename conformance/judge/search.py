@@ -20,6 +20,10 @@ Steps = frozenset[Step[Any]]
 #: A search of large tensors gets fewer trials. Counts, not seconds, so that every machine finds the same.
 _FEWEST_TRIALS = 150
 _ELEMENT_BUDGET = 20_000_000
+#: A trial costs as much as so many elements, whatever its size.
+OVERHEAD = 5000
+#: A quick search looks at so many observations at most, and holds so many of its best against all the others.
+_MOST_IN_VIEW, _FINALISTS = 16, 3
 
 
 def names(choice: Iterable[Convention]) -> list[str]:
@@ -88,7 +92,7 @@ def missed(evidence: Sequence[Observation], choice: Choice) -> int:
     return sum(observation.trial(choice)[0] for observation in evidence)
 
 
-def within(evidence: Sequence[Observation], choice: Choice, limit: int) -> bool:
+def within(evidence: Iterable[Observation], choice: Choice, limit: int) -> bool:
     """Whether the choice misses no more than `limit`. It stops at the first observation that decides."""
     return all(total <= limit for total in itertools.accumulate(item.trial(choice)[0] for item in evidence))
 
@@ -133,6 +137,23 @@ def best_choices(
         if not _can_be_bettered(evidence, found[0], trials):
             return found
     return _best(_scores(evidence, starts, trials))
+
+
+def quick_choices(evidence: Sequence[Observation], trials: int) -> list[Choice]:
+    """`best_choices` at a fraction of the cost, which finds what misses nothing but not always what misses least.
+
+    The search looks at a few observations, and takes in another whenever what reproduces those fails on it.
+    """
+    few: list[Observation] = []
+    found = [NONE]
+    while wrong := [item for item in evidence if missed([item], found[0])]:
+        if len(few) >= _MOST_IN_VIEW or missed(few, found[0]):
+            break
+        wrong.sort(key=lambda item: -missed([item], found[0]) / (item.size + OVERHEAD))
+        few += wrong[:: len(wrong) // 2 + 1]
+        tried = _best(_scores(few, found[:1], trials))[:_FINALISTS]
+        found = sorted(tried, key=lambda choice: missed(evidence, choice))
+    return _best({choice: missed(evidence, choice) for choice in (*found, NONE)})
 
 
 def _best(scores: Mapping[Choice, int]) -> list[Choice]:

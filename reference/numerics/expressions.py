@@ -17,7 +17,7 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ _OPERATORS = {
 }
 _LONGEST_TEXT = 1000
 _REMEMBERED = 1500
+#: For so few values, the terms of a sum are remembered too.
+_FEW_VALUES = 4000
 
 #: The values of the variables that change from term to term of a sum, with its channels innermost or outermost.
 Terms = Callable[[bool], Iterable[Mapping[str, Array]]]
@@ -64,12 +66,6 @@ class Expression:
     def __neg__(self) -> Expression:
         return call("-", self)
 
-    def walk(self) -> Iterator[Expression]:
-        """Every part, innermost first."""
-        for part in self.parts:
-            yield from part.walk()
-        yield self
-
 
 Part = Expression | float
 _interned = functools.cache(Expression)
@@ -92,8 +88,8 @@ def named(name: str, value: Expression) -> Expression:
 @functools.cache
 def words(expression: Expression) -> frozenset[str]:
     """The variables and functions in it."""
-    heads = (part.head for part in expression.walk())
-    return frozenset(head for head in heads if isinstance(head, str) and head.isidentifier())
+    own = [expression.head] if isinstance(expression.head, str) and expression.head.isidentifier() else []
+    return frozenset(own).union(*map(words, expression.parts))
 
 
 def text(expression: Expression) -> str:
@@ -262,6 +258,7 @@ class Evaluator:
         """`rounding` is what the function `round` does."""
         self._values, self._terms, self._rounding = values, terms, rounding
         self._known: dict[tuple[Expression, str], Array] = {}
+        self._of_terms: dict[bool, list[Evaluator]] = {}
         self._sums: dict[tuple[Expression, str], Array] = {}
 
     def __call__(self, node: Expression, precision: str = "float64") -> Array:
@@ -301,8 +298,12 @@ class Evaluator:
         """Add the products of the first two parts to the third, or to 0, one at a time."""
         assert self._terms is not None
         total = self(parts[2] if len(parts) > 2 else ZERO, precision)
-        for term in self._terms(channels_innermost):
-            of_term = Evaluator({**self._values, **term})
+        terms: Iterable[Evaluator] = self._of_terms.get(channels_innermost) or (
+            Evaluator({**self._values, **term}) for term in self._terms(channels_innermost)
+        )
+        if max(values.size for values in self._values.values()) <= _FEW_VALUES:
+            terms = self._of_terms[channels_innermost] = list(terms)
+        for of_term in terms:
             product = f64(of_term(parts[0], precision)) * f64(of_term(parts[1], precision))
             total = _held(f64(total) + (product if fused else _held(product, precision)), precision)
         return total

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from qconform.judge.inference.fixed import in_integers
-from qconform.judge.inference.floats import in_floats
+from qconform.judge.inference.floats import in_floats, with_float_sums
 from qconform.judge.inference.rewrites import neighbours
 from qconform.judge.inference.samples import LARGEST_SAMPLE, Sample
 from qconform.judge.inference.symbols import EXACT, Candidate, Family, zy
@@ -126,32 +126,33 @@ class Fitter:
         #: The formulas that did well, which a search on other samples may try first.
         self.shortlist: list[Candidate] = []
 
-    def fit(self, weights: Array, first: Sequence[Candidate] = (), *, widely: bool = True) -> Choice:
-        """The conventions that do best. Unless it is to look `widely`, it stays near those to try `first`."""
-        body = self._best(self._coarse, self._fine, weights, first, widely)
+    def fit(self, weights: Array, first: Sequence[Candidate] = ()) -> Choice:
+        """The conventions that do best. Of equals, those in `first` win."""
+        body = self._best(self._coarse, self._fine, weights, first)
         expression = body.candidate.rounded()
         if split := self._split(body, weights):
             condition, missing, misses_in_tail = split
-            size = LARGEST_SAMPLE
-            table = Table(self.samples, size, missing)
-            other = self._best(table, table, weights, [body.candidate, *self.shortlist], widely)
+            table = Table(self.samples, LARGEST_SAMPLE, missing)
+            other = self._best(table, table, weights, [body.candidate, *self.shortlist])
             if 4 * np.sum(table.missed(other.candidate, other.rule)) <= np.sum(table.missed(body.candidate, body.rule)):
                 body, tail = (body, other) if misses_in_tail else (other, body)
                 expression = call("where", condition, tail.candidate.rounded(tail.rule), body.candidate.rounded())
         rounding = [CONVENTIONS[ROUNDING_NAMES[body.rule]]] if body.rule in ROUNDING_NAMES else []
         return frozenset([formula(self.samples[0].visit.site, expression), *rounding])
 
-    def _best(self, coarse: Table, fine: Table, weights: Array, first: Sequence[Candidate], widely: bool) -> Fit:
+    def _best(self, coarse: Table, fine: Table, weights: Array, first: Sequence[Candidate]) -> Fit:
         wide, close = _Search(coarse, weights), _Search(fine, weights)
         close.rank(wide.rank([*_usual(self._kind)[:1], *first, *_usual(self._kind)]))
-        if widely and not close.is_done():
+        if not close.is_done():
             wide.rank(in_floats(self._kind))
             close.rank(wide.leaders(_SHORTLIST))
-        for family in in_integers(self._kind) if widely else ():
+        for family in in_integers(self._kind):
             for start in wide.starts(family) if not close.is_done() else ():
                 if not close.is_done():
                     (close if wide.is_done() else wide).descend(family, start)
                     close.rank(wide.leaders(_SHORTLIST))
+        if not close.is_done():
+            close.rank(wide.rank(with_float_sums(self._kind))[:_BEAM])
         if not close.is_done():
             close.explore()
         self.shortlist = list(dict.fromkeys([*self.shortlist, *close.leaders(_SHORTLIST)]))

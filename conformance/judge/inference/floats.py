@@ -143,12 +143,11 @@ def _layer(whole: bool) -> Candidates:
         for first, second in ((dot * sx, sw), (dot * sw, sx), (dot, 1 / ((1 / sx) * (1 / sw)))):
             for real in _multiply_add(first, second, offset):
                 yield from _plainly_quantized(real)
-    yield from _summed_in_floats(biases[0], whole)
 
 
-def _summed_in_floats(offset: Expression, whole: bool) -> Candidates:
+def _summed_in_floats(whole: bool) -> Candidates:
     """The scales are folded into the operands, so that the sum itself is of floats."""
-    ratio = sx * sw / sy
+    ratio, offset = sx * sw / sy, bias * (sx * sw) if whole else fbias
 
     def sums(p: Expression, q: Expression, start: Expression) -> Iterator[Expression]:
         yield _double(call("sum", call("float32", p), call("float32", q))) + start
@@ -287,6 +286,12 @@ def in_floats(site: str) -> list[Candidate]:
     found = [Candidate(call("float32", steps), after) for steps, after in single()]
     found += _in_other_types([Candidate(steps + before, after) for steps in plain for before, after in _ORIGINS[:2]])
     return list(dict.fromkeys([*found, *(_narrow_parts(*parts) if parts else ())]))
+
+
+@functools.cache
+def with_float_sums(site: str) -> list[Candidate]:
+    forms = _summed_in_floats(site == "layer") if site.startswith("layer") else ()
+    return [Candidate(call("float32", steps), after) for steps, after in forms]
 
 
 @functools.cache

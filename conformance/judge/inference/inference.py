@@ -1,12 +1,13 @@
 """Explaining a case by arithmetic that was fitted to the target, and that fresh inputs then bear out."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from qconform.judge.inference.fresh import Recipe, variants
-from qconform.judge.inference.learning import Learner, structure_of
+from qconform.judge.inference.learning import Cover, Learner, structure_of
 from qconform.judge.inference.mending import mended
-from qconform.judge.inference.samples import visits
+from qconform.judge.inference.samples import has_site, samples
 from qconform.judge.search import NONE, Choice, Observation, missed, within
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.rules import Convention
@@ -32,12 +33,21 @@ _TO_FIT = [
 ]
 #: What is only ever predicted: a case with other inputs, and with other scales too.
 _SAME_PARAMS = Recipe("fresh")
-_OTHER_SCALES = [Recipe("fresh fourteenths", 1 / 14), Recipe("fresh eighths", 1 / 8), Recipe("fresh drawn", 0)]
+_OTHER_SCALES = [
+    Recipe("fresh uneven", 0.1371),
+    Recipe("fresh drawn", 0),
+    Recipe("fresh fourteenths", 1 / 14),
+    Recipe("fresh eighths", 1 / 8),
+]
 #: Each convention must be needed for so many fresh elements.
 _FEWEST_FRESH = 8
 #: So many probes are drawn anew to find them, at most.
 _MOST_REDRAWN = 4
-#: A fault must mend this share of the probes that it changes.
+#: An arithmetic that reproduces all probes of a case's types, and so many, needs no fresh inputs of that very case.
+_FEWEST_PEERS = 6
+#: The share of the differing probes that may be left over before an engine is out of the families' reach.
+_MOST_LEFT = 2 / 3
+#: A convention must complete this share of the probes that it changes.
 _FEWEST_CONFIRMING = 3 / 4
 #: Where the probes cannot be drawn anew, one in so many is kept from the fit.
 _HELD_OUT = 3
@@ -55,7 +65,7 @@ class Inference:
     @cached_property
     def probes(self) -> list[Observation]:
         """Those that the target answered, and more in their image."""
-        typical = [probe for probe in self._given if _has_site(probe)]
+        typical = [probe for probe in self._given if has_site(probe)]
         typical = [probe for probe in typical if "bias" in probe.prepared.inputs] or typical
         templates = (typical[number * 5 % len(typical)] for number in range(len(_TO_LEARN))) if typical else ()
         return [*self._given, *filter(None, map(self._variant, templates, _TO_LEARN))]
@@ -65,15 +75,15 @@ class Inference:
         return Learner(self.probes)
 
     @cached_property
-    def learned(self) -> list[Choice]:
-        return self._learner.cover()
+    def _cover(self) -> Cover:
+        return self._learner.cover(self.predicts)
 
     @cached_property
     def _is_within_reach(self) -> bool:
-        """Whether the families have most of what the probes show. If not, a wide search for each case would be vain."""
+        """Whether the families have much of what the probes show. If not, a wide search for each case would be vain."""
         differing = [probe for probe in self.probes if missed([probe], NONE)]
-        left = [probe for probe in differing if all(missed([probe], choice) for choice in self.learned)]
-        return 2 * len(left) <= len(differing)
+        left = [probe for probe in differing if all(missed([probe], choice) for choice in self._cover.sound)]
+        return len(left) <= _MOST_LEFT * len(differing) or len(differing) <= _FEWEST_PEERS
 
     def forget(self, case: Observation) -> None:
         if case not in self._given:
@@ -81,32 +91,39 @@ class Inference:
 
     def fit(self, case: Observation, listed: Choice) -> tuple[Choice, bool]:
         """The arithmetic that comes nearest, and whether it explains the case. `listed` is the best of the listed."""
-        nearest = NONE
+        tried = []
         for choice in self._attempts(case, listed):
-            if missed([case], choice) < missed([case], nearest):
-                nearest = choice
-            if not missed([case], choice) and self._is_borne_out(case, choice):
+            if choice not in tried and not missed([case], choice) and self._is_borne_out(case, choice):
                 return choice, True
-        return nearest, False
+            tried.append(choice)
+        return min([NONE, *tried, listed, *self._cover.near], key=lambda choice: missed([case], choice)), False
+
+    def general(self, case: Observation) -> Choice | None:
+        """The arithmetic that explains the case and all probes of its types, if there is one."""
+        fitting = (choice for choice in self._cover.sound if self._is_general(case, choice))
+        return next(
+            (choice for choice in fitting if not missed([case], choice) and self._is_borne_out(case, choice)), None
+        )
 
     def _attempts(self, case: Observation, listed: Choice) -> Iterator[Choice]:
         """Ever more costly ones."""
-        starts = list(dict.fromkeys([*self.learned, listed, NONE]))
-        yield from starts
-        start = min(starts, key=lambda choice: missed([case], choice))
-        if not self._is_within_reach and len(self.probes) > len(_TO_FIT):
+        yield from self._cover.sound
+        if not self._is_within_reach:
             return
-        alike = self._variants(case, _TO_FIT[:1])
-        agreeing = [probe for probe in self.probes if not missed([probe], start)]
-        for other in dict.fromkeys([start, *starts[:1]]):
+        yield listed
+        starts = [*self._cover.sound, listed, NONE]
+        start = min(starts, key=lambda choice: missed([case], choice))
+        alike = list(self._variants(case, _TO_FIT[:1]))
+        for other in dict.fromkeys([starts[0], start]):
+            agreeing = [probe for probe in self._peers(case) if not missed([probe], other)]
             yield mended([case, *alike, *agreeing], case, other)
         if not self._ask:
             return
-        kinds = {visit.kind for visit in visits(case.prepared, NONE)[0]} if _has_site(case) else set()
-        own = self._variants(case, _TO_FIT)
+        kinds = {sample.visit.kind for sample in samples(case, structure_of(start))}
+        own = list(self._variants(case, _TO_FIT))
         learner = Learner([case, *own], [candidate for kind, candidate in self._learner.shortlist() if kind in kinds])
         yield learner.fit(dict.fromkeys([case, *own], 1.0), structure_of(start))
-        if len(own) > len(alike):  # its scales may have a kernel of their own
+        if len(own) > len(alike) and any(within(own[len(alike) :], other, 0) for other in starts):
             yield learner.fit(dict.fromkeys([case, *alike], 1.0), structure_of(start))
 
     def prefers(self, choice: Choice, other: Choice) -> bool:
@@ -115,69 +132,82 @@ class Inference:
 
     def predicts(self, case: Observation, choice: Choice) -> bool:
         """Whether it reproduces the case's params on fresh inputs, and on other scales as far as they are taken."""
-        return within(self._variants(case, [_SAME_PARAMS, *_OTHER_SCALES]), choice, 0)
+        return within(self._variants(case, [*_OTHER_SCALES, _SAME_PARAMS]), choice, 0)
+
+    def _peers(self, case: Observation) -> list[Observation]:
+        """The probes with the same types."""
+        return self._by_types.get(_types(case), [])
+
+    @cached_property
+    def _by_types(self) -> dict[tuple[object, ...], list[Observation]]:
+        groups: dict[tuple[object, ...], list[Observation]] = {}
+        for probe in (*self.probes, *self._held_out):
+            groups.setdefault(_types(probe), []).append(probe)
+        return groups
+
+    def _is_general(self, case: Observation, choice: Choice) -> bool:
+        peers = self._peers(case)
+        return choice in self._cover.sound and len(peers) >= _FEWEST_PEERS and within(peers, choice, 0)
 
     def _is_borne_out(self, case: Observation, choice: Choice) -> bool:
         """Whether fresh inputs are predicted bit for bit, and enough of them need each convention of the case."""
-        is_general = choice in self.learned and within(self.probes, choice, 0) and len(self.probes) > len(_TO_FIT)
-        if not is_general and not within(self._variants(case, [_SAME_PARAMS]), choice, 0):
+        needed = sorted((member for member in choice if missed([case], choice - {member})), key=lambda item: item.name)
+        if not self._is_general(case, choice) and not self._holds_around(case, choice, needed):
             return False
-        for member in choice:
-            if missed([case], choice - {member}):
-                if (
-                    not is_general
-                    and self._is_contradicted(member, choice)
-                    and not (self._ask and self.predicts(case, choice))
-                ):
-                    return False
-                if not self._is_needed(member, choice, case):
-                    return False
-        return True
+        return all(self._is_needed(member, choice, case) for member in needed)
+
+    def _holds_around(self, case: Observation, choice: Choice, needed: Sequence[Convention]) -> bool:
+        """For an arithmetic that the probes do not all show. An API may choose its kernel by a case's params."""
+        if not any(self._variants(case, _OTHER_SCALES)):
+            # Nothing shows that these params have a kernel of their own, so the probes have their say.
+            if any(self._is_contradicted(member, choice) for member in needed) and not (self._ask and has_site(case)):
+                return False
+            return within(self._variants(case, [_SAME_PARAMS]), choice, 0) and bool(
+                self._ask or self._is_backed(choice)
+            )
+        if self.predicts(case, choice):
+            return True
+        others = (other for other in (*self._cover.sound, NONE) if other != choice)
+        by_scales = any(within(self._variants(case, _OTHER_SCALES), other, 0) for other in others)
+        is_careful = not any(member.fault and self._is_contradicted(member, choice) for member in needed)
+        return by_scales and is_careful and within(self._variants(case, [_SAME_PARAMS]), choice, 0)
+
+    def _is_backed(self, choice: Choice) -> bool:
+        differing = [probe for probe in self._held_out if missed([probe], NONE)]
+        return 2 * sum(not missed([probe], choice) for probe in differing) >= len(differing)
 
     def _is_contradicted(self, member: Convention, choice: Choice) -> bool:
-        if not member.fault:
-            return False
+        """Whether it fails to complete the probes that it changes."""
         pairs = [(missed([probe], choice), missed([probe], choice - {member})) for probe in self.probes]
-        changed = [with_it < without for with_it, without in pairs if with_it != without]
-        return sum(changed) < _FEWEST_CONFIRMING * len(changed)
+        left = [with_it for with_it, without in pairs if with_it != without]
+        return left.count(0) < _FEWEST_CONFIRMING * len(left)
 
     def _is_needed(self, member: Convention, choice: Choice, case: Observation) -> bool:
-        """A formula could fit one set of scales by chance, so it must be needed on two."""
-        count, scales = 0, set()
-        for fresh in self._unseen(member, choice, case):
-            if not missed([fresh], choice) and (needing := missed([fresh], choice - {member})):
-                count += needing
-                scales.add(repr([value for name, value in fresh.prepared.params.items() if name.endswith("scale")]))
-                if count >= _FEWEST_FRESH and (len(scales) > 1 or member.fault):
-                    return True
-        return count >= _FEWEST_FRESH and self.predicts(case, choice)
+        needing = (
+            missed([fresh], choice - {member})
+            for fresh in self._unseen(member, choice, case)
+            if not missed([fresh], choice)
+        )
+        return any(total >= _FEWEST_FRESH for total in itertools.accumulate(needing))
 
     def _unseen(self, member: Convention, choice: Choice, case: Observation) -> Iterator[Observation]:
         """Observations that nothing was fitted to, first those that other cases share."""
         yield from self._held_out
-        agreeing = [probe for probe in self.probes if not missed([probe], choice)]
-        needing = sorted(agreeing, key=lambda probe: -missed([probe], choice - {member}))
-        distinct = {repr(probe.prepared.params.get("y_scale")): probe for probe in reversed(needing)}
-        for probe in [
-            probe for probe in needing if probe in distinct.values() or "y_scale" not in probe.prepared.params
-        ][:_MOST_REDRAWN]:
-            if missed([probe], choice - {member}):
-                yield from self._variants(probe, [_SAME_PARAMS])
-        for recipe in (_SAME_PARAMS, *_OTHER_SCALES):
-            yield from self._variants(case, [recipe])
+        needs = {probe: missed([probe], choice - {member}) for probe in self.probes if not missed([probe], choice)}
+        for probe in sorted(filter(needs.get, needs), key=lambda probe: -needs[probe])[:_MOST_REDRAWN]:
+            yield from self._variants(probe, [_SAME_PARAMS])
+        yield from self._variants(case, [_SAME_PARAMS, *_OTHER_SCALES])
 
-    def _variants(self, template: Observation, recipes: Sequence[Recipe]) -> list[Observation]:
-        return list(filter(None, (self._variant(template, recipe) for recipe in recipes)))
+    def _variants(self, template: Observation, recipes: Sequence[Recipe]) -> Iterator[Observation]:
+        return filter(None, (self._variant(template, recipe) for recipe in recipes))
 
     def _variant(self, template: Observation, recipe: Recipe) -> Observation | None:
-        if (template, recipe) not in self._fresh:
-            self._fresh[template, recipe] = None
-            for prepared in variants(template.prepared, recipe) if self._ask else ():
-                if self._ask and (outputs := self._ask(prepared)):
-                    self._fresh[template, recipe] = Observation(prepared, outputs)
-                    break
-        return self._fresh[template, recipe]
+        if self._ask and (template, recipe) not in self._fresh:
+            answers = ((prepared, self._ask(prepared)) for prepared in variants(template.prepared, recipe))
+            self._fresh[template, recipe] = next((Observation(made, got) for made, got in answers if got), None)
+        return self._fresh.get((template, recipe))
 
 
-def _has_site(observation: Observation) -> bool:
-    return not observation.prepared.case.op.observes and bool(visits(observation.prepared, NONE)[0])
+def _types(observation: Observation) -> tuple[object, ...]:
+    arguments = observation.prepared.arguments
+    return arguments.get("float_bias") is None, *(value for name, value in arguments.items() if name.endswith("dtype"))

@@ -1,7 +1,8 @@
 """Learning the few arithmetics that together reproduce some observations. An API may have several kernels."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,13 +10,13 @@ from qconform.judge.inference.fitting import Fitter
 from qconform.judge.inference.mending import is_far, mended
 from qconform.judge.inference.samples import Sample, samples
 from qconform.judge.inference.symbols import Candidate
-from qconform.judge.search import NONE, Choice, Observation, missed, within
+from qconform.judge.search import NONE, OVERHEAD, Choice, Observation, missed, within
 from qconform.reference.conventions.rounding import half_up, tie_rule
 from qconform.reference.core.rules import CONVENTIONS
 from qconform.reference.families.formulas import POINTS
 from qconform.reference.families.sites import SITES
 
-_MOST_ROUNDS, _MOST_FAILURES = 8, 2
+_MOST_KERNELS, _MOST_FAILURES, _MOST_MENDED = 6, 3, 2
 #: The weight of an observation that the ground truth reproduces, and of one that only decides between equals.
 _EXACT, _ASIDE = 0.3, 0.01
 _ARITHMETIC = {tie_rule, half_up, *(site.step for site in SITES.values() if site.name != "dequantize")}
@@ -31,6 +32,13 @@ def by_listed_names(choice: Choice) -> Choice:
     return frozenset(CONVENTIONS[name] for member in choice for name in POINTS.get(member.name, [member.name]))
 
 
+class Cover(NamedTuple):
+    #: Each reproduces an observation that those before it do not.
+    sound: list[Choice]
+    #: These only come near.
+    near: list[Choice]
+
+
 class Learner:
     def __init__(self, observations: Sequence[Observation], first: Sequence[Candidate] = ()) -> None:
         """The formulas in `first` are tried before the others, and so win among equals."""
@@ -42,37 +50,32 @@ class Learner:
         fitters = (item for by_kind in self._fitters.values() for item in by_kind.items())
         return list(dict.fromkeys((kind, item) for kind, (fitter, _) in fitters for item in fitter.shortlist))
 
-    def cover(self) -> list[Choice]:
-        """Each reproduces an observation that those before it do not. The last may only come near."""
+    def cover(self, predicts: Callable[[Observation, Choice], bool]) -> Cover:
+        """`predicts` says whether what reproduces an observation holds for others like it."""
         left = [item for item in self.observations if missed([item], NONE)]
-        found: list[Choice] = []
-        nearest, failures = [], 0
-        for _ in range(_MOST_ROUNDS):
-            if not left or failures >= _MOST_FAILURES:
-                break
-            exact = {} if found else {item: _EXACT for item in self.observations if not missed([item], NONE)}
-            wanted = exact | dict.fromkeys(left, 1.0)
-            choice = self.fit(wanted, structure_of(found[0]) if found else NONE)
-            if all(missed([item], choice) for item in left):
-                nearest.append(choice)
-                alone = _most_telling(left, NONE)
-                choice = self.fit({alone: 1.0}, structure_of(choice))
-                if missed([alone], choice):
-                    left.remove(alone)
-                    failures += 1
-                    continue
-            found.append(choice)
-            left = [item for item in left if missed([item], choice)]
-        return found + nearest[:1]
+        found, alone = Cover([], []), False
+        while left and len(found.sound) < _MOST_KERNELS and len(found.near) < _MOST_FAILURES:
+            exact = {} if found.sound else {item: _EXACT for item in self.observations if not missed([item], NONE)}
+            focus = _most_telling(left, NONE)
+            wanted = {focus: 1.0} if alone else exact | dict.fromkeys(left, 1.0)
+            choice = self.fit(wanted, structure_of([*found.sound, *found.near, NONE][0]))
+            reproduced = [item for item in left if not missed([item], choice)]
+            if reproduced and predicts(_most_telling(reproduced, NONE), choice):
+                found.sound.append(choice)
+                left, alone = [item for item in left if item not in reproduced], False
+            else:  # perhaps it was a compromise between two kernels
+                found.near.append(choice)
+                left, alone = [item for item in left if not (alone and item is focus)], True
+        return found
 
-    def fit(self, wanted: dict[Observation, float], start: Choice, *, widely: bool = True) -> Choice:
+    def fit(self, wanted: dict[Observation, float], start: Choice) -> Choice:
         """The conventions that best reproduce the observations, each with its weight."""
         goal, choice, tried = list(wanted), start, set[Observation]()
         far = [item for item in goal if missed([item], choice) and is_far(item, choice)]
         if far:
             choice = mended(goal, _most_telling(far, choice), choice)
-        choice = self._with_formula(wanted, choice, widely)
-        for _ in range(_MOST_FAILURES + 1):
+        choice = self._with_formula(wanted, choice)
+        for _ in range(_MOST_MENDED):
             if not (wrong := [item for item in goal if missed([item], choice) and item not in tried]):
                 break
             tried.add(focus := _most_telling(wrong, choice))
@@ -80,17 +83,17 @@ class Learner:
             if better == choice:
                 break
             same = structure_of(better) == structure_of(choice) or not missed(goal, better)
-            choice = better if same else self._with_formula(wanted, better, widely)
+            choice = better if same else self._with_formula(wanted, better)
         return self._simplified(choice)
 
-    def _with_formula(self, wanted: dict[Observation, float], choice: Choice, widely: bool) -> Choice:
+    def _with_formula(self, wanted: dict[Observation, float], choice: Choice) -> Choice:
         structure, goal = structure_of(choice), list(wanted)
         if not missed(goal, choice) or not (fitters := self._fitters_for(structure)):
             return choice
         demand = {kind: sum(wanted.get(item, 0) for item in owners) for kind, (_, owners) in fitters.items()}
         fitter, owners = fitters[max(demand, key=demand.__getitem__)]
         weights = np.array([wanted.get(item, _ASIDE) for item in owners])
-        fitted = structure | fitter.fit(weights, self._first, widely=widely)
+        fitted = structure | fitter.fit(weights, self._first)
         return min((choice, fitted), key=lambda option: sum(np.log1p(missed([item], option)) for item in goal))
 
     def _fitters_for(self, structure: Choice) -> dict[str, tuple[Fitter, list[Observation]]]:
@@ -119,4 +122,4 @@ class Learner:
 
 def _most_telling(observations: Sequence[Observation], choice: Choice) -> Observation:
     """The one with the most misses for what it costs to try."""
-    return max(observations, key=lambda item: missed([item], choice) / (item.size + 5000))
+    return max(observations, key=lambda item: missed([item], choice) / (item.size + OVERHEAD))

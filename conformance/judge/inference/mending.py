@@ -7,6 +7,7 @@ import numpy as np
 from qconform.judge.inference.floats import dequantizers
 from qconform.judge.search import Choice, Observation, missed, within
 from qconform.reference.core.arrays import f64
+from qconform.reference.core.registry import arguments_read
 from qconform.reference.core.rules import CONVENTIONS, Convention, Rules
 from qconform.reference.families.formulas import formula
 from qconform.reference.families.sites import SITES
@@ -22,7 +23,7 @@ def changed(choice: Choice, convention: Convention) -> Choice:
 
 
 def is_far(observation: Observation, choice: Choice) -> bool:
-    """Whether it misses by more than one step, which no width of a register does without."""
+    """Whether it misses by more than one step, as an overflow or a misread argument does."""
     for name, expected in observation.under(Rules(choice)).items():
         if (actual := observation.actual.get(name)) is not None:
             if actual.shape != expected.value.shape or expected.one_step is None:
@@ -39,7 +40,7 @@ def _moves(observation: Observation, choice: Choice) -> Iterator[Choice]:
         if step is SITES["dequantize"].step:
             yield from (changed(choice, formula(SITES["dequantize"], form)) for form in dequantizers())
         for convention in (*step.conventions, *step.rare):
-            if far or convention.name in CONVENTIONS.listed:
+            if far or (convention.name in CONVENTIONS.listed and step is not arguments_read):
                 yield changed(choice, convention)
     yield from (choice - {member} for member in sorted(choice, key=lambda member: member.name))
 

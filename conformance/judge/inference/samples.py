@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from qconform.judge.inference.symbols import EXACT
-from qconform.judge.search import Choice, Observation
+from qconform.judge.search import NONE, Choice, Observation
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected
 from qconform.reference.core.rules import Rules
@@ -75,6 +75,11 @@ def visits(prepared: Prepared, structure: Choice, numbered: bool = False) -> tup
     for site in SITES.values():
         rules = rules.but(site.step, tap(site)) if site.name in EXACT else rules
     return found, prepared.case.op.expect(prepared.arguments, rules).get("y")
+
+
+def has_site(observation: Observation) -> bool:
+    """Whether its `y` is rounded where a formula can stand in."""
+    return bool(samples(observation, NONE))
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ class Table:
         self._misses: dict[Candidate, Array] = {}
 
     def takes(self, candidate: Candidate) -> bool:
-        return self._has_terms or words(candidate.steps).isdisjoint(SUMS)
+        return self._has_terms or SUMS.keys().isdisjoint(words(candidate.steps))
 
     def misses(self, candidates: Sequence[Candidate]) -> Array:
         """[candidate, sample, rule]."""

@@ -65,7 +65,8 @@ def _histogram(name: str, expected: Expected, actual: Array) -> Plot | None:
     step = expected.one_step
     with np.errstate(all="ignore"):
         errors = f64(actual) - f64(expected.value)
-        errors = errors if step is None else np.rint(errors / step)
+        if step is not None:  # an error of less than half a step stays what it is
+            errors = np.where(np.abs(errors) > step / 2, np.rint(errors / step), errors / step)
     errors = errors[np.isfinite(errors) & ~np.asarray(False if expected.unjudged is None else expected.unjudged)]
     if errors.size < _BINS:
         return None

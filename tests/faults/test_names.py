@@ -5,20 +5,19 @@ import itertools
 import pytest
 
 from faults.catalogue import CATALOGUE
+from faults.inferred import FORMULAS, NAMES
 from faults.judging import InProcess, prepared_cases
 from faults.look_alikes import looks_conventional
 from qconform.results.outcome import settle
 
 KNOWN = [faulty for faulty in CATALOGUE if faulty.named]
-UNKNOWN = [faulty for faulty in CATALOGUE if not faulty.named]
+UNKNOWN = [faulty for faulty in CATALOGUE if not faulty.named and faulty.fault not in {*NAMES, *FORMULAS}]
 
 #: Without `--thorough`: one op of each known fault, and an unknown fault for each reason to withhold a name.
 QUICK = {str(faulty) for faulty in {faulty.change: faulty for faulty in KNOWN}.values()} | {
-    "tqt/half-added-to-negatives-too",  # the nearest dialect leaves most of the probes' differences
-    "qmul/computed-in-float16",  # it leaves few, but a convention completes too few of the probes that it changes
+    "qmul/zero-points-swapped",  # the nearest dialect leaves most of the probes' differences
     "qconcat/equal-scales-copied",  # the probes contradict what fits a small case
     "quantize/epsilon-added-to-scale",
-    "dequantize/zero-point-scaled-apart",
     "fold_bn/folded-along-inputs",  # the name is true of some cases only
 }
 
@@ -43,6 +42,7 @@ def test_a_fault_that_is_a_convention_gets_its_name(faulty, thorough):
 
 @pytest.mark.parametrize("faulty", UNKNOWN, ids=str)
 def test_any_other_fault_is_unexplained(faulty, thorough):
+    """`tests/inference` has those that the inference names."""
     if thorough and not looks_conventional(faulty):
         pytest.skip("it equals no convention on any small case")
     results = findings(faulty, thorough)

@@ -57,7 +57,7 @@ def test_an_explanation_is_ambiguous_where_nothing_decides(run, spec, tmp_path):
     adapter.write_text(
         "from qconform.adapters.api import supported_if\n"
         "def quantize(call, x, **params):\n"
-        "    supported_if(x.size == 1, 'one element only')\n"
+        "    supported_if(x.tolist() == [2.5], 'one input only')\n"
         "    return {'y': [3]}\n"
     )
     done = run(spec(up=(1.0, 0, [2.5])), "--target", adapter)

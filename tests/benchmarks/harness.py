@@ -152,7 +152,24 @@ def scaling(targets, ops):
     return verdict(text, kept < ELEMENTS) and linear
 
 
-GOALS = {goal.__name__: goal for goal in (startup, scaling, overhead, jobs, xdist)}
+def unknown(targets, ops):
+    def run(engine):
+        os.environ["FAKE_ENGINE"] = engine
+        cost = measure("qconform", "run", "--target", HERE.parent / "fakes/engines.py", *flags("op", ops), "-n", 1)
+        findings = [result for result in cost.results if result.is_finding]
+        explained, seconds = sum(bool(result.explanation) for result in findings), cost.controller + cost.workers
+        print(
+            f"{engine}: {explained:,} of {len(findings):,} findings explained, {seconds:.1f} s of CPU time", flush=True
+        )
+        return seconds
+
+    listed, *others = map(run, ("listed", "inferred", "unexplained"))
+    ratios = " and ".join(f"{other / listed:.2f}" for other in others)
+    text = f"an inferred and an unexplained engine take {ratios} times a listed one's time (goal: under 2)"
+    return verdict(text, max(others) < 2 * listed)
+
+
+GOALS = {goal.__name__: goal for goal in (startup, scaling, unknown, overhead, jobs, xdist)}
 
 
 def main():
@@ -161,8 +178,8 @@ def main():
     parser.add_argument("--target", action="append", default=[], help="narrows overhead, jobs and xdist")
     parser.add_argument("--op", action="append", default=[], help="narrows them too")
     options = parser.parse_args()
-    if unknown := set(options.goals) - set(GOALS):
-        parser.error(f"there is no goal {', '.join(unknown)}; choose among {', '.join(GOALS)}")
+    if strange := set(options.goals) - set(GOALS):
+        parser.error(f"there is no goal {', '.join(strange)}; choose among {', '.join(GOALS)}")
     chosen = [GOALS[name] for name in options.goals or GOALS]
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if {overhead, jobs, xdist} & set(chosen):

@@ -138,7 +138,7 @@ def scaling(targets, ops):
         with tempfile.TemporaryDirectory() as folder:
             spec = Path(folder, "many.toml")
             spec.write_text(SPEC.format(draws=list(range(count)), elements=ELEMENTS))
-            cost = measure("qconform", "run", spec, "--target", HERE.parent / "harness/fakes/rounds_away.py", "-n", 1)
+            cost = measure("qconform", "run", spec, "--target", HERE.parent / "fakes/rounds_away.py", "-n", 1)
         assert sum(bool(result.explanation) for result in cost.results) == count
         print(f"{count:,} cases: {cost.controller + cost.workers:.1f} s of CPU time, {cost.peak / 1e6:.0f} MB")
         return cost

@@ -1,11 +1,11 @@
-"""Resizing an image of codes: where its new pixels lie, and how their neighbours are blended."""
+"""Blending the four neighbours of each new pixel of a resized image."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from qconform.reference.conventions.encoding import multiply_add
 from qconform.reference.conventions.floating import clamped
+from qconform.reference.conventions.placing import EXACT_STRIDE
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
@@ -14,88 +14,12 @@ from qconform.reference.numerics.floats import fma
 from qconform.reference.numerics.rational import exact_total, rational
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.operands import Operand
-from qconform.reference.tensors.sampling import Axis, Sampling, Taps
+from qconform.reference.tensors.sampling import Sampling, Taps
+
+#: A blend of two pixels, given the weight of the second.
+Between = Callable[[Array, Array, Array], Array]
 
 _ONE = f32(1)
-_EXACT_STRIDE = "Resize by a power of two, or to a size at which 1024 * input size / output size is whole."
-
-
-@Step
-def placement(axis: Axis, rules: Rules) -> Taps:
-    over, under = axis.stride.as_integer_ratio()
-    return Taps.at(2 * over * np.arange(axis.size) + (over - under) * axis.centred, 2 * under, axis.length)
-
-
-def _in_float32(axis: Axis) -> tuple[Array, Array, Array]:
-    """The indices of the new pixels, the stride, and how far a pixel's centre lies from its index."""
-    return f32(np.arange(axis.size)), f32(float(axis.stride)), f32(axis.centred / 2)
-
-
-@placement.convention("positions-by-float32-stride", redefines=True)
-def _by_stride(axis: Axis, rules: Rules) -> Taps:
-    """A pixel's position is its index times a float32 stride. That moves the weights of a blend slightly, and a
-    position on the edge between two pixels may fall to either."""
-    index, stride, half = _in_float32(axis)
-    return Taps.at(f64(rules[multiply_add](index + half, stride, -half)), 1, axis.length)
-
-
-@placement.convention("positions-by-float32-stride-and-offset", redefines=True)
-def _by_stride_and_offset(axis: Axis, rules: Rules) -> Taps:
-    """A pixel's position is its index times a float32 stride, plus the float32 position of the first pixel. That moves
-    the weights of a blend slightly."""
-    index, stride, half = _in_float32(axis)
-    return Taps.at(f64(rules[multiply_add](index, stride, f32(half * stride - half))), 1, axis.length)
-
-
-@placement.convention("positions-by-float32-factor", redefines=True)
-def _by_factor(axis: Axis, rules: Rules) -> Taps:
-    """A pixel's position is its index divided by a float32 factor. That moves the weights of a blend slightly, and a
-    position on the edge between two pixels may fall to either."""
-    index, _, half = _in_float32(axis)
-    if axis.coordinates == "align_corners":
-        return Taps.at(f64(index * f32(axis.length - 1) / f32(max(axis.size - 1, 1))), 1, axis.length)
-    return Taps.at(f64((index + half) / f32(float(axis.factor)) - half), 1, axis.length)
-
-
-@placement.convention("stride-in-1024ths", fault=True, advice=_EXACT_STRIDE)
-def _in_1024ths(axis: Axis, rules: Rules) -> Taps:
-    """The stride is rounded to 1/1024 of a pixel, and its error adds up along the row or column. The image is
-    stretched, by up to a pixel in 2,048."""
-    stride = (2048 * axis.stride + 1) // 2
-    return Taps.at(stride * np.arange(axis.size) + (stride // 2 - 512) * axis.centred, 1024, axis.length)
-
-
-@placement.convention(
-    "stride-raised-to-65536ths", fault=True, advice="Resize by a whole factor, or use half-pixel centres."
-)
-def _in_65536ths(axis: Axis, rules: Rules) -> Taps:
-    """The stride is raised to the next 1/65536 of a pixel, and its error adds up along the row or column. Far along,
-    the next pixel is taken too early."""
-    stride = 65536 * axis.stride // 1 + 1
-    return Taps.at(stride * np.arange(axis.size) + (stride // 2 - 32768) * axis.centred, 65536, axis.length)
-
-
-@placement.convention(
-    "always-nearest-to-centre",
-    fault=True,
-    advice="Resize by a whole factor without align_corners, where all rules agree.",
-)
-def _always_centred(axis: Axis, rules: Rules) -> Taps:
-    """Whichever coordinates and rounding were asked for, each new pixel takes the old one under its centre."""
-    centres = (f32(np.arange(axis.size)) + f32(0.5)) * f32(axis.length) / f32(axis.size)
-    return Taps.at(i64(centres), 1, axis.length)
-
-
-@Step
-def midway(taps: Taps) -> Taps:
-    """The positions from which the nearest pixel is chosen."""
-    return taps
-
-
-@midway.convention("midway-within-a-millionth", redefines=True)
-def _nearly_midway(taps: Taps) -> Taps:
-    """A position within a millionth of a pixel of midway counts as midway, which undoes most of float32's error."""
-    return taps._replace(weight=np.where(np.abs(taps.weight / taps.unit - 0.5) <= 1e-6, taps.unit / 2, taps.weight))
 
 
 @Step
@@ -121,7 +45,7 @@ def reading(x: Array, sampling: Sampling) -> tuple[Array, Sampling]:
     return x, sampling
 
 
-@reading.convention("blend-reads-past-the-row", fault=True, advice=_EXACT_STRIDE)
+@reading.convention("blend-reads-past-the-row", fault=True, advice=EXACT_STRIDE)
 def _past_the_row(x: Array, sampling: Sampling) -> tuple[Array, Sampling]:
     """A position that has drifted past the last pixel is not brought back. The last columns then read the start of the
     next row, and the last rows whatever follows the image in memory."""
@@ -184,28 +108,43 @@ def _in_halves(taps: Taps, length: int) -> Array:
     return f32(np.where(taps.low == length - 1, 0.5, np.maximum(taps.fraction, 0)))
 
 
-def _nested(values: Array, sampling: Sampling, between: Callable[[Array, Array, Array], Array]) -> Array:
+def _unfused(low: Array, high: Array, weight: Array) -> Array:
+    return f32((_ONE - weight) * low + weight * high)
+
+
+def _first_fused(low: Array, high: Array, weight: Array) -> Array:
+    return fma(_ONE - weight, low, weight * high)
+
+
+def _second_fused(low: Array, high: Array, weight: Array) -> Array:
+    return fma(weight, high, (_ONE - weight) * low)
+
+
+def _nested(values: Array, sampling: Sampling, in_a_row: Between, of_rows: Between) -> Array:
     down, across = (np.maximum(taps.fraction, f32(0)) for taps in (sampling.rows, sampling.columns))
     a, b, c, d = sampling.corners(values)
-    return between(between(a, b, across), between(c, d, across), down[:, None])
+    return of_rows(in_a_row(a, b, across), in_a_row(c, d, across), down[:, None])
 
 
 @float_blend.convention("columns-then-rows")
 def _columns_then_rows(values: Array, sampling: Sampling, rules: Rules) -> Array:
     """In float32, the two upper pixels are blended, then the two lower ones, and then the two results."""
-    return _nested(values, sampling, lambda low, high, weight: f32((_ONE - weight) * low + weight * high))
+    return _nested(values, sampling, _unfused, _unfused)
+
+
+@float_blend.convention("columns-then-rows-fused")
+def _fused(values: Array, sampling: Sampling, rules: Rules) -> Array:
+    """In float32, the two upper pixels are blended, then the two lower ones, and then the two results. The products of
+    the left pixels and of the lower row are fused with their sums."""
+    return _nested(values, sampling, _first_fused, _second_fused)
 
 
 @float_blend.convention("columns-then-rows-fused-in-blocks-of-8")
 def _fused_in_blocks(values: Array, sampling: Sampling, rules: Rules) -> Array:
     """In float32, the two upper pixels are blended, then the two lower ones, and then the two results. Each sum is
     fused with its second product in whole blocks of 8 channels, and with its first after them."""
-    blocks, tail = np.split(values, [values.shape[1] // 8 * 8], axis=1)
-    parts = (
-        _nested(blocks, sampling, lambda low, high, weight: fma(weight, high, (_ONE - weight) * low)),
-        _nested(tail, sampling, lambda low, high, weight: fma(_ONE - weight, low, weight * high)),
-    )
-    return np.concatenate(parts, axis=1)
+    parts = zip(np.split(values, [values.shape[1] // 8 * 8], axis=1), (_second_fused, _first_fused), strict=True)
+    return np.concatenate([_nested(part, sampling, between, between) for part, between in parts], axis=1)
 
 
 @Step

@@ -81,7 +81,7 @@ class TanhOfOneWraps:
 
 
 @fault("qlstm")
-class OutputFromTheOldCell:
+class IntegerOutputFromTheOldCell:
     def step(self, x, hidden, cell):
         return self.output(self.gates(self.sums(x, hidden))[1], cell), super().step(x, hidden, cell)[1]
 

@@ -131,7 +131,7 @@ class IdOf16Bits:
 
 
 @fault("qembedding")
-class NibbleNotSignExtended:
+class TableNibbleNotSignExtended:
     def codes(self):
         return super().codes() % 16 if self.w_dtype == "int4" else super().codes()
 

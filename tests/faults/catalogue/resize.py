@@ -40,7 +40,7 @@ class PlacedBySizeDespiteFactor:
 
 
 @fault("qresize")
-class StrideOfHeightForBothAxes:
+class FactorOfHeightForBothAxes:
     def stride(self, length, size, axis):
         return super().stride(self.x.shape[2], self.size[0], 0)
 

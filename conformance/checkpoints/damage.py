@@ -59,6 +59,9 @@ _ORDERS = [
     *(order for known in (AWQ_ORDER, np.arange(32).reshape(2, 16).T.ravel()) for order in (known, np.argsort(known))),
 ]
 
+#: In fewer cells, a wrong scale equals another by chance.
+_FEWEST_MOVED = 4
+
 Repair = Callable[[Parts], Parts]
 
 
@@ -74,9 +77,8 @@ def _rolled(names: tuple[str, ...], shift: int, axis: int | None, parts: Parts) 
     }
 
 
-def _added(amount: float, signed: bool, parts: Parts) -> Parts:
-    codes = f32(parts["codes"])
-    return {"codes": codes + f32(amount) * (np.sign(codes - parts.get("zero_point", 0)) if signed else 1)}
+def _added(steps: Array | float, parts: Parts) -> Parts:
+    return {"codes": f32(parts["codes"]) + f32(steps)}
 
 
 def _repairs(w: Coded) -> Iterator[tuple[str, Repair]]:
@@ -91,8 +93,10 @@ def _repairs(w: Coded) -> Iterator[tuple[str, Repair]]:
         for shift, axis in ((shift, axis) for shift in (1, -1) for axis in (None, 0, 1)):
             yield "scales-shifted", functools.partial(_rolled, names, shift, axis)
     if isinstance(element := w.blocking.format.element, Integers):
-        yield from (("zero-point-off-by-one", functools.partial(_added, side, False)) for side in (1, -1))
-        yield from (("codes-truncated", functools.partial(_added, 0.5, signed)) for signed in (False, True))
+        middle = w.blocking.join(f32(w.parts["zero_point"])[..., None]) if "zero_point" in beside else 0
+        outward = np.sign(f32(w.parts["codes"]) - middle)
+        yield from (("zero-point-off-by-one", functools.partial(_added, side)) for side in (1, -1))
+        yield from (("codes-truncated", functools.partial(_added, half)) for half in (0.5, outward / 2))
         count, lowest = 2**element.bits, element.lowest
         yield (
             "codes-with-wrong-sign-bit",
@@ -110,6 +114,10 @@ def mended(x: Array, w: Weights, rows: Array, marks: Array | None = None) -> tup
     scale = w.parts["scale"]
     for other in (scale.reshape(scale.shape[::-1]).T, scale.T.reshape(scale.shape)):
         tries.append(("scales-transposed", replace(w, parts=w.parts | {"scale": other}).rows(rows)))
+    if chosen.sum() < _FEWEST_MOVED:
+        tries = [(name, repaired) for name, repaired in tries if not name.startswith("scales-")]
+    if not tries:
+        return "", np.inf
     errors = np.nan_to_num([np.median(Errors(floats, repaired).actual[chosen]) for _, repaired in tries], nan=np.inf)
     return tries[errors.argmin()][0], float(errors.min())
 

@@ -12,10 +12,17 @@ from qconform.reference.tensors.elements import Floats
 
 #: A cell is damaged if its error is so many times what is usual for its size, its row and its columns.
 _MOST_ABOVE_USUAL = 4.0
+#: More where the errors vary widely: up to 7 standard deviations of their logarithm, counted in spans from the median
+#: to the 80th percentile. So many times is damage whatever they do.
+_TAIL, _ALWAYS_DAMAGE = 8.3, 12.0
 #: A tensor is damaged if its usual error is so many times that of plain rounding.
 _MOST_ABOVE_PLAIN = 5.0
-#: Or if its error is this share of its weights, as if it held nothing.
+#: With an error below this share of its weights, it may be as many times more again.
+_FINE = 0.15
+#: It is damaged too if its error is this share of its weights, as if it held nothing.
 _NO_SIGNAL = 0.95
+#: Chance takes the mean of 32 errors so many of its standard errors from 0 in one block of 200 million.
+_SURE = 8.0
 #: With fewer rows, the columns of a block tell nothing of what is usual.
 _ENOUGH_ROWS = 8
 
@@ -87,19 +94,36 @@ class Errors:
     def is_hopeless(self) -> bool:
         """Whether the tensor as a whole is further from its float weights than any calibration takes it."""
         counts = self.signal > self.plain
-        usual = (np.median(self._live[counts] / scale[counts]) for scale in (self.plain, self.signal))
-        return bool(counts.any()) and not (next(usual) <= _MOST_ABOVE_PLAIN and next(usual) <= _NO_SIGNAL)
+        return bool(counts.any()) and not np.median(self._live[counts] / self.limit[counts]) <= 1
+
+    @property
+    def limit(self) -> Array:
+        """The most that calibration makes the usual error. Fine formats have room for it to move more steps."""
+        fine = np.minimum(_MOST_ABOVE_PLAIN**2 * self.plain, _FINE * self.signal)
+        return np.asarray(np.minimum(np.maximum(_MOST_ABOVE_PLAIN * self.plain, fine), _NO_SIGNAL * self.signal))
 
     def outliers(self, *, rounded: bool = False) -> Array:
         """The cells that stand out among their fellows. One that is `rounded` to nearest is also better than zeros."""
-        lost = self._is_large & (self._live >= self.signal) if rounded else self.blanks()
-        return np.asarray(~(self.excess() <= _MOST_ABOVE_USUAL * (1.5 if rounded else 1)) | lost)
+        excess = self.excess()
+        middle, high = np.quantile(excess[excess > 0], [0.5, 0.8]) if (excess > 0).any() else (1, 1)
+        limit = np.clip(middle * (high / middle) ** _TAIL, _MOST_ABOVE_USUAL * (1.5 if rounded else 1), _ALWAYS_DAMAGE)
+        return np.asarray(~(excess <= limit) | (self._is_large & (self._live >= self.signal) if rounded else self.blanks()))
+
+    def shifted(self) -> Array:
+        """The cells that are one step too high or too low as a whole, by more than calibration's noise can make them."""
+        w = self.w
+        if not isinstance(w, Coded) or not w.parts.keys() & {"zero_point", "offset"} or cell_size(w) != w.block_size:
+            return np.zeros(self.signal.shape, bool)
+        mean = np.abs(by_rows(lambda x, w: cells(w.values - x, w).mean(-1), self.x, w))
+        spread = np.sqrt(np.maximum(np.square(self.actual) - np.square(mean), 0))
+        is_one_step = np.abs(mean / np.abs(w.parts["scale"]) - 1) < 0.35
+        return np.asarray(is_one_step & (mean * (w.block_size - 1) ** 0.5 > _SURE * spread) & (mean > 2 * self.plain))
 
     def excess(self) -> Array:
         """Calibration moves error along a row, to the columns that matter least."""
         ratio = self._live / np.maximum(self.plain, np.median(self.plain, 1, keepdims=True))
         usual = np.median(ratio, 0) if len(ratio) >= _ENOUGH_ROWS else np.median(ratio)
-        return np.asarray(ratio / np.clip(np.nan_to_num(usual), 1, _MOST_ABOVE_PLAIN))
+        return np.asarray(ratio / np.clip(usual, 1, max(_MOST_ABOVE_PLAIN, 2 * float(np.median(ratio)))))
 
     def blanks(self) -> Array:
         """The cells that hold nothing. With 2 bits, that is not far above what is usual."""

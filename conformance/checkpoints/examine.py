@@ -55,7 +55,7 @@ def examine(
             findings.append(check(name, checkpoint, twins))
             advance(1, name)
     findings += map(missing, twins.missing() if twins else ())
-    for settle in (_unknown_conversions, _lone_doubts, _smoothing, _odd_ones):
+    for settle in (_lone_doubts, _smoothing, _odd_ones, _unknown_conversions):
         settle(findings, checkpoint)
 
     info, command = TargetInfo(), ["inspect", str(checkpoint.path), *(["--float", str(floats.path)] if floats else [])]
@@ -96,9 +96,9 @@ def _accepted(layer: LayerResult, known: Known, info: TargetInfo) -> LayerResult
 
 def _unknown_conversions(findings: Sequence[Finding], checkpoint: Checkpoint) -> None:
     """Where we do not know the converter, what it does to every layer alike is no damage."""
-    fitting = {kind_of(found.result.case) for found in findings if not found.is_foreign}
+    fitting = {kind_of(found.result.case) for found in findings if not (found.is_foreign and found.is_unlike)}
     for found in findings:
-        if found.is_foreign and kind_of(found.result.case) not in fitting:
+        if kind_of(found.result.case) not in fitting:
             reason = (
                 f"qconform does not know what the converter does to it for {checkpoint.architecture or 'this model'}"
             )
@@ -129,7 +129,7 @@ def _odd_ones(findings: Sequence[Finding], checkpoint: Checkpoint) -> None:
 
     No tool of GGUF gives such a file. Other tools can calibrate single layers.
     """
-    sound = [found for found in findings if found.level and not found.result.is_finding]
+    sound = [found for found in findings if found.level and found.result.verdict != "deviates"]
     counts = Counter((found.result.kernel, found.level == "bounded") for found in sound)
     for found in sound:
         kernel, result = found.result.kernel, found.result

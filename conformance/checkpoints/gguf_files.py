@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 import struct
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,9 @@ def read_gguf(path: Path) -> Checkpoint:
             if one.data_offset + one.n_bytes > following.data_offset and following.n_bytes:
                 raise UserError(f"{part}: {one.name} and {following.name} share bytes; write the file again")
         tensors |= {tensor.name: _tensor(part, tensor) for tensor in reader.tensors}
+    for name, tensor in tensors.items():
+        if isinstance(tensor, Quantized) and f"{name.removesuffix('.weight')}.scale" in tensors:
+            tensors[name] = replace(tensor, load=_with_second_scale)
     architecture = str(first.value("general.architecture") or "")
     queries = first.value(f"{architecture}.attention.head_count")
     heads = {"attn_q": queries, "attn_k": first.value(f"{architecture}.attention.head_count_kv") or queries}
@@ -90,6 +94,10 @@ def _tensor(path: Path, tensor: gguf.ReaderTensor) -> Span | Quantized:
         return Span(path, tensor.data_offset, tensor.data.dtype, shape)
     span = Span(path, tensor.data_offset, tensor.data.dtype, tensor.data.shape)
     return Quantized(kind.name, span.size, functools.partial(_load, span, kind))
+
+
+def _with_second_scale(columns: int | None) -> Weights:
+    raise Unreadable("it has a second scale in a tensor of its own")
 
 
 def _load(span: Span, kind: gguf.GGMLQuantizationType, columns: int | None) -> Weights:

@@ -29,6 +29,8 @@ Level = Literal["reproduced", "nearest", "ordered", "bounded"]
 
 #: How many weights choose a test, and how many name the damage.
 _SAMPLE, _WINDOW = 1 << 12, 1 << 15
+#: In fewer weights, chance can make a wrong repair look right.
+_FEWEST_TO_NAME = 256
 #: The share of the cells that may fail a test which holds for a tensor.
 _MOST_MISSES = 0.02
 #: A code on the other side of its weight is less than a step further than the nearest.
@@ -79,7 +81,7 @@ def _strict(errors: Errors) -> Judgement | None:
     x, w = errors.x, errors.w
     if not isinstance(w, Coded):
         ordered = rounds_one_by_one(w) and _holding([KeptOrder()], errors)
-        judgement = ordered and Judgement("ordered", errors, ordered[1] | errors.outliers())
+        judgement = ordered and Judgement("ordered", errors, ordered[1] | errors.outliers(rounded=True))
     elif found := _holding(quantizers(x, w), errors):
         return _reproduced(*found, errors, w)
     elif has_fitted_scales(w):
@@ -142,7 +144,7 @@ def _reproduced(quantizer: Quantizer, misses: Array, errors: Errors, w: Coded) -
         misses[rows] &= ~by_rows(quantizer.is_noise, x[rows], w.rows(rows))
     if misses.any():
         poor = errors.outliers(rounded=True)
-        poor[rows] |= by_rows(NearestCodes(quantizer.route, arithmetic(x, w)).misses, x[rows], w.rows(rows))
+        poor[rows] |= by_rows(NearestCodes(quantizer.route, arithmetic(x, w), most_slack=np.inf).misses, x[rows], w.rows(rows))
         judgement.marks, judgement.doubts = misses & poor, misses & ~poor
     return judgement
 
@@ -157,7 +159,7 @@ def _bounded(errors: Errors) -> Judgement:
     fitted = Errors(list(scaled.values())[-1], w) if scaled else errors
     if fitted.is_hopeless():
         return Judgement("bounded", errors, everywhere)
-    return Judgement("bounded", fitted, fitted.outliers(), scaled=tuple(scaled))
+    return Judgement("bounded", fitted, fitted.outliers() | fitted.shifted(), scaled=tuple(scaled))
 
 
 def _whole_damage(fits: list[Array], w: Weights) -> str:
@@ -166,7 +168,8 @@ def _whole_damage(fits: list[Array], w: Weights) -> str:
     before = [typical_error(x[rows], w.rows(rows)) for x in fits]
     for x, error in zip(fits, before, strict=True):
         name, left = damage.mended(x, w, rows)
-        if left < CLEARLY_LESS * error and CLEARLY_LESS * left <= before[-1] and len(rows) * w.shape[1] >= 256:
+        is_mended = left <= np.median(Errors(x[rows], w.rows(rows)).limit) and len(rows) * w.shape[1] >= _FEWEST_TO_NAME
+        if is_mended and left < CLEARLY_LESS * error and CLEARLY_LESS * left <= before[-1]:
             return name
     return ""
 

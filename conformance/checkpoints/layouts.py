@@ -117,7 +117,7 @@ def _integers(layer: _Layer, bits: int, codes: Array, scale: Array, zero_point: 
             blocks[order], np.arange(len(order)) // layer.settings.block_size(len(order), scale.shape[1])
         ):
             raise WrongSize(f"{index} does not give each of the {scale.shape[1]} groups its share of the columns")
-        codes = codes[:, order]
+        codes, order = (codes, None) if (np.diff(blocks) >= 0).all() else (codes[:, order], order)
     if zero_point is None or (layer.expect("zero_point", zero_point, *scale.shape) == middle).all():
         format, parts = f"int{bits}", {"codes": (codes - np.uint8(middle)).view(np.int8)}
     else:

@@ -28,6 +28,8 @@ class NearestCodes:
     arithmetic: str
     #: How much further than the nearest a code may be, in steps.
     leeway: float = 0.0
+    #: In steps. With 8-bit codes, half precision would leave room enough for a calibration to pass.
+    most_slack: float = 0.15
 
     def misses(self, x: Array, w: Coded) -> Array:
         blocking, element = w.blocking, w.blocking.format.element
@@ -52,6 +54,7 @@ class NearestCodes:
         if w.float_dtype == "float16":  # a subnormal scale is rounded further
             share = share + 2.0**-25 / np.abs(step)
         slack = share * (np.abs(steps - shift) + np.abs(shift) + np.abs(steps))
+        slack = np.minimum(slack, self.most_slack * element.spacing(best))
         doubts[doubts] = ~(
             np.abs(steps - codes) - np.abs(steps - best) <= 2 * slack + self.leeway * element.spacing(best)
         )
@@ -82,24 +85,28 @@ class KeptOrder:
 class FittedScales:
     """With an importance matrix, ggml rounds on one grid, and then fits the scale to the codes by least squares.
 
-    So the codes keep the order of the weights, and lie within a step of a line. And whatever the importances are, some
-    weights pull the scale up and some pull it down.
+    So the codes keep the order of the weights, lie within a step of a line, and reach an end of their range. And whatever
+    the importances are, some weights pull the scale up and some pull it down.
     """
 
     def misses(self, x: Array, w: Coded) -> Array:
         weights, values, codes = (cells(part, w) for part in (x, w.values, f32(w.parts["codes"])))
-        peak = np.abs(weights).max(-1)
-        # A route through bfloat16 and the float16 of the scale and the offset move each value so far.
-        slack = (2.0**-8 * peak + 2.0**-19)[..., None] * np.abs(codes)
-        pull = (values - weights) * codes
-        is_balanced = ((pull <= slack) & (codes != 0)).any(-1) & ((pull >= -slack) & (codes != 0)).any(-1)
-        is_free = (w.parts["scale"] == 0) | ~codes.any(-1)
+        element, peak = w.blocking.format.element, np.abs(weights).max(-1, keepdims=True)
+        # The search for an offset can cut off any number of weights at the code 0.
+        counts = codes != 0 if "offset" in w.parts else np.ones(codes.shape, bool)
+        across, along = ((part - _mean(part, counts)) * counts for part in (weights, codes))
+        slope = np.nan_to_num(_mean(across * along, counts) / _mean(along * along, counts))
+        step = np.maximum(peak * 2.0 ** (1 - element.bits), np.abs(slope))
+        is_off_line = _mean(np.square(across - slope * along), counts) > np.square(step)
 
-        across, along = (part - part.mean(-1, keepdims=True) for part in (weights, codes))
-        explained = np.nan_to_num(np.square((across * along).sum(-1)) / np.square(along).sum(-1))
-        residue = (np.square(across).sum(-1) - explained) / w.block_size
-        is_off_line = residue > np.square(peak * 2.0 ** (1 - w.blocking.format.element.bits))
-        return np.asarray(KeptOrder().misses(x, w) | ~(is_balanced | is_free) | is_off_line)
+        # A route through bfloat16, and the float16 of the scale and the offset, move each value so far.
+        slack, pull = 2.0**-8 * peak + 2.0**-19, np.where(codes == 0, np.nan, (values - weights) * np.sign(codes))
+        is_fitted = (pull <= slack).any(-1) & (pull >= -slack).any(-1) & (np.abs(codes).max(-1) >= element.limits[1] - 2)
+        return np.asarray(KeptOrder().misses(x, w) | is_off_line[..., 0] | ~(is_fitted | (w.parts["scale"] == 0)))
+
+
+def _mean(values: Array, counts: Array) -> Array:
+    return f32((values * counts).sum(-1, keepdims=True) / f32(counts.sum(-1, keepdims=True)))
 
 
 def has_fitted_scales(w: Weights) -> bool:

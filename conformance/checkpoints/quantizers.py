@@ -1,7 +1,7 @@
 """Quantizing the float weights again, in each known way, to find the one that gives the file."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,6 +68,8 @@ class Quantizer:
     name: str
     conventions: tuple[str, ...]
     route: str
+    #: The type of the weights that it was given.
+    float_dtype: str
 
     def misses(self, x: Array, w: Coded) -> Array:
         """The cells in which the file has other numbers."""
@@ -89,10 +91,13 @@ class Quantizer:
 
     def used(self, x: Array, w: Coded) -> list[str]:
         """Those of its conventions that have a say in this format."""
-        rules, is_half = RecordingRules(map(CONVENTIONS.__getitem__, self.conventions)), w.float_dtype != "float32"
-        quantized(x, w.blocking, rules)
+        rules, is_half = RecordingRules(map(CONVENTIONS.__getitem__, self.conventions)), self.float_dtype != "float32"
+        quantized(x, self._blocking(w), rules)
         named = (name for name in self.conventions if is_half or name not in _IN_OWN_TYPE)
         return sorted(name for name in named if CONVENTIONS[name].step in rules.consulted)
+
+    def _blocking(self, w: Coded) -> Blocking:
+        return replace(w.blocking, real=REAL_FORMATS[self.float_dtype])
 
     def _parts(self, x: Array, w: Coded) -> Parts:
         return self._run(ROUTES[self.route](x), w)
@@ -101,10 +106,10 @@ class Quantizer:
         """Layers that run as one share the scale of the whole tensor, so that is taken from the file."""
         rules, whole = Rules.named(*self.conventions), w.parts.get("tensor_scale")
         if whole is None:
-            return quantized(x, w.blocking, rules)
+            return quantized(x, self._blocking(w), rules)
         if _INVERTED in self.conventions:
             rules = rules.but(two_levels, lambda blocks, rules: _with_inverse(f32(1 / whole), blocks, rules))
-        return quantized(x, w.blocking, rules, {"tensor_scale": f32(whole)})
+        return quantized(x, self._blocking(w), rules, {"tensor_scale": f32(whole)})
 
 
 def _with_inverse(inverse: Array, blocks: WeightBlocks, rules: Rules) -> Levels:
@@ -127,5 +132,7 @@ def quantizers(x: Array, w: Coded) -> Iterator[Quantizer]:
     """None for a format whose quantizer searches."""
     if w.blocking.format.scheme != "super_block":
         for route in routes(x, w):
+            given = route or x.dtype.name
+            is_open = w.blocking.format.has_fixed_size and not w.is_gguf and given in REAL_FORMATS
             for name, conventions in (_OF_GGUF if w.is_gguf else _OF_SAFETENSORS).items():
-                yield Quantizer(name, conventions, route)
+                yield Quantizer(name, conventions, route, given if is_open else w.float_dtype)

@@ -41,12 +41,19 @@ class Finding:
     cells: int = 0
     doubts: int = 0
     has_scaled_columns: bool = False
-    #: It is unlike its twin as a whole, and we do not know what the converter does to it.
+    #: We do not know what the converter does to it.
     is_foreign: bool = False
     #: The result if the checkpoint has hardly any doubts but these.
     if_few_doubts: LayerResult | None = None
     #: The result if the checkpoint's method moves scales between layers.
     if_smoothed: LayerResult | None = None
+
+    @property
+    def is_unlike(self) -> bool:
+        """It differs from its twin as a whole, and not by a mistake in storing it."""
+        result = self.result
+        is_wide = result.mismatches > result.elements / 2 or not result.mismatches
+        return result.verdict == "deviates" and is_wide and set(result.explanation) <= {"wrong-scale", "wrong-size"}
 
 
 def _blank(name: str, kernel: str) -> LayerResult:
@@ -69,6 +76,14 @@ def missing(name: str) -> Finding:
 
 
 def check(name: str, checkpoint: Checkpoint, twins: Twins | None) -> Finding:
+    """A bug of ours costs one tensor, and the gate reports it."""
+    try:
+        return _check(name, checkpoint, twins)
+    except Exception as error:
+        return Finding(replace(_blank(name, ""), verdict="error", message=f"{type(error).__name__}: {error}"))
+
+
+def _check(name: str, checkpoint: Checkpoint, twins: Twins | None) -> Finding:
     tensor, twin = checkpoint.tensors[name], twins.of(name) if twins else None
     is_quantized = isinstance(tensor, Quantized)
     result = _blank(name, tensor.layout if isinstance(tensor, Quantized) else tensor.dtype.name)
@@ -120,8 +135,7 @@ def _against(result: LayerResult, w: Weights | Array, twin: Twin) -> Finding:
     if twin.change is not None and way != twin.change:
         what = f"{way}, against the float weights" if way else f"the converter should see to it that {twin.change}"
         return Finding(replace(_wrong(result, "wrong-arrangement", what), mismatches=result.elements), is_float)
-    is_unlike = found.result.mismatches > result.elements / 2 and found.result.explanation in ([], ["wrong-scale"])
-    found.is_foreign = twin.change is None and is_unlike
+    found.is_foreign = twin.change is None
     return found
 
 

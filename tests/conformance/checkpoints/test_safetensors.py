@@ -1,0 +1,153 @@
+import functools
+import re
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from checkpoint_files import (
+    LAYOUTS,
+    UP,
+    F,
+    hessian,
+    laid_out,
+    llama,
+    projections,
+    rounded,
+    smoothed,
+    write_safetensors,
+)
+
+METHODS = {
+    "plain": lambda: projections(llama(), rounded),
+    "gptq": lambda: projections(llama(), lambda x: rounded(x, hessian=hessian(x.shape[1]))),
+    "awq": lambda: projections(smoothed(llama()), rounded),
+}
+BLOCK = 37, slice(64, 96)
+DAMAGE = {
+    "wrong-packing-order": lambda g: replace(g, codes=g.codes[:, np.arange(g.codes.shape[1]) ^ 1]),
+    "scales-shifted": lambda g: replace(g, scale=np.roll(g.scale, 1, 1)),
+    "zero-point-off-by-one": lambda g: replace(g, zero=g.zero + 1),
+    "codes-with-wrong-sign-bit": lambda g: replace(g, codes=g.codes ^ 8),
+    "not-finite": lambda g: g.but("scale", (37, 2), lambda scale: np.nan),
+    "wrong-scale": lambda g: replace(g, scale=2 * g.scale),
+}
+OF_ONE_BLOCK = {
+    "codes": lambda g: g.but("codes", BLOCK, lambda codes: codes[::-1]),
+    "scale": lambda g: g.but("scale", (37, 2), lambda scale: 2 * scale),
+    "zeroed": lambda g: g.but("scale", (37, 2), lambda scale: 0),
+    "zero-point": lambda g: g.but("zero", (37, 2), lambda zero: zero + 1),
+}
+
+
+@functools.cache
+def made(method):
+    """Enough of the model for each method to show."""
+    return {name: x for name, x in METHODS[method]().items() if method == "plain" or re.search(r"1\.(mlp.[gu]|post|.*o_p)", name)}
+
+
+def write(folder, tensors, layout="gptq", bits=4, size=32, **more):
+    config = {"quant_method": layout, "bits": bits, "group_size": size}
+    return write_safetensors(folder, laid_out(tensors, layout), config, **more)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_is_read_with_or_without_its_configuration(inspect, tmp_path, layout):
+    for folder in (write(tmp_path / "a", made("plain"), layout), write_safetensors(tmp_path / "b", laid_out(made("plain"), layout))):
+        found = inspect(folder / "model.safetensors")
+        assert (found.status, found.keys()) == (0, llama().keys())
+        assert "calibrated" not in found.methods
+        assert inspect(folder, None).status == 0
+
+
+@pytest.mark.parametrize(("bits", "size", "symmetric"), [(2, 32, False), (3, 128, True), (8, 64, False), (4, 48, True)])
+@pytest.mark.parametrize("layout", ["gptq", "compressed-tensors"])
+def test_other_widths_and_groups(inspect, tmp_path, layout, bits, size, symmetric):
+    found = inspect(write(tmp_path, {UP: rounded(llama()[UP], bits, size, symmetric)}, layout, bits, size))
+    assert (found.status, found[UP].verdict) == (0, "convention")
+    assert "codes-from-unrounded-scale" in found[UP].explanation
+
+
+@pytest.mark.parametrize(("bits", "by_activation"), [(2, False), (3, True), (4, True), (8, False)])
+def test_gptq_is_not_wrong_for_differing_from_plain_rounding(inspect, tmp_path, bits, by_activation):
+    tensors = projections(llama(), lambda x: rounded(x, bits, hessian=hessian(x.shape[1]), by_activation=by_activation))
+    found = inspect(write(tmp_path, tensors, bits=bits))
+    assert (found.status, found.methods, found[UP].verdict) == (0, {"calibrated"}, "close")
+
+
+def test_columns_that_no_input_reaches_may_be_zero(inspect, tmp_path):
+    x = F(llama()[UP])
+    x[:, [3, 40, 41]] = 0
+    assert inspect(write(tmp_path, {UP: rounded(x, 8, hessian=hessian(128))}, bits=8)).status == 0
+
+
+@pytest.mark.parametrize("layout", ["awq", "compressed-tensors"])
+def test_awq_moves_scales_between_layers(inspect, tmp_path, layout):
+    found = inspect(write(tmp_path, made("awq"), layout))
+    assert (found.status, found[UP].note.split(" were ")[0]) == (0, "the columns and rows")
+    assert found["model.layers.1.post_attention_layernorm.weight"].message == "calibration has scaled it"
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+@pytest.mark.parametrize("method", METHODS)
+def test_damage_is_found_alone_and_named(inspect, tmp_path, method, cause):
+    name = UP.replace("mlp.up", "self_attn.o" if cause == "wrong-scale" else "mlp.gate")  # AWQ leaves that as it is
+    found = inspect(write(tmp_path, made(method) | {name: DAMAGE[cause](made(method)[name])}))
+    assert (found.status, found.damaged) == (1, {name: cause})
+
+
+@pytest.mark.parametrize("damage", OF_ONE_BLOCK)
+@pytest.mark.parametrize("method", METHODS)
+def test_one_damaged_block_is_found(inspect, tmp_path, method, damage):
+    found = inspect(write(tmp_path, made(method) | {UP: OF_ONE_BLOCK[damage](made(method)[UP])}))
+    assert list(found.damaged) == [UP]
+    assert found[UP].message == "1 of 1,024 blocks, at row 37, columns 64 to 95"
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_one_code_off_by_one_is_found_after_plain_rounding(inspect, tmp_path, layout):
+    damaged = made("plain")[UP].but("codes", (37, 70), lambda code: code ^ 1)
+    assert list(inspect(write(tmp_path, made("plain") | {UP: damaged}, layout)).damaged) == [UP]
+
+
+def test_rows_may_be_scaled_only_where_columns_are(inspect, tmp_path):
+    tensors = projections(llama(), lambda x: rounded(x, 8, 256))
+    shuffled = replace(tensors[UP], scale=np.random.RandomState(0).permutation(tensors[UP].scale))
+    assert inspect(write(tmp_path, tensors | {UP: shuffled}, bits=8, size=-1)).damaged == {UP: "wrong-scale"}
+
+
+def test_gptq_v2_stores_its_zero_points_as_they_are(inspect, tmp_path):
+    tensors = laid_out({UP: DAMAGE["zero-point-off-by-one"](made("gptq")[UP])}, "gptq")
+    assert inspect(write_safetensors(tmp_path, tensors, {"checkpoint_format": "gptq_v2"})).status == 0
+    assert inspect(write_safetensors(tmp_path, tensors, {"checkpoint_format": "gptq"})).damaged == {UP: "zero-point-off-by-one"}
+
+
+@pytest.mark.parametrize("tile", [(256, 128), (1, 128), (128, 128), (64, 32)])
+def test_float8(inspect, tmp_path, tile):
+    x = F(llama()[UP]).reshape(256 // tile[0], tile[0], -1, tile[1])
+    scale = np.abs(x).max((1, 3), keepdims=True) / F(448)
+    codes = (x / scale).astype(ml_dtypes.float8_e4m3fn).reshape(256, 128)
+    for status, verdict in ((0, "exact"), (1, "deviates")):
+        found = inspect(write_safetensors(tmp_path, {UP: codes, f"{UP}_scale": scale[:, 0, :, 0]}))
+        assert (found.status, found[UP].verdict) == (status, verdict)
+        codes.view(np.uint8)[37, 70] ^= 1
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_file_alone_shows_wrong_sizes(inspect, tmp_path, layout):
+    short = replace(made("plain")[UP], scale=made("plain")[UP].scale[:, :3], zero=made("plain")[UP].zero[:, :3])
+    assert inspect(write(tmp_path, made("plain") | {UP: short}, layout), None).damaged == {UP: "wrong-size"}
+
+
+def test_any_shard_stands_for_the_checkpoint(inspect, tmp_path):
+    folder, floats = write(tmp_path / "q", made("plain"), shards=3), write_safetensors(tmp_path / "f", llama(), shards=2)
+    for name in ("", "model.safetensors.index.json", "model-00002-of-00003.safetensors"):
+        found = inspect(folder / name, floats / "model-00001-of-00002.safetensors")
+        assert (found.status, found.keys()) == (0, llama().keys())
+
+
+def test_an_unknown_layout_is_not_checked_and_does_not_pass(inspect, tmp_path):
+    tensors = laid_out(made("plain") | {UP: np.zeros((64, 1), np.uint8)}, "gptq")
+    found = inspect(write_safetensors(tmp_path, tensors))
+    assert (found.status, found[UP].verdict) == (2, "not_run")

@@ -10,17 +10,19 @@ from qconform.checkpoints.weights import Coded, Weights, by_rows, cell_size, cel
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.tensors.elements import Floats
 
-#: A cell is damaged if its error is so many times what is usual for its size, its row and its columns.
-_MOST_ABOVE_USUAL = 4.0
-#: More where the errors vary widely: up to 7 standard deviations of their logarithm, counted in spans from the median
-#: to the 80th percentile. So many times is damage whatever they do.
-_TAIL, _ALWAYS_DAMAGE = 8.3, 12.0
+#: A rounded cell is damaged if its error is so many times what is usual for its size, its row and its columns.
+_MOST_IF_ROUNDED = 6.0
+#: For a calibrated cell: so many times if it is astray, if it is lossy, and in any case.
+_MOST_IF_ASTRAY, _MOST_IF_LOSSY, _MOST = 3.5, 12.0, 40.0
+#: How far from 1 the slope of values over weights is in a cell that is astray, and what share a lossy one has lost.
+_ASTRAY, _LOSSY = 0.4, 0.35
 #: A tensor is damaged if its usual error is so many times that of plain rounding.
 _MOST_ABOVE_PLAIN = 5.0
 #: With an error below this share of its weights, it may be as many times more again.
 _FINE = 0.15
-#: It is damaged too if its error is this share of its weights, as if it held nothing.
-_NO_SIGNAL = 0.95
+#: It is damaged too if its values hardly follow its weights. Rounding leaves at least this slope for each `plain` error
+#: that the weights measure, up to `_ASTRAY`.
+_LEAST_SLOPE = 0.15
 #: Chance takes the mean of 32 errors so many of its standard errors from 0 in one block of 200 million.
 _SURE = 8.0
 #: With fewer rows, the columns of a block tell nothing of what is usual.
@@ -91,39 +93,57 @@ class Errors:
             return self.actual
         return Errors(np.where(alive, self.x, np.zeros_like(self.x)), self.w).actual
 
+    @cached_property
+    def _slope(self) -> Array:
+        """Of the values over the weights, by least squares."""
+        along = by_rows(lambda x, w: np.einsum("ijk,ijk->ij", cells(w.values, w), cells(x, w)), self.x, self.w)
+        return np.asarray(np.nan_to_num(along / self._squares[..., 0], nan=1))
+
     def is_hopeless(self) -> bool:
         """Whether the tensor as a whole is further from its float weights than any calibration takes it."""
         counts = self.signal > self.plain
-        return bool(counts.any()) and not np.median(self._live[counts] / self.limit[counts]) <= 1
+        if not counts.any():
+            return False
+        least = np.minimum(_LEAST_SLOPE * self.signal / self.plain, _ASTRAY)
+        return not np.median((self._live / self.limit)[counts]) <= 1 <= np.median((self._slope / least)[counts])
 
     @property
     def limit(self) -> Array:
         """The most that calibration makes the usual error. Fine formats have room for it to move more steps."""
         fine = np.minimum(_MOST_ABOVE_PLAIN**2 * self.plain, _FINE * self.signal)
-        return np.asarray(np.minimum(np.maximum(_MOST_ABOVE_PLAIN * self.plain, fine), _NO_SIGNAL * self.signal))
+        return np.asarray(np.maximum(_MOST_ABOVE_PLAIN * self.plain, fine))
 
-    def outliers(self, *, rounded: bool = False) -> Array:
-        """The cells that stand out among their fellows. One that is `rounded` to nearest is also better than zeros."""
-        excess = self.excess()
-        middle, high = np.quantile(excess[excess > 0], [0.5, 0.8]) if (excess > 0).any() else (1, 1)
-        limit = np.clip(middle * (high / middle) ** _TAIL, _MOST_ABOVE_USUAL * (1.5 if rounded else 1), _ALWAYS_DAMAGE)
-        return np.asarray(~(excess <= limit) | (self._is_large & (self._live >= self.signal) if rounded else self.blanks()))
+    def outliers(self) -> Array:
+        """The cells that stand out, where each weight was rounded on its own. That is never worse than zeros."""
+        excess = self._excess(np.median(self.plain, 1, keepdims=True))
+        return np.asarray(~(excess <= _MOST_IF_ROUNDED) | self._is_large & (self._live >= self.signal))
 
-    def shifted(self) -> Array:
-        """The cells that are one step too high or too low as a whole, by more than calibration's noise can make them."""
+    def strays(self) -> Array:
+        """The cells that stand out after calibration.
+
+        That moves error along a row, and can heap it on a few cells. But it only adds noise to their weights, where
+        damage takes the weights away or changes their size.
+        """
+        excess = self._excess(np.sqrt(np.mean(np.square(self.plain), 1, keepdims=True)))
+        is_astray = np.abs(self._slope - 1) > _ASTRAY
+        most = np.where(is_astray, _MOST_IF_ASTRAY, np.where(self._live > _LOSSY * self.signal, _MOST_IF_LOSSY, _MOST))
+        return np.asarray(~(excess <= most) | self.blanks() | self._shifted())
+
+    def _excess(self, of_row: Array) -> Array:
+        ratio = self._live / np.maximum(self.plain, of_row)
+        usual = np.median(ratio, 0) if len(ratio) >= _ENOUGH_ROWS else np.median(ratio)
+        return np.asarray(ratio / np.clip(usual, 1, max(_MOST_ABOVE_PLAIN, 2 * float(np.median(ratio)))))
+
+    def _shifted(self) -> Array:
+        """The cells that are a step or more too high or too low as a whole."""
         w = self.w
         if not isinstance(w, Coded) or not w.parts.keys() & {"zero_point", "offset"} or cell_size(w) != w.block_size:
             return np.zeros(self.signal.shape, bool)
-        mean = np.abs(by_rows(lambda x, w: cells(w.values - x, w).mean(-1), self.x, w))
-        spread = np.sqrt(np.maximum(np.square(self.actual) - np.square(mean), 0))
-        is_one_step = np.abs(mean / np.abs(w.parts["scale"]) - 1) < 0.35
-        return np.asarray(is_one_step & (mean * (w.block_size - 1) ** 0.5 > _SURE * spread) & (mean > 2 * self.plain))
-
-    def excess(self) -> Array:
-        """Calibration moves error along a row, to the columns that matter least."""
-        ratio = self._live / np.maximum(self.plain, np.median(self.plain, 1, keepdims=True))
-        usual = np.median(ratio, 0) if len(ratio) >= _ENOUGH_ROWS else np.median(ratio)
-        return np.asarray(ratio / np.clip(usual, 1, max(_MOST_ABOVE_PLAIN, 2 * float(np.median(ratio)))))
+        means = by_rows(lambda x, w: np.stack([cells(part, w).mean(-1) for part in (x, w.values - x)], -1), self.x, w)
+        shift, step = np.abs(means[..., 1]), np.abs(w.parts["scale"])
+        noise = np.sqrt(np.maximum(np.square(self.actual) - np.square(shift), 0) / (w.block_size - 1))
+        is_centred = np.abs(means[..., 0]) < 0.8 * self.signal  # a block of one sign may be cut off
+        return np.asarray(is_centred & (shift > np.maximum(0.65 * step, 2 * self.plain)) & (shift > _SURE * noise))
 
     def blanks(self) -> Array:
         """The cells that hold nothing. With 2 bits, that is not far above what is usual."""

@@ -21,7 +21,7 @@ from qconform.checkpoints.properties import (
     rounds_one_by_one,
 )
 from qconform.checkpoints.quantizers import Quantizer, quantizers, routes
-from qconform.checkpoints.smoothing import CLEARLY_LESS, smoothed, typical_error
+from qconform.checkpoints.smoothing import CLEARLY_LESS, has_wrong_scales, smoothed, typical_error
 from qconform.checkpoints.weights import Coded, Weights, by_rows, sample, whole_blocks
 from qconform.reference.core.arrays import Array, f32
 
@@ -33,6 +33,8 @@ _SAMPLE, _WINDOW = 1 << 12, 1 << 15
 _FEWEST_TO_NAME = 256
 #: The share of the cells that may fail a test which holds for a tensor.
 _MOST_MISSES = 0.02
+#: An error below this share of the usual one is no damage.
+_NEGLIGIBLE = 0.01
 #: A code on the other side of its weight is less than a step further than the nearest.
 _OTHER_NEIGHBOUR = 0.9
 
@@ -61,6 +63,8 @@ class Judgement:
     doubts: Array | None = None
     #: Along which of "columns" and "rows" the float weights were scaled.
     scaled: tuple[str, ...] = ()
+    #: The judgement if the checkpoint's method is one that scales rows.
+    if_smoothed: "Judgement | None" = None
 
 
 def judge(x: Array, w: Weights) -> Judgement:
@@ -68,8 +72,9 @@ def judge(x: Array, w: Weights) -> Judgement:
     if (spoilt := ~np.isfinite(errors.actual)).any():
         return Judgement("bounded", errors, spoilt, "not-finite")
     judgement = _strict(errors) or _bounded(errors)
-    if judgement.marks.any() and not judgement.cause:
-        judgement.cause = cause_of(judgement.errors, judgement.marks)
+    for each in filter(None, (judgement, judgement.if_smoothed)):
+        if each.marks.any() and not each.cause:
+            each.cause = cause_of(each.errors, each.marks)
     return judgement
 
 
@@ -81,7 +86,7 @@ def _strict(errors: Errors) -> Judgement | None:
     x, w = errors.x, errors.w
     if not isinstance(w, Coded):
         ordered = rounds_one_by_one(w) and _holding([KeptOrder()], errors)
-        judgement = ordered and Judgement("ordered", errors, ordered[1] | errors.outliers(rounded=True))
+        judgement = ordered and Judgement("ordered", errors, ordered[1] | errors.outliers())
     elif found := _holding(quantizers(x, w), errors):
         return _reproduced(*found, errors, w)
     elif has_fitted_scales(w):
@@ -99,7 +104,7 @@ def _nearest(test: NearestCodes, misses: Array, errors: Errors) -> Judgement:
     if not w.is_gguf and misses.any():
         rows = whole_blocks(np.flatnonzero(misses.any(1)), w)
         marks[rows] &= by_rows(replace(test, leeway=_OTHER_NEIGHBOUR).misses, x[rows], w.rows(rows))
-    marks |= errors.outliers(rounded=True)
+    marks |= errors.outliers()
     return Judgement("nearest", errors, marks, route=test.route, doubts=misses & ~marks)
 
 
@@ -141,25 +146,32 @@ def _reproduced(quantizer: Quantizer, misses: Array, errors: Errors, w: Coded) -
     misses &= errors.actual > 0
     if misses.any():
         rows, judgement.unequal = whole_blocks(np.flatnonzero(misses.any(1)), w), int(misses.sum())
+        misses &= errors.actual > _NEGLIGIBLE * np.median(errors.actual)  # each tool has its own floor for scales
         misses[rows] &= ~by_rows(quantizer.is_noise, x[rows], w.rows(rows))
     if misses.any():
-        poor = errors.outliers(rounded=True)
-        poor[rows] |= by_rows(NearestCodes(quantizer.route, arithmetic(x, w), most_slack=np.inf).misses, x[rows], w.rows(rows))
+        poor = errors.outliers()
+        poor[rows] |= by_rows(
+            NearestCodes(quantizer.route, arithmetic(x, w), most_slack=np.inf).misses, x[rows], w.rows(rows)
+        )
         judgement.marks, judgement.doubts = misses & poor, misses & ~poor
     return judgement
 
 
 def _bounded(errors: Errors) -> Judgement:
     x, w = errors.x, errors.w
-    fits = {} if w.is_gguf else dict(zip(("columns", "rows"), smoothed(x, w), strict=True))
-    scaled = {name: fit for name, fit in fits.items() if fit is not None}
-    everywhere = np.ones(errors.actual.shape, bool)
-    if cause := _whole_damage([x, *scaled.values()], w):
-        return Judgement("bounded", errors, everywhere, cause)
-    fitted = Errors(list(scaled.values())[-1], w) if scaled else errors
-    if fitted.is_hopeless():
-        return Judgement("bounded", errors, everywhere)
-    return Judgement("bounded", fitted, fitted.outliers() | fitted.shifted(), scaled=tuple(scaled))
+    columns, rows = (None, None) if w.is_gguf else smoothed(x, w)
+    if cause := _whole_damage([fit for fit in (x, columns, rows) if fit is not None], w):
+        return Judgement("bounded", errors, np.ones(errors.actual.shape, bool), cause)
+    judgement = _within_bound(errors, ()) if columns is None else _within_bound(Errors(columns, w), ("columns",))
+    if columns is None and has_wrong_scales(x, w):
+        judgement = Judgement("bounded", errors, np.ones(errors.actual.shape, bool), "wrong-scale")
+    if rows is not None:
+        judgement.if_smoothed = _within_bound(Errors(rows, w), (*judgement.scaled, "rows"))
+    return judgement
+
+
+def _within_bound(errors: Errors, scaled: tuple[str, ...]) -> Judgement:
+    return Judgement("bounded", errors, errors.strays() | errors.is_hopeless(), scaled=scaled)
 
 
 def _whole_damage(fits: list[Array], w: Weights) -> str:
@@ -168,7 +180,8 @@ def _whole_damage(fits: list[Array], w: Weights) -> str:
     before = [typical_error(x[rows], w.rows(rows)) for x in fits]
     for x, error in zip(fits, before, strict=True):
         name, left = damage.mended(x, w, rows)
-        is_mended = left <= np.median(Errors(x[rows], w.rows(rows)).limit) and len(rows) * w.shape[1] >= _FEWEST_TO_NAME
+        near = Errors(x[rows], w.rows(rows))
+        is_mended = left <= np.median(np.minimum(near.limit, near.signal)) and len(rows) * w.shape[1] >= _FEWEST_TO_NAME
         if is_mended and left < CLEARLY_LESS * error and CLEARLY_LESS * left <= before[-1]:
             return name
     return ""

@@ -85,8 +85,8 @@ class KeptOrder:
 class FittedScales:
     """With an importance matrix, ggml rounds on one grid, and then fits the scale to the codes by least squares.
 
-    So the codes keep the order of the weights, lie within a step of a line, and reach an end of their range. And whatever
-    the importances are, some weights pull the scale up and some pull it down.
+    So the codes keep the order of the weights, lie within a step of a line, and reach an end of their range. And
+    whatever the importances are, some weights pull the scale up and some pull it down.
     """
 
     def misses(self, x: Array, w: Coded) -> Array:
@@ -101,7 +101,9 @@ class FittedScales:
 
         # A route through bfloat16, and the float16 of the scale and the offset, move each value so far.
         slack, pull = 2.0**-8 * peak + 2.0**-19, np.where(codes == 0, np.nan, (values - weights) * np.sign(codes))
-        is_fitted = (pull <= slack).any(-1) & (pull >= -slack).any(-1) & (np.abs(codes).max(-1) >= element.limits[1] - 2)
+        is_fitted = (
+            (pull <= slack).any(-1) & (pull >= -slack).any(-1) & (np.abs(codes).max(-1) >= element.limits[1] - 2)
+        )
         return np.asarray(KeptOrder().misses(x, w) | is_off_line[..., 0] | ~(is_fitted | (w.parts["scale"] == 0)))
 
 

@@ -22,7 +22,9 @@ from qconform.reference.tensors.weight_blocks import WeightBlocks
 NOISE = gamma(8)
 _INVERTED = "tensor-scale-inverted"
 _IN_OWN_TYPE = ("blocks-in-half-precision", "block-width-in-weights-type")
-_OF_GGUF = {"ggml": ("first-nearest-element", "log2-rounded-to-float32", "e4m3-scale-ties-away")}
+_OF_GGUF = {
+    "ggml": ("first-nearest-element", "log2-rounded-to-float32", "e4m3-scale-ties-away", "e4m3-scale-stays-subnormal")
+}
 _OF_SAFETENSORS = {
     "the format's definition": (),
     "compressed-tensors": (
@@ -34,7 +36,13 @@ _OF_SAFETENSORS = {
         "shared-exponent-of-peak-rounded-as-fp4",
         _INVERTED,
     ),
-    "MLX": ("offset-at-peak-with-exact-zero", "codes-from-unrounded-scale", "shared-exponent-holds-peak"),
+    "MLX": (
+        "offset-at-peak-with-exact-zero",
+        "codes-from-unrounded-scale",
+        "block-scale-at-least-1e-7",
+        "block-width-in-float32",
+        "shared-exponent-holds-peak",
+    ),
     "plain rounding in float32": ("codes-from-unrounded-scale",),
     "plain rounding in the weights' type": _IN_OWN_TYPE,
     "plain rounding on half the range": ("block-peak-at-half-range", "shared-exponent-of-rounded-peak"),

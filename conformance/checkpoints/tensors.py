@@ -15,7 +15,7 @@ from qconform.checkpoints.twins import Twin, Twins
 from qconform.checkpoints.weights import Weights, any_in_cell, cell_size, chunks, sample
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.tensors.formats import REAL_FORMATS
-from qconform.results.records import LayerResult, Number, Worst
+from qconform.results.records import LayerResult, Number, Verdict, Worst
 
 TARGET = "checkpoint"
 FEW_DOUBTS = 2
@@ -131,7 +131,7 @@ def _against(result: LayerResult, w: Weights | Array, twin: Twin) -> Finding:
         message = f"it has the shape {list(w.shape)}, and {twin.name} has {list(twin.spans[0].shape)}"
         return Finding(_wrong(result, "wrong-size", message), is_float, is_foreign=twin.change is None)
     way, x = _arranged(ways, w)
-    found = _of_floats(result, x, w) if isinstance(w, np.ndarray) else _of_quantized(result, x, w)
+    found = _of_floats(result, x, w) if isinstance(w, np.ndarray) else _of_quantized(result, judge(x, w))
     if twin.change is not None and way != twin.change:
         what = f"{way}, against the float weights" if way else f"the converter should see to it that {twin.change}"
         return Finding(replace(_wrong(result, "wrong-arrangement", what), mismatches=result.elements), is_float)
@@ -192,29 +192,33 @@ def _unlike(x: Array, y: Array, route: str) -> Array:
     return np.asarray(unequal)
 
 
-def _of_quantized(result: LayerResult, x: Array, w: Weights) -> Finding:
-    judgement = judge(x, w)
+def _of_quantized(result: LayerResult, judgement: Judgement) -> Finding:
+    errors, level, doubts = judgement.errors, judgement.level, judgement.doubts
+    found = Finding(
+        _judged(result, judgement),
+        level=level,
+        cells=judgement.marks.size,
+        has_scaled_columns=bool(judgement.scaled) and not (judgement.if_smoothed or judgement).marks.all(),
+        if_smoothed=_judged(result, judgement.if_smoothed) if judgement.if_smoothed else None,
+    )
+    if doubts is not None and not found.result.is_finding:
+        found.doubts = int(doubts.sum())
+        if 0 < found.doubts <= FEW_DOUBTS:
+            found.if_few_doubts = _damaged(replace(found.result, note=""), errors, doubts, cause_of(errors, doubts))
+    return found
+
+
+def _judged(result: LayerResult, judgement: Judgement) -> LayerResult:
     errors, level = judgement.errors, judgement.level
-    method = judgement.quantizer or _METHODS[level]
-    result = replace(result, api=method, basis=_BASES[level], note=_note(judgement))
+    result = replace(result, api=judgement.quantizer or _METHODS[level], basis=_BASES[level], note=_note(judgement))
     if not math.isnan(errors.sqnr):
         result = replace(result, metrics=result.metrics | {"sqnr": _number(round(errors.sqnr, 2))})
-    found = Finding(result, level=level, cells=judgement.marks.size, has_scaled_columns="columns" in judgement.scaled)
     if judgement.marks.any():
-        found.result = _damaged(result, errors, judgement.marks, judgement.cause)
-    elif judgement.scaled == ("rows",):
-        unscaled = Errors(x, w)
-        found.result, found.if_smoothed = _damaged(result, unscaled, ~judgement.marks, "wrong-scale"), result
-    elif level == "reproduced" and not judgement.unequal:
-        verdict = "convention" if judgement.conventions else "exact"
-        found.result = replace(result, verdict=verdict, explanation=judgement.conventions)
-    if judgement.doubts is not None and not found.result.is_finding:
-        found.doubts = int(judgement.doubts.sum())
-        if 0 < found.doubts <= FEW_DOUBTS:
-            found.if_few_doubts = _damaged(
-                replace(result, note=""), errors, judgement.doubts, cause_of(errors, judgement.doubts)
-            )
-    return found
+        return _damaged(result, errors, judgement.marks, judgement.cause)
+    if level == "reproduced" and not judgement.unequal:
+        verdict: Verdict = "convention" if judgement.conventions else "exact"
+        return replace(result, verdict=verdict, explanation=judgement.conventions)
+    return result
 
 
 def _note(judgement: Judgement) -> str:

@@ -34,7 +34,10 @@ def test_damage_fails_here_and_in_a_later_report(command, floats, tmp_path):
     assert done.returncode == 1
     assert f"{UP} (Q4_0): 1 of 1,024 blocks, at row 3, columns 32 to 63" in done.stdout
     assert qconform_here("report", "out", "--out", "again", cwd=tmp_path).returncode == 1
-    assert all("Damaged: 1 tensor, values-zeroed" in (tmp_path / "again" / name).read_text().replace("\\", "") for name in ("report.html", "summary.md"))
+    assert all(
+        "Damaged: 1 tensor, values-zeroed" in (tmp_path / "again" / name).read_text().replace("\\", "")
+        for name in ("report.html", "summary.md")
+    )
 
 
 def test_without_float_weights_it_says_what_it_did_not_check(command, model):

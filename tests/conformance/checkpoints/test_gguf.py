@@ -47,7 +47,10 @@ def test_the_signal_that_a_tensor_loses(inspect, tmp_path):
     kind, x = gguf.GGMLQuantizationType.Q4_0, LLAMA[UP]
     noise = gguf.dequantize(gguf.quantize(x, kind), kind) - x
     sqnr = 20 * np.log10(np.linalg.norm(x) / np.linalg.norm(noise))
-    assert inspect(write_gguf(tmp_path / "m.gguf", LLAMA))[UP].metrics == {"bits": 4.5, "sqnr": pytest.approx(sqnr, abs=0.01)}
+    assert inspect(write_gguf(tmp_path / "m.gguf", LLAMA))[UP].metrics == {
+        "bits": 4.5,
+        "sqnr": pytest.approx(sqnr, abs=0.01),
+    }
 
 
 @pytest.mark.parametrize(
@@ -133,7 +136,9 @@ def test_experts_are_stacked_and_the_output_is_tied(inspect, tmp_path):
     source = {f"model.layers.0.mlp.experts.{n}.up_proj.weight": x for n, x in enumerate(experts)}
     source["model.embed_tokens.weight"] = experts[0]
     tensors = {"blk.0.ffn_up_exps.weight": experts, "token_embd.weight": experts[0], "output.weight": experts[0]}
-    found = inspect(write_gguf(tmp_path / "m.gguf", tensors, architecture="qwen3moe"), write_safetensors(tmp_path, source))
+    found = inspect(
+        write_gguf(tmp_path / "m.gguf", tensors, architecture="qwen3moe"), write_safetensors(tmp_path, source)
+    )
     assert [result.verdict for result in found.values()] == ["exact"] * 3
 
 
@@ -159,4 +164,6 @@ def test_a_split_file_is_read_whole(inspect, tmp_path):
 
 def test_the_file_alone_shows_what_is_not_finite(inspect, tmp_path):
     assert inspect(write_gguf(tmp_path / "m.gguf", LLAMA), None).status == 0
-    assert inspect(write_gguf(tmp_path / "m.gguf", LLAMA, edits={UP: infinite_scale}), None).damaged == {UP: "not-finite"}
+    assert inspect(write_gguf(tmp_path / "m.gguf", LLAMA, edits={UP: infinite_scale}), None).damaged == {
+        UP: "not-finite"
+    }

@@ -20,9 +20,9 @@ from checkpoint_files import (
 )
 
 METHODS = {
-    "plain": lambda: projections(llama(), rounded),
-    "gptq": lambda: projections(llama(), lambda x: rounded(x, hessian=hessian(x.shape[1]))),
-    "awq": lambda: projections(smoothed(llama()), rounded),
+    "plain": lambda: projections(part(llama()), rounded),
+    "gptq": lambda: projections(part(llama()), lambda x: rounded(x, hessian=hessian(x.shape[1]))),
+    "awq": lambda: projections(part(smoothed(llama())), rounded),
 }
 BLOCK = 37, slice(64, 96)
 DAMAGE = {
@@ -41,10 +41,14 @@ OF_ONE_BLOCK = {
 }
 
 
+def part(tensors):
+    """Enough of the model for each method to show."""
+    return {name: x for name, x in tensors.items() if re.search(r"1\.(mlp.[gu]|post|.*o_p)", name)}
+
+
 @functools.cache
 def made(method):
-    """Enough of the model for each method to show."""
-    return {name: x for name, x in METHODS[method]().items() if method == "plain" or re.search(r"1\.(mlp.[gu]|post|.*o_p)", name)}
+    return METHODS[method]()
 
 
 def write(folder, tensors, layout="gptq", bits=4, size=32, **more):
@@ -54,9 +58,12 @@ def write(folder, tensors, layout="gptq", bits=4, size=32, **more):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout_is_read_with_or_without_its_configuration(inspect, tmp_path, layout):
-    for folder in (write(tmp_path / "a", made("plain"), layout), write_safetensors(tmp_path / "b", laid_out(made("plain"), layout))):
+    for folder in (
+        write(tmp_path / "a", made("plain"), layout),
+        write_safetensors(tmp_path / "b", laid_out(made("plain"), layout)),
+    ):
         found = inspect(folder / "model.safetensors")
-        assert (found.status, found.keys()) == (0, llama().keys())
+        assert (found.status, found.keys()) == (0, made("plain").keys())
         assert "calibrated" not in found.methods
         assert inspect(folder, None).status == 0
 
@@ -71,7 +78,9 @@ def test_other_widths_and_groups(inspect, tmp_path, layout, bits, size, symmetri
 
 @pytest.mark.parametrize(("bits", "by_activation"), [(2, False), (3, True), (4, True), (8, False)])
 def test_gptq_is_not_wrong_for_differing_from_plain_rounding(inspect, tmp_path, bits, by_activation):
-    tensors = projections(llama(), lambda x: rounded(x, bits, hessian=hessian(x.shape[1]), by_activation=by_activation))
+    tensors = projections(
+        part(llama()), lambda x: rounded(x, bits, hessian=hessian(x.shape[1]), by_activation=by_activation)
+    )
     found = inspect(write(tmp_path, tensors, bits=bits))
     assert (found.status, found.methods, found[UP].verdict) == (0, {"calibrated"}, "close")
 
@@ -112,7 +121,7 @@ def test_one_code_off_by_one_is_found_after_plain_rounding(inspect, tmp_path, la
 
 
 def test_rows_may_be_scaled_only_where_columns_are(inspect, tmp_path):
-    tensors = projections(llama(), lambda x: rounded(x, 8, 256))
+    tensors = projections(part(llama()), lambda x: rounded(x, 8, 256))
     shuffled = replace(tensors[UP], scale=np.random.RandomState(0).permutation(tensors[UP].scale))
     assert inspect(write(tmp_path, tensors | {UP: shuffled}, bits=8, size=-1)).damaged == {UP: "wrong-scale"}
 
@@ -120,7 +129,9 @@ def test_rows_may_be_scaled_only_where_columns_are(inspect, tmp_path):
 def test_gptq_v2_stores_its_zero_points_as_they_are(inspect, tmp_path):
     tensors = laid_out({UP: DAMAGE["zero-point-off-by-one"](made("gptq")[UP])}, "gptq")
     assert inspect(write_safetensors(tmp_path, tensors, {"checkpoint_format": "gptq_v2"})).status == 0
-    assert inspect(write_safetensors(tmp_path, tensors, {"checkpoint_format": "gptq"})).damaged == {UP: "zero-point-off-by-one"}
+    assert inspect(write_safetensors(tmp_path, tensors, {"checkpoint_format": "gptq"})).damaged == {
+        UP: "zero-point-off-by-one"
+    }
 
 
 @pytest.mark.parametrize("tile", [(256, 128), (1, 128), (128, 128), (64, 32)])
@@ -141,10 +152,13 @@ def test_the_file_alone_shows_wrong_sizes(inspect, tmp_path, layout):
 
 
 def test_any_shard_stands_for_the_checkpoint(inspect, tmp_path):
-    folder, floats = write(tmp_path / "q", made("plain"), shards=3), write_safetensors(tmp_path / "f", llama(), shards=2)
+    folder, floats = (
+        write(tmp_path / "q", made("plain"), shards=3),
+        write_safetensors(tmp_path / "f", llama(), shards=2),
+    )
     for name in ("", "model.safetensors.index.json", "model-00002-of-00003.safetensors"):
         found = inspect(folder / name, floats / "model-00001-of-00002.safetensors")
-        assert (found.status, found.keys()) == (0, llama().keys())
+        assert (found.status, found.keys()) == (0, made("plain").keys())
 
 
 def test_an_unknown_layout_is_not_checked_and_does_not_pass(inspect, tmp_path):

@@ -231,5 +231,5 @@ def _by_newton(x: Operand, function: Activation, grid: Grid, rules: Rules) -> In
     then requantized with two more roundings."""
     mantissa, exponent = fixed.inverse_root(i64(np.maximum(x.steps, 1)))
     root = fixed.times_real(np.ones_like(mantissa), np.ldexp(f64(mantissa), (exponent - 11).astype(np.int32)))
-    steps = fixed.times_real(root, 2.0**-20 / f64(np.sqrt(x.scale) * grid.scale))
+    steps = fixed.times_real(root, 2.0**-20 / (np.sqrt(f64(x.scale)) * f64(grid.scale)))
     return with_zero_point(np.where(x.steps > 0, steps, 2**17), grid, rules)

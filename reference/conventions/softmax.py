@@ -130,16 +130,15 @@ def _whole_steps(scale: Array) -> Array:
 
 @Step
 def raised_share(powers: Array, factor: Array, total: Array) -> Array:
-    """`powers * factor / total`, as float32 would round it if it had no largest value."""
-    return f32(f32(powers * f32(2.0**-64) * factor) / (total * f32(2.0**-64)))
+    return f64(f64(powers) * f64(factor) / f64(total))
 
 
 @raised_share.convention(
     "softmax-share-overflows", fault=True, advice="Use a coarser output scale, or run this softmax in float."
 )
 def _share_overflows(powers: Array, factor: Array, total: Array) -> Array:
-    """In a row shorter than 1 / (148 * scale), a raised power times 1 / scale overflows float32. The largest shares
-    then get a wrong code, usually that of 0."""
+    """A raised power is multiplied by 1 / scale in float32, which overflows in a row shorter than 1 / (148 * scale).
+    The largest shares then get a wrong code, usually that of 0."""
     product = f32(powers * factor)
     return np.where(np.isinf(product), f32(-(2**31)), product / total)
 
@@ -161,7 +160,7 @@ def _share_wraps(steps: Array, grid: Grid, rules: Rules) -> Interval:
 def _from_raised_powers(logits: Logits, grid: Grid, rules: Rules) -> Interval:
     """The powers come from a float32 table that is raised until their sum just fits. Each is multiplied by 1 / scale
     and divided by the sum, which moves values beside a tie."""
-    raised = (np.log(f64(np.finfo(np.float32).max / f32(logits.length))) - 5) / logits.factor
+    raised = (f64(f32(np.log(f64(np.finfo(np.float32).max / f32(logits.length))))) - 5) / logits.factor
     powers = f32(np.exp((logits.below + raised) * logits.factor))
     steps = rules[raised_share](powers, rules[steps_per_unit](grid.scale), _sum_in_order(powers))
     return rules[stored_share](nearest(steps, rules), grid, rules)
@@ -170,7 +169,7 @@ def _from_raised_powers(logits: Logits, grid: Grid, rules: Rules) -> Interval:
 @softmax.convention("softmax-from-integer-powers")
 def _from_integer_powers(logits: Logits, grid: Grid, rules: Rules) -> Interval:
     """The powers come from a table of integers of at most 23 bits, and fewer in a row longer than 512. Each is divided
-    by their sum with ties rounded up."""
+    by their sum with ties rounded up. In a long row, the errors of the many small powers add up."""
     largest = min((2**32 - 1) / logits.length, 2**23 - 1)
     powers = np.rint(np.exp(logits.below * logits.factor) * largest)
     total = powers.sum(1, keepdims=True) % 2**32
@@ -222,8 +221,20 @@ def _log_in_fixed_point(logits: Logits, grid: Grid, rules: Rules) -> Interval:
     return with_zero_point(tables.ties_away(steps), grid, rules)
 
 
-def _table(function: Callable[[Array], Array], low: float, high: float, precision: Callable[[float], Array]) -> Array:
-    return tables.fitted_table(lambda x, side: function(x), precision(low), precision(high), precision(2**15), 0)
+@Step
+def table_number(value: float) -> Array:
+    return f64(value)
+
+
+@table_number.convention("softmax-tables-built-in-float32")
+def _table_in_float32(value: float) -> Array:
+    """The tables are worked out in float32, which changes two entries of the reciprocal's."""
+    return f32(value)
+
+
+def _table(function: Callable[[Array], Array], low: float, high: float, rules: Rules) -> Array:
+    low_end, high_end, per_unit = map(rules[table_number], (low, high, 2**15))
+    return tables.fitted_table(lambda x, side: function(f64(x)).astype(x.dtype), low_end, high_end, per_unit, 0)
 
 
 @softmax.convention("softmax-from-tables-of-513")
@@ -231,10 +242,10 @@ def _from_tables(logits: Logits, grid: Grid, rules: Rules) -> Interval:
     """The powers and the reciprocal of their sum are interpolated in tables of 513 entries, with 15 fraction bits. No
     power is taken as less than exp(-10), so many small ones take a share that grows with the length of the row."""
     exponents = fixed.times_real(logits.below, logits.factor / (10 / 65535))
-    powers = tables.interpolated(_table(np.exp, -10, 0, f64), exponents + 32767)
+    powers = tables.interpolated(_table(np.exp, -10, 0, rules), exponents + 32767)
     total = powers.sum(1, keepdims=True)
     length = fixed.bit_length(total)
     fraction = ((total << np.maximum(31 - length, 0)) + 2**13 >> 14) - 3 * 2**15
-    reciprocal = tables.interpolated(_table(lambda x: 1 / (1 + x), 0, 1, f64), fraction)
+    reciprocal = tables.interpolated(_table(lambda x: 1 / (1 + x), 0, 1, rules), fraction)
     shares = fixed.rounding_shift(powers * reciprocal, length - 1) / 2**15
     return with_zero_point(np.rint(shares / grid.scale), grid, rules)

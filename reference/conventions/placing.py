@@ -68,9 +68,10 @@ def _in_1024ths(axis: Axis, rules: Rules) -> Taps:
 )
 def _in_65536ths(axis: Axis, rules: Rules) -> Taps:
     """The stride is raised to the next 1/65536 of a pixel, and its error adds up along the row or column. Far along,
-    the next pixel is taken too early."""
-    stride = 65536 * axis.stride // 1 + 1
-    return Taps.at(stride * np.arange(axis.size) + (stride // 2 - 32768) * axis.centred, 65536, axis.length)
+    the next pixel is taken too early. This is with asymmetric coordinates only."""
+    if axis.coordinates != "asymmetric":
+        return placement.standard(axis, rules)
+    return Taps.at((65536 * axis.stride // 1 + 1) * np.arange(axis.size), 65536, axis.length)
 
 
 @placement.convention(
@@ -94,3 +95,9 @@ def midway(taps: Taps) -> Taps:
 def _nearly_midway(taps: Taps) -> Taps:
     """A position within a millionth of a pixel of midway counts as midway, which undoes most of float32's error."""
     return taps._replace(weight=np.where(np.abs(taps.weight / taps.unit - 0.5) <= 1e-6, taps.unit / 2, taps.weight))
+
+
+@midway.convention("midway-always-goes-up", fault=True, advice="Ask for round_prefer_ceil, in the float model too.")
+def _always_up(taps: Taps) -> Taps:
+    """A position midway between two pixels takes the second, although round_prefer_floor was asked for."""
+    return taps._replace(weight=np.where(2 * taps.weight == taps.unit, 0.75 * taps.unit, taps.weight))

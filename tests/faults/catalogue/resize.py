@@ -71,6 +71,12 @@ class MidwayGoesToTheEvenPixel:
         return round(position) if "round" in self.nearest_rule else super().nearest(position)
 
 
+@fault("qresize", named="midway-always-goes-up")
+class MidwayRoundedByAddingHalf:
+    def setup(self):
+        self.nearest_rule = self.nearest_rule.replace("prefer_floor", "prefer_ceil")
+
+
 @fault("qresize")
 class EdgeWrapsAround:
     def pixels(self, x, indices, axis):

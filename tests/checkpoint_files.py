@@ -43,7 +43,9 @@ def converted(tensors, architecture="llama", heads=(HEADS, KEY_HEADS), layers=2)
         yield names.get_name(name, try_suffixes=(".weight", ".bias")), F(values)
 
 
-def write_gguf(path, tensors, kind="Q4_0", architecture="llama", heads=(HEADS, KEY_HEADS), quantize=None, edits=(), **split):
+def write_gguf(
+    path, tensors, kind="Q4_0", architecture="llama", heads=(HEADS, KEY_HEADS), quantize=None, edits=(), **split
+):
     """`edits` has, by name, a function that changes a tensor's [rows, blocks, bytes] in place."""
     writer, kind = gguf.GGUFWriter(path, architecture, **split), gguf.GGMLQuantizationType[kind]
     writer.add_head_count(heads[0])
@@ -111,7 +113,9 @@ def rounded(x, bits=4, size=32, symmetric=False, hessian=None, by_activation=Fal
         scale, zero = grids[-1]
         code = codes[:, order[column]] = np.clip(np.rint(x[:, column] / scale) + zero, 0, 2**bits - 1)
         if hessian is not None:
-            x[:, column:] -= np.outer(x[:, column] - (code - zero) * scale, spread[column, column:] / spread[column, column])
+            x[:, column:] -= np.outer(
+                x[:, column] - (code - zero) * scale, spread[column, column:] / spread[column, column]
+            )
     scale, zero = (np.stack(part, 1) for part in zip(*grids, strict=True))
     return Groups(codes, scale.astype(np.float16), zero.astype(np.int64), np.argsort(order) // size, bits)
 
@@ -128,12 +132,17 @@ def smoothed(tensors, seed=0):
     """As AWQ leaves the MLPs: larger columns, made up for by the norm or by the rows before them."""
     random, tensors = np.random.RandomState(seed), dict(tensors)
     for layer in ("model.layers.0", "model.layers.1"):
-        for before, after in (("post_attention_layernorm", ("mlp.gate_proj", "mlp.up_proj")), ("mlp.up_proj", ("mlp.down_proj",))):
+        for before, after in (
+            ("post_attention_layernorm", ("mlp.gate_proj", "mlp.up_proj")),
+            ("mlp.up_proj", ("mlp.down_proj",)),
+        ):
             source = tensors[f"{layer}.{before}.weight"]
             factors = F(random.lognormal(0, 0.4, len(source)))
             tensors[f"{layer}.{before}.weight"] = (F(source).T / factors).T.astype(source.dtype)
             for name in after:
-                tensors[f"{layer}.{name}.weight"] = (F(tensors[f"{layer}.{name}.weight"]) * factors).astype(source.dtype)
+                tensors[f"{layer}.{name}.weight"] = (F(tensors[f"{layer}.{name}.weight"]) * factors).astype(
+                    source.dtype
+                )
     return tensors
 
 
@@ -173,7 +182,9 @@ LAYOUTS = {
 
 def write_safetensors(folder, tensors, config=None, shards=1):
     folder.mkdir(exist_ok=True)
-    files = [f"model-{n + 1:05}-of-{shards:05}.safetensors" for n in range(shards)] if shards > 1 else ["model.safetensors"]
+    files = (
+        [f"model-{n + 1:05}-of-{shards:05}.safetensors" for n in range(shards)] if shards > 1 else ["model.safetensors"]
+    )
     places = {name: files[number % shards] for number, name in enumerate(tensors)}
     for file in files:
         save_file({name: np.ascontiguousarray(tensors[name]) for name in places if places[name] == file}, folder / file)

@@ -24,6 +24,7 @@ Function = Literal["sigmoid", "tanh"]
 Curve = Callable[[Function, int], Array]
 
 _EVERY_CODE = i64(np.arange(-(2**15), 2**15))
+_COARSER_CELL = "Give the cell a scale of 2^-15 or more, as by calibrating on data that takes it past 0.5."
 _KEEP_PARTS_SMALL = "Train with weights so small that neither part of a gate passes 8."
 
 
@@ -91,7 +92,8 @@ def gate_curve(function: Function, fraction_bits: int) -> Array:
 @functools.cache
 def _polynomials(function: Function, fraction_bits: int) -> Array:
     """Sigmoid and tanh come from gemmlowp's polynomial for exp and Newton's division, all in 16 bits."""
-    return (logistic if function == "sigmoid" else tanh)(_EVERY_CODE, 15 - fraction_bits, bits=16)
+    codes = rounding_shift(_EVERY_CODE, max(fraction_bits - 15, 0))
+    return (logistic if function == "sigmoid" else tanh)(codes, max(15 - fraction_bits, 0), bits=16)
 
 
 @gate_curve.convention("gates-by-interpolated-table", redefines=True)
@@ -104,6 +106,18 @@ def _table(function: Function, fraction_bits: int) -> Array:
 
 def through_curve(function: Function, codes: Array, fraction_bits: int, rules: Rules) -> Array:
     return i64(rules[gate_curve](function, fraction_bits)[codes + 2**15])
+
+
+@Step
+def cell_tanh(cell: Array, cell_bits: int, input_gate: Array, rules: Rules) -> Array:
+    return through_curve("tanh", cell, cell_bits, rules)
+
+
+@cell_tanh.convention("tanh-of-fine-cell-skipped", fault=True, advice=_COARSER_CELL)
+def _skipped(cell: Array, cell_bits: int, input_gate: Array, rules: Rules) -> Array:
+    """A cell with a scale below 2^-15 gets no tanh, and the buffer for it still holds the input gate. So the hidden
+    state is the output gate times the input gate."""
+    return input_gate if cell_bits > GATE_BITS else cell_tanh.standard(cell, cell_bits, input_gate, rules)
 
 
 class StateProducts(NamedTuple):
@@ -129,12 +143,13 @@ def _hidden_in_fixed_point(product: Array, scale: Array, cast: Cast) -> Array:
 
 @state_products.convention("cell-products-shifted-apart")
 def _shifted_apart() -> StateProducts:
-    """What the cell keeps and what it gains are each shifted to its grid, with ties away from zero, and then added.
-    The hidden state takes a fixed-point product that rounds twice, by a multiplier worked out in float32."""
-    return StateProducts(
-        lambda kept, added, bits: rounding_shift(kept, GATE_BITS) + rounding_shift(added, 2 * GATE_BITS - bits),
-        functools.partial(_hidden_in_fixed_point, cast=f32),
-    )
+    """What the cell keeps and what it gains are each shifted to its grid, with ties away from zero, cut to 16 bits and
+    then added. The hidden state takes a fixed-point product that rounds twice, by a float32 ratio of the scales."""
+
+    def cell(kept: Array, added: Array, bits: int) -> Array:
+        return i64(rounding_shift(kept, GATE_BITS) + rounding_shift(added, 2 * GATE_BITS - bits).astype(np.int16))
+
+    return StateProducts(cell, functools.partial(_hidden_in_fixed_point, cast=f32))
 
 
 @state_products.convention("cell-products-multiplied-apart")

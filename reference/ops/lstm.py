@@ -10,6 +10,7 @@ from qconform.reference.conventions.recurrence import (
     SUM_BITS,
     Function,
     cell_limits,
+    cell_tanh,
     gate_curve,
     gate_sum,
     state_products,
@@ -122,7 +123,7 @@ def qlstm(
         i, o, f, g = gates = [gate(index, from_input, from_state) for index in range(4)]
         drift.advance(gates, cell)
         cell = i64(np.clip(products.cell(f * cell, i * g, cell_bits), *rules[cell_limits](reach)))
-        steps = products.hidden(o * through_curve("tanh", cell, cell_bits, rules), grid.scale)
+        steps = products.hidden(o * rules[cell_tanh](cell, cell_bits, i, rules), grid.scale)
         hidden = i64(np.clip(steps + f64(grid.zero_point), grid.qmin, grid.qmax))
         states.append(hidden)
         drifts.append(drift.hidden)

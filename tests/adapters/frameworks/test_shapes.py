@@ -84,6 +84,7 @@ def test_a_dialect_predicts_fresh_cases(session, fresh, name):
         ("resize/picked-asymmetric-int8-up", "paddle/onednn", "always-nearest-to-centre"),
         ("difference/calibrated-int8", "paddle/onednn", "subtrahend-not-rescaled"),
         ("lstm/large-sums-int8", "litert/builtin", "input-part-of-gate-saturates"),
+        ("lstm/small-cell-int8", "litert/reference", "tanh-of-fine-cell-skipped"),
         ("lstm/large-sums-int16", "tflite-micro", "both-parts-of-gate-saturate"),
         ("embedding/rows-of-int4-width7", "litert/builtin", "rows-start-on-whole-bytes"),
         ("embedding/two-rows", "tflite-micro", "row-scales-ignored"),

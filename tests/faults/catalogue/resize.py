@@ -65,7 +65,7 @@ class NearestAlwaysFloors:
         return math.floor(position)
 
 
-@fault("qresize")
+@fault("qresize", partly="midway-always-goes-up")
 class MidwayGoesToTheEvenPixel:
     def nearest(self, position):
         return round(position) if "round" in self.nearest_rule else super().nearest(position)

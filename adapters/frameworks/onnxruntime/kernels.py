@@ -9,7 +9,7 @@ import numpy as np
 from qconform.adapters.api import Call, Outputs, supported_if
 from qconform.adapters.arguments.kernels import Codes, Kernel, as_codes
 from qconform.adapters.drivers.releases import since
-from qconform.adapters.frameworks.onnxruntime.graph import MICROSOFT, OPSET, Graph
+from qconform.adapters.frameworks.onnx_graph import MICROSOFT, OPSET, Graph
 from qconform.adapters.frameworks.onnxruntime.session import run
 
 

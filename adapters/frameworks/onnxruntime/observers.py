@@ -8,8 +8,8 @@ import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if, trajectory
 from qconform.adapters.drivers.streams import Events
+from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.onnxruntime.calibration import Grid, calibrated
-from qconform.adapters.frameworks.onnxruntime.graph import Graph
 from qconform.adapters.frameworks.onnxruntime.session import Session
 
 

@@ -147,6 +147,16 @@ def _first_nearest(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) -
     return f32(np.copysign(codes, x) + f32(0))
 
 
+@element_code.convention("nf4-table-of-four-digits")
+def _four_digits(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) -> Array | None:
+    """NF4's values are written with four decimals and kept in the weights' type, in which the nearest is looked for."""
+    if blocks.format.element is not NF4:
+        return None
+    fit, table = blocks.real.nearest, blocks.real.nearest(f64(NF4.levels).round(4))
+    distances = fit(np.abs(fit(over(x, scale, rules))[..., None] - table))
+    return np.asarray(table[distances.argmin(-1)])
+
+
 @Step
 def ggml_code(x: Array, scale: Array, element: Element, rules: Rules) -> Array:
     """Before it is clipped. Q8_0 rounds ties away from zero; the others add a half to the unsigned code and cut."""

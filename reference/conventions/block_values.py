@@ -8,6 +8,7 @@ from qconform.reference.tensors.block_formats import BlockFormat
 from qconform.reference.tensors.blocking import Blocking
 from qconform.reference.tensors.elements import E4M3, E8M0
 from qconform.reference.tensors.formats import FLOAT32, Format
+from qconform.reference.tensors.packing import Struct
 
 
 @Step
@@ -17,8 +18,8 @@ def scale_as_read(scale: Array, format: BlockFormat) -> Array:
 
 @scale_as_read.convention("nan-scale-is-a-number", redefines=True)
 def _no_nan(scale: Array, format: BlockFormat) -> Array:
-    """No scale stands for NaN, as in GGUF: the byte 255 of E8M0 means 2^128, and the NaN of E4M3 means 0."""
-    kind = format.scales["scale"]
+    """In GGUF no scale stands for NaN: the byte 255 of E8M0 means 2^128, and the NaN of E4M3 means 0."""
+    kind = format.scales["scale"] if isinstance(format.layout, Struct) else None
     return np.where(np.isnan(scale), 2.0**128 if kind is E8M0 else 0, f64(scale)) if kind in (E8M0, E4M3) else scale
 
 

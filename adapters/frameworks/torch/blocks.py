@@ -7,14 +7,16 @@ from typing import Any
 import torch
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.blocks import Blocks, e8m0_bytes, e8m0_values, unpacked
+from qconform.adapters.arguments.blocks import Blocks, e8m0_bytes, e8m0_values, high_nibbles_first, unpacked
+from qconform.adapters.drivers.releases import since
 from qconform.adapters.frameworks.torch import get, needs_torchao, put
 from qconform.adapters.frameworks.torch.block_tensors import get_bytes, get_floats, get_unsigned, put_as, put_signed
 
 needs_torchao()
+since("torchao", "0.18")
 
 from torchao.prototype.mx_formats import kernels, mx_tensor, nvfp4_tensor  # noqa: E402
-from torchao.quantization import Float8Tensor, IntxUnpackedToInt8Tensor, PerBlock, PerRow  # noqa: E402
+from torchao.quantization import Float8Tensor, Int8Tensor, IntxUnpackedToInt8Tensor, PerBlock, PerRow, to_nf4  # noqa: E402
 from torchao.quantization import quant_primitives as primitives  # noqa: E402
 from torchao.quantization.quantize_.workflows import IntxChooseQParamsAlgorithm  # noqa: E402
 
@@ -34,7 +36,8 @@ def block_quantize(call: Call, x: Array, **params: Any) -> Outputs:
     blocks.require_method(*["hqq"] * (blocks.family == "symmetric" and blocks.block_rows == 1))
     if blocks.family in ("mx", "nvfp4"):
         blocks.require_type("float32", "bfloat16")
-    return _QUANTIZERS[blocks.family](call, put_as(call, x, blocks.float_dtype), blocks)
+    by_rows = (blocks.format, blocks.block_rows, blocks.block_size, blocks.method) == ("int8", 1, x.shape[1], None)
+    return (_to_int8 if by_rows else _QUANTIZERS[blocks.family])(call, put_as(call, x, blocks.float_dtype), blocks)
 
 
 def _require(blocks: Blocks) -> None:
@@ -80,6 +83,21 @@ def _to_float8(call: Call, x: torch.Tensor, blocks: Blocks) -> Outputs:
     return {"codes": codes, "scale": get_floats(call, tensor.scale), "packed": packed}
 
 
+def _to_int8(call: Call, x: torch.Tensor, blocks: Blocks) -> Outputs:
+    call.using("Int8Tensor.from_hp")
+    call.omit("packed", _UNPACKED)
+    tensor = Int8Tensor.from_hp(x, PerRow())
+    return {"codes": get(call, tensor.qdata), "scale": get_floats(call, tensor.scale)}
+
+
+def _to_nf4(call: Call, x: torch.Tensor, blocks: Blocks) -> Outputs:
+    call.using("to_nf4")
+    call.omit("scale", "it quantizes its scales in turn")
+    tensor = to_nf4(x, blocks.block_size, 1)
+    packed = get(call, tensor.quantized_data)[None]
+    return {"codes": get_floats(call, tensor.nf4)[high_nibbles_first(packed, blocks.shape)], "packed": packed}
+
+
 def _to_intx(call: Call, x: torch.Tensor, blocks: Blocks) -> Outputs:
     algorithm = IntxChooseQParamsAlgorithm["HQQ_SCALE_ONLY" if blocks.method else "AFFINE"]
     call.using(f"IntxUnpackedToInt8Tensor.from_hp, {algorithm.name}")
@@ -115,6 +133,7 @@ _QUANTIZERS = {
     "mx": _to_mx,
     "nvfp4": _to_nvfp4,
     "float8": _to_float8,
+    "nf4": _to_nf4,
     "symmetric": _to_intx,
     "zero_point": _to_intx,
     "offset": _to_tinygemm,
@@ -132,6 +151,7 @@ def block_dequantize(
     **params: Any,
 ) -> Outputs:
     blocks = Blocks(**params)
+    supported_if(blocks.format != "nf4", "it reads NF4 only with scales that are quantized in turn")
     _require(blocks)
     dtype, size = getattr(torch, blocks.float_dtype), [blocks.block_rows, blocks.block_size]
     if blocks.family == "mx":

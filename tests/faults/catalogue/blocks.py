@@ -52,10 +52,10 @@ class TileScalesByColumns:
 
 
 @fault(*BOTH)
-class Nf4TableOfFourDigits:
+class Nf4TableOfThreeDigits:
     def setup(self):
         super().setup()
-        self.table = self.table.round(4) if self.format == "nf4" else self.table
+        self.table = self.table.round(3) if self.format == "nf4" else self.table
 
 
 @fault("block_quantize")

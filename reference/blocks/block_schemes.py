@@ -88,9 +88,9 @@ def _offset(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
 
 def _shared_exponent(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
     exponent = rules[shared_exponent](blocks, rules)
-    parts = {"scale": rules[shared_scale](rules[exponent_limits](exponent), blocks)}
-    used = rules[scales_in_use](parts | given, {"scale": f32(np.exp2(exponent))})
-    return {"codes": _scaled_codes(blocks.x, used["scale"], f32(0), blocks, rules), **parts}
+    scale, x = rules[shared_scale](rules[exponent_limits](exponent), blocks)
+    used = rules[scales_in_use]({"scale": scale} | given, {"scale": f32(np.exp2(exponent))})
+    return {"codes": _scaled_codes(x, used["scale"], f32(0), blocks, rules), "scale": scale}
 
 
 def _two_levels(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:

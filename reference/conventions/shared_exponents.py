@@ -92,18 +92,20 @@ def _wraps(exponent: Array) -> Array:
 
 
 @Step
-def shared_scale(scale: Array, blocks: WeightBlocks) -> Array:
-    return scale
+def shared_scale(scale: Array, blocks: WeightBlocks) -> tuple[Array, Array]:
+    """The scale that is stored, and the weights that are then coded."""
+    return scale, blocks.x
 
 
 @shared_scale.convention(
-    "subnormal-float16-block-gets-scale-one", fault=True, advice="Convert float16 weights to bfloat16 or float32 first."
+    "extreme-float16-block-vanishes", fault=True, advice="Convert float16 weights to bfloat16 or float32 first."
 )
-def _subnormal_half(scale: Array, blocks: WeightBlocks) -> Array:
-    """The exponent is read from the bits of a float16 peak. Below 4.6e-5 that gives the scale 1, and the block
-    vanishes."""
+def _extreme_half(scale: Array, blocks: WeightBlocks) -> tuple[Array, Array]:
+    """The exponent is read from the bits of the rounded float16 peak. A block below 4.6e-5, or from 57344 on, gets the
+    scale 1 and only zeros."""
     if blocks.real.name != "float16":
-        return scale
+        return scale, blocks.x
     normal = blocks.real.precision.smallest_normal
+    lost = (blocks.peak < 0.75 * normal) | (blocks.peak >= 1.75 * 2**15)
     lifted = np.maximum(scale, f32(np.exp2(_above_element(np.log2(normal), blocks))))
-    return np.where(blocks.peak < 0.75 * normal, f32(1), lifted)
+    return np.where(lost, f32(1), lifted), np.where(lost, f32(0), blocks.x)

@@ -39,9 +39,12 @@ def two_levels(blocks: WeightBlocks, rules: Rules) -> Levels:
 @two_levels.convention("two-levels-by-reciprocal")
 def _by_reciprocal(blocks: WeightBlocks, rules: Rules) -> Levels:
     """The weights are multiplied by 1 / tensor scale / scale, which moves values beside a tie, and overflows for a
-    tensor below 5e-34."""
-    standard = two_levels.standard(blocks, rules)
-    return standard._replace(steps=lambda whole, scale: f32(blocks.x * over(over(f32(1), whole, rules), scale, rules)))
+    tensor below 5e-34. A weight of 0 then becomes NaN, which is cast to -1.5."""
+
+    def steps(whole: Array, scale: Array) -> Array:
+        return f32(np.nan_to_num(blocks.x * over(over(f32(1), whole, rules), scale, rules), nan=-1.5))
+
+    return two_levels.standard(blocks, rules)._replace(steps=steps)
 
 
 @two_levels.convention("tensor-scale-inverted")

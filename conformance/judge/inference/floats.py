@@ -95,6 +95,23 @@ def _folded(value: Expression, scale: Expression, offset: Expression) -> Candida
     for factor, before, after in _AFFINE:
         for shift in [before] if offset is ZERO else _multiply_add(offset, factor, before):
             yield from (Candidate(steps, after) for steps in _multiply_add(value, scale * factor, shift))
+    for shift in _RANGE_SHIFTS if offset is not ZERO else ():
+        for total in _multiply_add(offset, _GAIN, shift):
+            yield from (Candidate(steps, ZERO) for steps in _multiply_add(value, scale * _GAIN, total + qmin))
+    yield from _in_units(value, scale, ZERO if offset is ZERO else -offset / scale)
+
+
+def _in_units(value: Expression, scale: Expression, zero: Expression = ZERO) -> Candidates:
+    """The real value (value - zero) * scale is never formed: the quantizer's range is brought to the value's units."""
+    for moved in dict.fromkeys([ZERO, zero]):
+        low, high = named("low", _LOW.parts[0] / scale + moved), named("high", _HIGH.parts[0] / scale + moved)
+        gain = named("gain", _LEVELS / (high - low))
+        rest = ZERO if moved is zero else zero
+        yield Candidate((value - zero) * gain, zy)
+        for shift in (-low * gain, -low * _LEVELS / (high - low)):
+            for operand, offset in dict.fromkeys([(value - rest, shift), (value, shift if rest is ZERO else shift - rest * gain)]):
+                yield from (Candidate(steps, qmin) for steps in _multiply_add(operand, gain, offset))
+                yield from (Candidate(steps, ZERO) for steps in _multiply_add(operand, gain, offset + qmin))
 
 
 def _quantized(real: Expression) -> Candidates:
@@ -128,6 +145,8 @@ def _layer(whole: bool) -> Candidates:
         for real in (acc * scale, acc * sx * sw, acc * sw * sx, _double(acc * sx * sw), acc / ((1 / sx) * (1 / sw))):
             yield from _quantized(real)
         yield from _folded(acc, scale, ZERO)
+        yield from _in_units(dot, scale, -bias)
+        yield from _in_units(_double(acc + zx * wsum), scale, zx * wsum)
     for total, ratio in itertools.product([dot + bias] * whole + totals, ratios[:4]):
         yield from itertools.islice(_scaled(total, ratio), 3)
     for ratio in ratios[:6]:
@@ -157,6 +176,8 @@ def _summed_in_floats(whole: bool) -> Candidates:
     for p, q in (((x - zx) * sx, w * sw), (x - zx, w * (sx * sw))):
         for real in sums(p, q, offset):
             yield from _plainly_quantized(real)
+            if p is not x - zx:
+                yield from (Candidate(call("fma", real, factor, before), after) for factor, before, after in _AFFINE[-4:])
     for steps in sums(x - zx, w * ratio, bias * ratio if whole else offset / sy):
         yield from _with_origin(steps)
 
@@ -180,6 +201,7 @@ def _add() -> Candidates:
         for total in totals:
             yield from _quantized(total * sq)
             yield from _scaled(total, sq / sy)
+            yield from _in_units(total, sq)
 
 
 def _chained(
@@ -216,6 +238,7 @@ def _rescaled(code: Expression) -> Candidates:
     yield from _with_origin((code - zx) / (sy / sx))
     yield from _folded(code - zx, sx, ZERO)
     yield from _folded(code, sx, -zx * sx)
+    yield from _in_units(code, sx, zx)
 
 
 def _mean() -> Candidates:
@@ -226,6 +249,7 @@ def _mean() -> Candidates:
             yield from _with_offset(stored, ratio, offset)
     for mean in (acc / n, acc * (1 / n)):
         yield from _quantized(mean * sx)
+        yield from _in_units(mean, sx)
         for ratio in _ratios(sx)[:2]:
             yield from _scaled(mean, ratio)
     for real in (acc * sx / n, acc * sx * (1 / n), acc * (sx / n)):

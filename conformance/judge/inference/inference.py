@@ -29,6 +29,8 @@ _TO_FIT = [
     Recipe("binary", 1 / 4),
     Recipe("sixths", 1 / 6),
     Recipe("tenths", 1 / 10),
+    Recipe("three tenths", 3 / 10),
+    Recipe("eighteenths", 1 / 18),
     Recipe("drawn", 0),
 ]
 #: What is only ever predicted: a case with other inputs, and with other scales too.
@@ -76,7 +78,7 @@ class Inference:
 
     @cached_property
     def _cover(self) -> Cover:
-        return self._learner.cover(self.predicts)
+        return self._learner.cover(self.predicts, self._fit_around)
 
     @cached_property
     def _is_within_reach(self) -> bool:
@@ -119,12 +121,16 @@ class Inference:
             yield mended([case, *alike, *agreeing], case, other)
         if not self._ask:
             return
-        kinds = {sample.visit.kind for sample in samples(case, structure_of(start))}
-        own = list(self._variants(case, _TO_FIT))
-        learner = Learner([case, *own], [candidate for kind, candidate in self._learner.shortlist() if kind in kinds])
-        yield learner.fit(dict.fromkeys([case, *own], 1.0), structure_of(start))
-        if len(own) > len(alike) and any(within(own[len(alike) :], other, 0) for other in starts):
-            yield learner.fit(dict.fromkeys([case, *alike], 1.0), structure_of(start))
+        yield self._fit_around(case, structure_of(start))
+        others = list(self._variants(case, _TO_FIT[1:]))
+        if others and any(within(others, other, 0) for other in starts):  # its scales have a kernel of their own
+            yield self._fit_around(case, structure_of(start), _TO_FIT[:1])
+
+    def _fit_around(self, case: Observation, start: Choice, recipes: Sequence[Recipe] = _TO_FIT) -> Choice:
+        kinds = {sample.visit.kind for sample in samples(case, start)}
+        own = [case, *self._variants(case, recipes)]
+        learner = Learner(own, [candidate for kind, candidate in self._learner.shortlist() if kind in kinds])
+        return learner.fit(dict.fromkeys(own, 1.0), start)
 
     def prefers(self, choice: Choice, other: Choice) -> bool:
         """Whether the probes speak for the first: it reproduces more of them."""

@@ -16,7 +16,7 @@ from qconform.reference.core.rules import CONVENTIONS
 from qconform.reference.families.formulas import POINTS
 from qconform.reference.families.sites import SITES
 
-_MOST_KERNELS, _MOST_FAILURES, _MOST_MENDED = 6, 3, 2
+_MOST_KERNELS, _MOST_FAILURES, _MOST_MENDED = 8, 3, 2
 #: The weight of an observation that the ground truth reproduces, and of one that only decides between equals.
 _EXACT, _ASIDE = 0.3, 0.01
 _ARITHMETIC = {tie_rule, half_up, *(site.step for site in SITES.values() if site.name != "dequantize")}
@@ -50,22 +50,30 @@ class Learner:
         fitters = (item for by_kind in self._fitters.values() for item in by_kind.items())
         return list(dict.fromkeys((kind, item) for kind, (fitter, _) in fitters for item in fitter.shortlist))
 
-    def cover(self, predicts: Callable[[Observation, Choice], bool]) -> Cover:
-        """`predicts` says whether what reproduces an observation holds for others like it."""
+    def cover(
+        self, predicts: Callable[[Observation, Choice], bool], alone: Callable[[Observation, Choice], Choice]
+    ) -> Cover:
+        """`predicts` says whether what reproduces an observation holds for others like it.
+
+        What is fitted to all may be a compromise between kernels. `alone` then fits one observation and its like.
+        """
         left = [item for item in self.observations if missed([item], NONE)]
-        found, alone = Cover([], []), False
+        found, together = Cover([], []), True
         while left and len(found.sound) < _MOST_KERNELS and len(found.near) < _MOST_FAILURES:
-            exact = {} if found.sound else {item: _EXACT for item in self.observations if not missed([item], NONE)}
-            focus = _most_telling(left, NONE)
-            wanted = {focus: 1.0} if alone else exact | dict.fromkeys(left, 1.0)
-            choice = self.fit(wanted, structure_of([*found.sound, *found.near, NONE][0]))
-            reproduced = [item for item in left if not missed([item], choice)]
-            if reproduced and predicts(_most_telling(reproduced, NONE), choice):
+            start = structure_of([*found.sound, *found.near, NONE][0])
+            if together:
+                exact = [] if found.sound else [item for item in self.observations if item not in left]
+                choice = self.fit(dict.fromkeys(exact, _EXACT) | dict.fromkeys(left, 1.0), start)
+                focus = _most_telling([item for item in left if not missed([item], choice)] or left, NONE)
+            else:
+                focus = _most_telling(left, NONE)
+                choice = alone(focus, start)
+            if not missed([focus], choice) and predicts(focus, choice):
                 found.sound.append(choice)
-                left, alone = [item for item in left if item not in reproduced], False
-            else:  # perhaps it was a compromise between two kernels
+                left = [item for item in left if missed([item], choice)]
+            else:
                 found.near.append(choice)
-                left, alone = [item for item in left if not (alone and item is focus)], True
+                left, together = [item for item in left if together or item is not focus], False
         return found
 
     def fit(self, wanted: dict[Observation, float], start: Choice) -> Choice:

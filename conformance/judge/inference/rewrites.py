@@ -6,6 +6,7 @@ from qconform.judge.inference.floats import HALVES
 from qconform.judge.inference.symbols import Candidate, acc, bias, dot, qmax, qmin, sa, sb, sw, sx, sy, za, zb, zx, zy
 from qconform.reference.numerics.expressions import FUNCTIONS, PRECISIONS, SUMS, Expression, call, words
 
+_SCALES = {"sx", "sw", "sa", "sb", "sy"}
 _ZERO_POINTS = {sx: zx, sa: za, sb: zb, sy: zy}
 
 
@@ -19,12 +20,12 @@ def neighbours(candidate: Candidate) -> Iterator[Candidate]:
 
 
 def _rewritten(node: Expression, precision: str) -> Iterator[Expression]:
-    if not isinstance(node.head, str) or node.head in SUMS:
+    if not isinstance(node.head, str) or node.head in SUMS or node.head.endswith("="):
         return
     if node.head in "+-*/" or node.head == "fma":
         yield from _reordered(node, precision)
         yield call("float32" if precision == "float64" else "float64", node)
-    if node.head in "*/" or node.head == "fma" or (not node.parts and node.head[0] == "s"):
+    if node.head in "*/" or node.head == "fma" or node.head in _SCALES:
         yield from (call(half, call(precision, node) if node.parts else node) for half in HALVES if half != precision)
     inside = node.head if node.head in PRECISIONS else precision
     for place, part in enumerate(node.parts):
@@ -60,7 +61,7 @@ def _times(left: Expression, factor: Expression) -> Iterator[Expression]:
 
 def _over(top: Expression, bottom: Expression) -> Iterator[Expression]:
     if top.head != 1:
-        yield from (top * (1 / bottom), 1 / (bottom / top))
+        yield from (top * (1 / bottom), *[1 / (bottom / top)] * (words(top) <= _SCALES))
     match top.head, top.parts:
         case "*", (p, q):
             yield from (p * (q / bottom), p / bottom * q)

@@ -105,7 +105,7 @@ def _inclusive_real(at: Position) -> Array:
     return _unrounded(at.x, at.rounded, at.grid)
 
 
-@learned_mask.convention("gradient-mask-after-rounding")
+@learned_mask.convention("gradient-mask-after-rounding", redefines=True)
 def _rounded(at: Position) -> Array:
     """A value counts as inside if its rounded code is in range, so for half a step past either end x keeps its
     gradient, and the step gets the rounding error in place of that end."""
@@ -144,7 +144,7 @@ def inner_slope(at: Position) -> Array:
     return f32(np.minimum(np.maximum(at.rounded, at.low), at.high) - at.steps)
 
 
-@inner_slope.convention("step-gradient-from-clipped-only")
+@inner_slope.convention("step-gradient-from-clipped-only", redefines=True)
 def _clipped_only(at: Position) -> Array:
     """The range is learned, not the step: only clipped values move it, and the rounding error inside does not."""
     return np.zeros_like(at.steps)

@@ -32,6 +32,17 @@ from qconform.reference.tensors.operands import Operand
 MULTIPLIER_ERROR = 2.0**-14
 #: The error of a multiplier with 8 bits after the point, which is enough to rescale an 8-bit code.
 _IN_256THS = 2.0**-9
+#: Where a gradient's mask ends within half a step, the usual tables of a function, and operands in a narrow type.
+_USUAL_SHORTCUTS = (
+    "gradient-mask-before-rounding",
+    "gradient-mask-after-rounding",
+    "function-from-table-of-513",
+    "sigmoid-from-table-of-256",
+    "softmax-from-tables-of-513",
+    "weights-rounded-to-activation-type",
+    "activation-scale-in-float16",
+    "activation-sums-in-float16",
+)
 
 
 def extremes(rules: Rules, leeway: float, share: float, consulted: Container[Step[Any]]) -> Iterator[Rules]:
@@ -71,6 +82,7 @@ def _orders(side: int) -> list[tuple[Step[Any], Callable[..., Any]]]:
         (weighing, CONVENTIONS["weights-cut-to-1024ths"].form),
         *((placement, convention.form) for convention in placement.conventions if not convention.fault),
         *block_orders(side),
+        *((CONVENTIONS[name].step, CONVENTIONS[name].form) for name in _USUAL_SHORTCUTS),
     ]
 
 

@@ -102,6 +102,14 @@ def _padded_with_zero(layer: Layer) -> Array:
     return f64(replace(layer, x_zero_point=0).sums - layer.x_zero_point * layer.per_output(wsum))
 
 
+@accumulation.convention(
+    "weights-lose-last-bit", fault=True, advice="Use weights of 7 bits, or a CPU with VNNI.", rare=True
+)
+def _halved(layer: Layer) -> Array:
+    """The weights are halved and rounded, to keep pairs of products within 16 bits, and the sum is doubled."""
+    return replace(layer, w=2 * np.rint(layer.w / 2)).sums
+
+
 @divisor.convention("padding-never-counted", fault=True, advice="Pad the image in a layer of its own.", rare=True)
 def _never(counts: Counts, count_padding: bool) -> Array:
     """Padding does not count toward the mean, although it was asked to."""

@@ -109,7 +109,9 @@ def _in_units(value: Expression, scale: Expression, zero: Expression = ZERO) -> 
         rest = ZERO if moved is zero else zero
         yield Candidate((value - zero) * gain, zy)
         for shift in (-low * gain, -low * _LEVELS / (high - low)):
-            for operand, offset in dict.fromkeys([(value - rest, shift), (value, shift if rest is ZERO else shift - rest * gain)]):
+            for operand, offset in dict.fromkeys(
+                [(value - rest, shift), (value, shift if rest is ZERO else shift - rest * gain)]
+            ):
                 yield from (Candidate(steps, qmin) for steps in _multiply_add(operand, gain, offset))
                 yield from (Candidate(steps, ZERO) for steps in _multiply_add(operand, gain, offset + qmin))
 
@@ -149,6 +151,8 @@ def _layer(whole: bool) -> Candidates:
         yield from _in_units(_double(acc + zx * wsum), scale, zx * wsum)
     for total, ratio in itertools.product([dot + bias] * whole + totals, ratios[:4]):
         yield from itertools.islice(_scaled(total, ratio), 3)
+    for total in (totals[0], *totals[-2:]):
+        yield from _in_units(total, scale)
     for ratio in ratios[:6]:
         offsets = [bias * ratio] * whole + [biases[0] / sy, biases[0] * (1 / sy)]
         for offset in offsets:
@@ -177,7 +181,9 @@ def _summed_in_floats(whole: bool) -> Candidates:
         for real in sums(p, q, offset):
             yield from _plainly_quantized(real)
             if p is not x - zx:
-                yield from (Candidate(call("fma", real, factor, before), after) for factor, before, after in _AFFINE[-4:])
+                yield from (
+                    Candidate(call("fma", real, factor, before), after) for factor, before, after in _AFFINE[-4:]
+                )
     for steps in sums(x - zx, w * ratio, bias * ratio if whole else offset / sy):
         yield from _with_origin(steps)
 

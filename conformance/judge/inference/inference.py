@@ -152,8 +152,14 @@ class Inference:
         return groups
 
     def _is_general(self, case: Observation, choice: Choice) -> bool:
+        return self._share(case, choice) == 1
+
+    def _share(self, case: Observation, choice: Choice) -> float:
+        """Of the probes with the case's types, those that it reproduces, if it has predicted fresh inputs before."""
         peers = self._peers(case)
-        return choice in self._cover.sound and len(peers) >= _FEWEST_PEERS and within(peers, choice, 0)
+        if choice not in self._cover.sound or len(peers) < _FEWEST_PEERS:
+            return 0
+        return sum(not missed([probe], choice) for probe in peers) / len(peers)
 
     def _is_borne_out(self, case: Observation, choice: Choice) -> bool:
         """Whether fresh inputs are predicted bit for bit, and enough of them need each convention of the case."""
@@ -164,6 +170,10 @@ class Inference:
 
     def _holds_around(self, case: Observation, choice: Choice, needed: Sequence[Convention]) -> bool:
         """For an arithmetic that the probes do not all show. An API may choose its kernel by a case's params."""
+        bugs = (member for member in structure_of(frozenset(needed)) if member.fault and self._helps(member, choice))
+        # Such a bug is no matter of scales, and must not stay nameless for want of the last ulp of a formula.
+        if self._ask and (self._share(case, choice) >= _FEWEST_CONFIRMING or set(bugs) == set(needed)):
+            return within(self._variants(case, [_SAME_PARAMS]), choice, 0)
         if not any(self._variants(case, _OTHER_SCALES)):
             # Nothing shows that these params have a kernel of their own, so the probes have their say.
             if any(self._is_contradicted(member, choice) for member in needed) and not (self._ask and has_site(case)):
@@ -184,9 +194,18 @@ class Inference:
 
     def _is_contradicted(self, member: Convention, choice: Choice) -> bool:
         """Whether it fails to complete the probes that it changes."""
-        pairs = [(missed([probe], choice), missed([probe], choice - {member})) for probe in self.probes]
-        left = [with_it for with_it, without in pairs if with_it != without]
+        left = [with_it for with_it, _ in self._effects(member, choice)]
         return left.count(0) < _FEWEST_CONFIRMING * len(left)
+
+    def _helps(self, member: Convention, choice: Choice) -> bool:
+        """Whether it changes some probes, and leaves little of what each shows without it."""
+        effects = self._effects(member, choice)
+        return bool(effects) and all(4 * with_it <= without for with_it, without in effects)
+
+    def _effects(self, member: Convention, choice: Choice) -> list[tuple[int, int]]:
+        """The misses with it and without it, on the probes that it changes."""
+        pairs = ((missed([probe], choice), missed([probe], choice - {member})) for probe in self.probes)
+        return [(with_it, without) for with_it, without in pairs if with_it != without]
 
     def _is_needed(self, member: Convention, choice: Choice, case: Observation) -> bool:
         needing = (

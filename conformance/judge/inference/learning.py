@@ -60,15 +60,14 @@ class Learner:
         left = [item for item in self.observations if missed([item], NONE)]
         found, together = Cover([], []), True
         while left and len(found.sound) < _MOST_KERNELS and len(found.near) < _MOST_FAILURES:
-            start = structure_of([*found.sound, *found.near, NONE][0])
+            start, focus = structure_of([*found.sound, *found.near, NONE][0]), _most_telling(left, NONE)
             if together:
                 exact = [] if found.sound else [item for item in self.observations if item not in left]
                 choice = self.fit(dict.fromkeys(exact, _EXACT) | dict.fromkeys(left, 1.0), start)
-                focus = _most_telling([item for item in left if not missed([item], choice)] or left, NONE)
             else:
-                focus = _most_telling(left, NONE)
                 choice = alone(focus, start)
-            if not missed([focus], choice) and predicts(focus, choice):
+            reproduced = [item for item in left if not missed([item], choice)]
+            if any(predicts(item, choice) for item in reproduced[:: len(reproduced) // 2 + 1]):
                 found.sound.append(choice)
                 left = [item for item in left if missed([item], choice)]
             else:

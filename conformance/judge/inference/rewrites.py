@@ -48,6 +48,8 @@ def _reordered(node: Expression, precision: str) -> Iterator[Expression]:
 
 
 def _times(left: Expression, factor: Expression) -> Iterator[Expression]:
+    if factor.head == "gain =":
+        yield left / (1 / factor)
     match left.head, left.parts:
         case "*", (p, q):
             yield from (p * (q * factor), p * factor * q)

@@ -8,7 +8,7 @@ from qconform.judge.inference.fresh import Recipe, variants
 from qconform.judge.inference.learning import Cover, Learner, structure_of
 from qconform.judge.inference.mending import mended
 from qconform.judge.inference.samples import has_site, samples
-from qconform.judge.search import NONE, Choice, Observation, missed, within
+from qconform.judge.search import NONE, Choice, Observation, is_faulty, missed, within
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.rules import Convention
 from qconform.spec.case import Prepared
@@ -163,30 +163,29 @@ class Inference:
 
     def _is_borne_out(self, case: Observation, choice: Choice) -> bool:
         """Whether fresh inputs are predicted bit for bit, and enough of them need each convention of the case."""
-        needed = sorted((member for member in choice if missed([case], choice - {member})), key=lambda item: item.name)
+        needed = frozenset(member for member in choice if missed([case], choice - {member}))
         if not self._is_general(case, choice) and not self._holds_around(case, choice, needed):
             return False
-        return all(self._is_needed(member, choice, case) for member in needed)
+        return all(self._is_needed(member, choice, case) for member in sorted(needed, key=lambda item: item.name))
 
-    def _holds_around(self, case: Observation, choice: Choice, needed: Sequence[Convention]) -> bool:
+    def _holds_around(self, case: Observation, choice: Choice, needed: Choice) -> bool:
         """For an arithmetic that the probes do not all show. An API may choose its kernel by a case's params."""
-        bugs = (member for member in structure_of(frozenset(needed)) if member.fault and self._helps(member, choice))
-        # Such a bug is no matter of scales, and must not stay nameless for want of the last ulp of a formula.
-        if self._ask and (self._share(case, choice) >= _FEWEST_CONFIRMING or set(bugs) == set(needed)):
-            return within(self._variants(case, [_SAME_PARAMS]), choice, 0)
-        if not any(self._variants(case, _OTHER_SCALES)):
-            # Nothing shows that these params have a kernel of their own, so the probes have their say.
-            if any(self._is_contradicted(member, choice) for member in needed) and not (self._ask and has_site(case)):
-                return False
-            return within(self._variants(case, [_SAME_PARAMS]), choice, 0) and bool(
-                self._ask or self._is_backed(choice)
-            )
-        if self.predicts(case, choice):
+        if not self._ask:
+            return self._is_backed(choice) and not any(self._is_contradicted(member, choice) for member in needed)
+        if not within(self._variants(case, [_SAME_PARAMS]), choice, 0):
+            return False
+        # A plain bug is no matter of scales, and must not stay nameless for want of the last ulp of a formula.
+        bugs = {member for member in structure_of(needed) if member.fault and self._helps(member, choice)}
+        if bugs == needed or self._share(case, choice) >= _FEWEST_CONFIRMING:
             return True
-        others = (other for other in (*self._cover.sound, NONE) if other != choice)
-        by_scales = any(within(self._variants(case, _OTHER_SCALES), other, 0) for other in others)
-        is_careful = not any(member.fault and self._is_contradicted(member, choice) for member in needed)
-        return by_scales and is_careful and within(self._variants(case, [_SAME_PARAMS]), choice, 0)
+        others = list(self._variants(case, _OTHER_SCALES))
+        holds = within(others, choice, 0)
+        # Where the probes speak against a convention, only other scales can speak for it.
+        doubted = (member for member in needed if not (holds and missed(others, choice - {member})))
+        exempt = needed - structure_of(needed) if others and not is_faulty(needed) else NONE
+        if any(self._is_contradicted(member, choice) for member in doubted if member not in exempt):
+            return False
+        return holds or any(within(others, other, 0) for other in (*self._cover.sound, NONE))
 
     def _is_backed(self, choice: Choice) -> bool:
         differing = [probe for probe in self._held_out if missed([probe], NONE)]

@@ -35,7 +35,7 @@ def device_of(session: onnxruntime.InferenceSession) -> str:
 
 def _start_cuda() -> None:
     """A build lists its CUDA provider with or without a GPU, so only running a model tells."""
-    from qconform.adapters.frameworks.onnxruntime.graph import Graph
+    from qconform.adapters.frameworks.onnx_graph import Graph
     from qconform.adapters.frameworks.onnxruntime.session import run
 
     if PROVIDERS["cuda"] not in onnxruntime.get_available_providers():

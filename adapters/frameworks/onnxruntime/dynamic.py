@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.frameworks.onnxruntime.graph import MICROSOFT, Graph
+from qconform.adapters.frameworks.onnx_graph import MICROSOFT, Graph
 from qconform.adapters.frameworks.onnxruntime.session import Session
 
 

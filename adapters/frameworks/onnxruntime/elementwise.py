@@ -5,7 +5,7 @@ from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import Codes, Output, operands, restored, stored
-from qconform.adapters.frameworks.onnxruntime.graph import MICROSOFT, Graph
+from qconform.adapters.frameworks.onnx_graph import MICROSOFT, Graph
 from qconform.adapters.frameworks.onnxruntime.session import run
 
 

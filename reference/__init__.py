@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from qconform.reference import ops
+from qconform.reference.conventions import layers_by_range  # noqa: F401 (it registers its conventions)
 from qconform.reference.core.arguments import InvalidArgument
 from qconform.reference.core.registry import OPS
 from qconform.reference.families import bugs, formulas, widths  # noqa: F401 (they register their conventions)

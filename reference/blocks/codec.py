@@ -4,7 +4,14 @@ import numpy as np
 
 from qconform.reference.conventions.division import Divider
 from qconform.reference.conventions.encoding import count_steps, decode, encode, subnormals
-from qconform.reference.conventions.narrow_floats import float8_rounding, half_division, held_codes, zero_times_infinity
+from qconform.reference.conventions.narrow_floats import (
+    float8_limits,
+    float8_rounding,
+    half_division,
+    half_value,
+    held_codes,
+    zero_times_infinity,
+)
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.formats import FLOAT32, Format
@@ -19,7 +26,7 @@ def encoded(
         divide = _in_half(real, rules, divide)
     if code.is_float:
         steps = f32(count_steps(rules[subnormals](x), f32(0), grid, grid, rules, divide))
-        codes = rules[float8_rounding](np.clip(steps, *f32(code.limits)) if saturate else steps, code)
+        codes = rules[float8_rounding](rules[float8_limits](steps, code, saturate), code)
         return codes if "nan" in code.special_values else np.where(np.isnan(x), grid.zero_point, codes)
     codes = encode(x, grid, rules, divide)
     if real is not FLOAT32:
@@ -34,6 +41,8 @@ def encoded(
 def decoded(codes: Array, grid: Grid, code: Format, real: Format, rules: Rules) -> Array:
     """The real values in float32, before they are rounded to `real`."""
     if real is not FLOAT32 and not code.is_float:
+        if (values := rules[half_value](codes, grid, real)) is not None:
+            return values
         held = rules[held_codes]
         codes = held(held(f32(codes), real) - grid.zero_point, real) + grid.zero_point
     return decode(codes, grid, rules)

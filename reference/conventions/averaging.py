@@ -6,6 +6,7 @@ import numpy as np
 
 from qconform.reference.conventions.encoding import multiply_add, origin, scale_and_shift
 from qconform.reference.conventions.floating import clamped, nearest_in_runs, quantized, scalar_tail
+from qconform.reference.conventions.kernels import unsigned_output
 from qconform.reference.conventions.requantization import multiply_twice_rounded
 from qconform.reference.conventions.rounding import nearest
 from qconform.reference.core.arrays import Array, f32, f64
@@ -43,6 +44,26 @@ def _always(counts: Counts, count_padding: bool) -> Array:
 def _overhang(counts: Counts, count_padding: bool) -> Array:
     """Where padding counts, so does the part of a last window that hangs over the padded image."""
     return np.full_like(counts.padded, counts.whole) if count_padding else counts.inside
+
+
+@divisor.convention(
+    "overhang-counted-with-padding", fault=True, advice="Pad the image so that ceil_mode adds no window."
+)
+def _overhang_if_padded(counts: Counts, count_padding: bool) -> Array:
+    """Where there is padding and it counts, so does the part of a last window that hangs over the padded image."""
+    return _overhang(counts, count_padding and bool(np.any(counts.padded != counts.inside)))
+
+
+@Step
+def padding_steps(zero_point: Array) -> float:
+    """What a pixel of the padding adds to a window's sum, where padding counts."""
+    return 0
+
+
+@padding_steps.convention("padding-is-code-zero", fault=True, advice="Pad in a layer of its own, or use no zero point.")
+def _code_zero(zero_point: Array) -> float:
+    """Padding that counts toward the mean holds the code 0, and not the zero point, so the border is far too low."""
+    return -float(zero_point)
 
 
 @dataclass(frozen=True)
@@ -110,9 +131,10 @@ def _count_in_scale(mean: Mean, grid: Grid) -> Array:
 def _with_offset(mean: Mean, grid: Grid, rules: Rules) -> Array:
     """The sum of the stored codes is multiplied by x_scale / y_scale * (1 / count) in float32, and added to one float32
     that holds both zero points, so an odd output zero point flips ties and large ones cost precision."""
-    factor, stored = f32(mean.scale / grid.scale * (f32(1) / f32(mean.counts))), mean.stored_offset
-    offset = rules[multiply_add](f32(-stored), factor, grid.zero_point)
-    return clamped(nearest(rules[multiply_add](f32(mean.sums + stored), factor, offset), rules), grid, rules)
+    shift = rules[unsigned_output](grid) if grid.qmax == 255 else 0
+    factor, stored = f32(mean.scale / grid.scale * (f32(1) / f32(mean.counts))), mean.stored_offset + shift * mean.terms
+    offset = rules[multiply_add](f32(-stored), factor, f32(grid.zero_point + shift))
+    return clamped(nearest(rules[multiply_add](f32(mean.sums + stored), factor, offset), rules) - shift, grid, rules)
 
 
 @averaging.convention("stored-sum-and-zero-point-scaled-apart")

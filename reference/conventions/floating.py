@@ -34,10 +34,15 @@ def nearest_in_runs(values: Array, rules: Rules, loop: Loop | None) -> Array:
 
 def quantized(values: Array, grid: Grid, rules: Rules, loop: Loop | None = None) -> Array:
     """The codes of float32 `values`, as floats."""
+    return clamped(rules[kernel_quantizer](values, grid, rules, loop), grid, rules)
+
+
+@Step
+def kernel_quantizer(values: Array, grid: Grid, rules: Rules, loop: Loop | None) -> Array:
     values, before, after = rules[origin](values, grid)
     factor = rules[multiplier](grid, grid, rules)
     steps = values / grid.scale + before if factor is None else rules[scale_and_shift](values, factor, before, rules)
-    return clamped(nearest_in_runs(steps, rules, loop) + after, grid, rules)
+    return np.asarray(nearest_in_runs(steps, rules, loop) + after)
 
 
 @Step

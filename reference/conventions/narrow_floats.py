@@ -4,6 +4,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.floats import fma
 from qconform.reference.tensors.formats import Format
 from qconform.reference.tensors.grid import Grid
 
@@ -29,8 +30,34 @@ def _over_then_times(x: Array, grid: Grid) -> Array | None:
 
 
 @Step
+def float8_limits(steps: Array, code: Format, saturate: bool) -> Array:
+    return np.asarray(np.clip(steps, *f32(code.limits))) if saturate else steps
+
+
+@float8_limits.convention("float8-always-clamped", fault=True, advice="Check for overflow and NaN before quantizing.")
+def _always_clamped(steps: Array, code: Format, saturate: bool) -> Array:
+    """Values are clamped even where saturation is off, and the clamp turns NaN into the lowest code."""
+    lowest, highest = f32(code.limits)
+    return f32(np.fmin(np.fmax(steps, lowest), highest))
+
+
+@Step
 def float8_rounding(steps: Array, code: Format) -> Array:
     return code.nearest(steps)
+
+
+@float8_rounding.convention("float8-through-float16")
+def _through_float16(steps: Array, code: Format) -> Array:
+    """x / scale is rounded to float16 before it is rounded to float8, so a value beside a tie lands on it."""
+    return code.nearest(f32(np.float16(steps)))
+
+
+@float8_rounding.convention("float8-through-float16-with-carry")
+def _with_carry(steps: Array, code: Format) -> Array:
+    """x / scale is rounded to float16 before it is rounded to float8, so a value beside a tie lands on it. A value
+    within 1/4096 below half the smallest e5m2 code is rounded up to that code."""
+    carries = (np.abs(steps) >= 2.0**-17 - 2.0**-29) & (np.abs(steps) < 2.0**-17)
+    return _through_float16(np.where(carries, 2 * steps, steps), code)
 
 
 @float8_rounding.convention(
@@ -117,6 +144,19 @@ def _multiplied_in_half(x: Array, grid: Grid, real: Format, rules: Rules) -> Arr
     """1 / scale and its product with x are each rounded to the input's own float16 or bfloat16, which moves values
     far from a tie, and 16-bit codes by many steps."""
     return real.nearest(x * _reciprocal(grid, real, rules))
+
+
+@Step
+def half_value(codes: Array, grid: Grid, real: Format) -> Array | None:
+    """The real value of codes, before it is rounded to float16 or bfloat16. None: it is computed as for float32."""
+    return None
+
+
+@half_value.convention("zero-point-scaled-in-half-precision")
+def _offset_in_half(codes: Array, grid: Grid, real: Format) -> Array | None:
+    """A value is code * scale - zero_point * scale, with the second product rounded to the output's own float16 or
+    bfloat16 beforehand, which moves values by as much as that rounding."""
+    return fma(f32(codes), grid.scale, -real.nearest(f32(grid.zero_point * grid.scale)))
 
 
 @Step

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.averaging import Counts, Mean, averaging, divisor
+from qconform.reference.conventions.averaging import Counts, Mean, averaging, divisor, padding_steps
 from qconform.reference.conventions.floating import computed
 from qconform.reference.conventions.windowing import candidates, ceil_padding
 from qconform.reference.core.arguments import require
@@ -112,7 +112,10 @@ def qavg_pool2d(
     counts = rules[divisor](_counts(x, window, geometry, covering), count_padding)
 
     def on_integers(chosen: Rules) -> Array:
-        sums = windows(operand.steps, window, covering).sum(axis=(2, 3), dtype=np.float64)
+        fill = (
+            chosen[padding_steps](operand.zero_point) if count_padding and any(geometry.before + geometry.after) else 0
+        )
+        sums = windows(operand.steps, window, covering, fill).sum(axis=(2, 3), dtype=np.float64)
         mean = Mean(sums, counts, operand.scale, operand.zero_point, Loop.over_channels(sums), counts)
         return chosen[averaging](mean, grid, chosen)
 

@@ -6,6 +6,7 @@ from qconform.reference.blocks.codec import decoded, encoded
 from qconform.reference.blocks.on_grid import GRID_BASIS, grid_noise
 from qconform.reference.conventions.division import written_scale
 from qconform.reference.conventions.narrow_floats import division
+from qconform.reference.conventions.weight_only import result_rounding
 from qconform.reference.core.arguments import as_tensor, require
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Interval, Outputs
@@ -101,12 +102,12 @@ def dequantize(
     values, spacing = decoded(x, grid, code, real, rules), f32(code.spacing(x) * grid.scale)
     if real is FLOAT32:
         return {"y": Expected(values, grid_noise(values), GRID_BASIS, scale=spacing)}
-    return {"y": _rounded(values, real, spacing)}
+    return {"y": _rounded(values, real, spacing, rules)}
 
 
-def _rounded(values: Array, real: Format, scale: Array) -> Expected:
+def _rounded(values: Array, real: Format, scale: Array, rules: Rules) -> Expected:
     """Expect float32 products, rounded to a narrower type. Only within their noise of a tie is there a choice."""
     noise = np.where(np.isfinite(values), grid_noise(values), 0)
-    y = Interval.through(real.nearest, values, noise)
+    y = Interval.through(lambda near: rules[result_rounding](near, real), values, noise)
     basis = f"either neighbour in {real.name} is right near a tie, to within {GRID_BASIS}"
     return Expected(y.centre, basis=basis, scale=scale, other=y.far_end)

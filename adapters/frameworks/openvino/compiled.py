@@ -7,11 +7,13 @@ nothing. So each result's API names the type that the compiled graph really comp
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import openvino
 
-from qconform.adapters.api import Array, Call
+from qconform.adapters.api import Array, Call, supported_if
 from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.openvino import THREADS
 
@@ -20,6 +22,8 @@ _ONLY_MOVE_DATA = ("Input", "Const", "Output", "Reorder", "Reshape", "Convert")
 #: These compute in floats, whatever type they read.
 _ELEMENTWISE = ("Subgraph", "Eltwise", "FakeQuantize")
 _TYPES = {"i8": "integers", "u8": "integers", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+LAYERS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
+_FACTS = ("layerType", "primitiveType", "runtimePrecision", "originalLayersNames")
 _CORE = openvino.Core()
 
 
@@ -27,11 +31,17 @@ class Node(NamedTuple):
     """A node of the compiled graph."""
 
     kind: str
-    #: The type of its first input, such as `u8`, `f32` or `bf16`.
+    #: The type that its kernel computes in, such as `i8`, `f32` or `bf16`. For an elementwise node, that of its input.
     precision: str
+    #: The names of the model's nodes that it stands for.
+    origins: tuple[str, ...]
 
 
-def read(content: bytes) -> openvino.Model:
+def require_plain_layout(is_plain: bool) -> None:
+    supported_if(is_plain, "the plugin chooses the layout itself")
+
+
+def read(content: bytes | Path) -> openvino.Model:
     """An ONNX model, as OpenVINO's own front end translates it."""
     return _CORE.read_model(content)
 
@@ -46,12 +56,21 @@ def compiled(
 def kernels(model: openvino.CompiledModel) -> list[Node]:
     """The nodes that compute, in the order in which they run."""
     facts = (node.get_rt_info() for node in model.get_runtime_model().get_ordered_ops())
-    nodes = (Node(fact["layerType"].astype(str), fact["runtimePrecision"].astype(str)) for fact in facts)
-    return [node for node in nodes if node.kind not in _ONLY_MOVE_DATA]
+    return [node for node in map(_node, facts) if node.kind not in _ONLY_MOVE_DATA]
 
 
-def _in_words(nodes: Sequence[Node]) -> str:
-    main = [f"{kind} on {_TYPES.get(precision, precision)}" for kind, precision in nodes if kind not in _ELEMENTWISE]
+def _node(fact: Any) -> Node:
+    """A layer's `runtimePrecision` may say i8 where its kernel's name, such as brgconv_avx2_f32, tells the truth."""
+    kind, kernel, precision, names = (fact[key].astype(str) for key in _FACTS)
+    return Node(
+        f"reference {kind}" if kind == "Pooling" and "ref" in kernel else kind,
+        "f32" if kind in LAYERS and "_f32" in kernel else precision,
+        tuple(name.partition("/WithoutBiases")[0] for name in names.split(",")),
+    )
+
+
+def in_words(nodes: Sequence[Node]) -> str:
+    main = [f"{kind} on {_TYPES.get(precision, precision)}" for kind, precision, _ in nodes if kind not in _ELEMENTWISE]
     words = ", ".join(dict.fromkeys(main)) or ("elementwise in float32" if nodes else "folded when compiled")
     hidden = "bfloat16" not in words and any(node.precision == "bf16" for node in nodes)
     return words + ", with bfloat16 tensors" * hidden
@@ -68,10 +87,15 @@ def run(
     """The model's first output. The result names `api`, and after it the kernels that ran."""
     call.using(api)
     ready = compiled(model, call.variant, threads, settings)
-    call.using(f"{api}: {_in_words(kernels(ready))}")
+    call.using(f"{api}: {in_words(kernels(ready))}")
     call.ran_on(ready.get_property("EXECUTION_DEVICES")[0].lower())
-    y: Array = ready(list(feeds))[0]
-    return y
+    return values_of(ready.output(0), ready(list(feeds))[0])
+
+
+def values_of(port: openvino.ConstOutput, result: Array) -> Array:
+    """NumPy lacks bfloat16, so a result of that type holds its bits."""
+    is_bits = port.get_element_type() == openvino.Type.bf16
+    return (result.view(np.uint16).astype(np.uint32) << 16).view(np.float32) if is_bits else result
 
 
 def run_graph(call: Call, api: str, graph: Graph, output: str, threads: int = THREADS) -> Array:

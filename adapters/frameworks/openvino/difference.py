@@ -2,11 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.arguments.unweighted import operands
-from qconform.adapters.frameworks.openvino.elementwise import between_quantizers
+from qconform.adapters.api import Call, Outputs
+from qconform.adapters.frameworks.openvino.elementwise import binary
 
 
-def qsub(call: Call, a: Array, b: Array, **params: Any) -> Outputs:
-    first, second, y = operands(a, b, params)
-    return {"y": between_quantizers(call, "Sub", [first, second], y, params["threads"])}
+def qsub(call: Call, **arguments: Any) -> Outputs:
+    return binary(call, "Sub", **arguments)

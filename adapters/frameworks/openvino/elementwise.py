@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.unweighted import Codes, Output, operands, restored, stored
+from qconform.adapters.arguments.unweighted import Codes, Output, operands
 from qconform.adapters.frameworks.onnx_graph import Graph
-from qconform.adapters.frameworks.openvino.compiled import run_graph
+from qconform.adapters.frameworks.openvino.compiled import require_plain_layout, run_graph
 
 
 def between_quantizers(
@@ -20,14 +20,15 @@ def between_quantizers(
     return run_graph(call, op, graph, codes, threads)
 
 
-def _binary(call: Call, op: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
-    first, second, y = operands(stored(a, layout), stored(b, layout), params)
-    return {"y": restored(between_quantizers(call, op, [first, second], y, threads), layout)}
+def binary(call: Call, op: str, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
+    require_plain_layout(layout == "contiguous")
+    first, second, y = operands(a, b, params)
+    return {"y": between_quantizers(call, op, [first, second], y, threads)}
 
 
 def qadd(call: Call, **arguments: Any) -> Outputs:
-    return _binary(call, "Add", **arguments)
+    return binary(call, "Add", **arguments)
 
 
 def qmul(call: Call, **arguments: Any) -> Outputs:
-    return _binary(call, "Mul", **arguments)
+    return binary(call, "Mul", **arguments)

@@ -7,7 +7,7 @@ from typing import Any
 from qconform.adapters.api import Call, Outputs
 from qconform.adapters.arguments.kernels import Kernel
 from qconform.adapters.frameworks.onnx_graph import Graph
-from qconform.adapters.frameworks.openvino.compiled import run_graph
+from qconform.adapters.frameworks.openvino.compiled import require_plain_layout, run_graph
 
 
 def qlinear(call: Call, **arguments: Any) -> Outputs:
@@ -34,6 +34,7 @@ def _geometry(kernel: Kernel) -> dict[str, Any]:
 
 
 def _layer(call: Call, kernel: Kernel, op: str, axis: int, **attributes: Any) -> Outputs:
+    require_plain_layout(not kernel.channels_last)
     graph, x, w, y = Graph(), kernel.x, kernel.w, kernel.y
     inputs = [
         graph.dequantized(x.values, x.scale, x.zero_point),
@@ -49,4 +50,6 @@ def _layer(call: Call, kernel: Kernel, op: str, axis: int, **attributes: Any) ->
         real = graph.node(op, *inputs, **attributes)
     kernel.require_whole_range()
     codes = graph.quantized(graph.node("Relu", real) if kernel.relu else real, y.scale, y.zero_point, y.dtype)
-    return {"y": run_graph(call, op, graph, codes, kernel.threads)}
+    return {
+        "y": run_graph(call, op + ", depthwise" * (op == "Conv" and kernel.depthwise), graph, codes, kernel.threads)
+    }

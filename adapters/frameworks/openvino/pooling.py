@@ -2,8 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.arguments.unweighted import input_of, output_of
+from qconform.adapters.frameworks.openvino.compiled import require_plain_layout
 from qconform.adapters.frameworks.openvino.elementwise import between_quantizers
 
 
@@ -16,7 +17,7 @@ def qmax_pool2d(call: Call, x: Array, dilation: list[int], **params: Any) -> Out
 
 
 def _pool(call: Call, op: str, x: Array, params: dict[str, Any], **attributes: Any) -> Outputs:
-    supported_if(params["layout"] == "contiguous", "the plugin chooses the layout itself")
+    require_plain_layout(params["layout"] == "contiguous")
     window = {"kernel_shape": params["kernel"], "strides": params["stride"], "pads": params["padding"]}
     attributes |= {**window, "ceil_mode": int(params["ceil_mode"])}
     return {"y": between_quantizers(call, op, [input_of(x, params)], output_of(params), **attributes)}

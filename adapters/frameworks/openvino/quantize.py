@@ -22,7 +22,7 @@ def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
     _require_translation(quantizer, x)
     # A model cannot be fed the types that NumPy lacks, so those are stored in it, as weights are.
     codes = graph.fed(x) if quantizer.dtype == quantizer.storage else graph.constant(x, quantizer.dtype)
-    y = graph.cast(graph.linear("DequantizeLinear", codes, x.shape, quantizer), "float32")
+    y = graph.linear("DequantizeLinear", codes, x.shape, quantizer)
     return {"y": run_graph(call, f"DequantizeLinear, per {quantizer.granularity}{quantizer.width}", graph, y)}
 
 

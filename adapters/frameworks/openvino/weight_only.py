@@ -49,8 +49,6 @@ def weight_only_matmul(call: Call, **arguments: Any) -> Outputs:
     api += ", fractional zero points" * (product.is_integer and not product.has_whole_zero_points)
     api += f", accuracy {product.accuracy}" * bool(product.accuracy)
     result = run(call, api, openvino.Model([y], [x]), [feed.get_tensor_view()], settings=_SETTINGS[product.accuracy])
-    if product.float_dtype == "bfloat16":  # NumPy lacks the type, so the result holds its bits
-        result = (result.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     return {"y": result.astype(np.float32)}
 
 

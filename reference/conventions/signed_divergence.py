@@ -30,7 +30,8 @@ def _signed(histogram: Histogram, cumulative: Array, largest_code: int, rules: R
 def _least_divergent(packed: bytes, bins: int, levels: int) -> list[float]:
     values = np.frombuffer(packed, np.float32)
     top = np.abs(values).max()
-    counts = np.histogram(values, f32(np.linspace(-top, top, 2 * bins + 1)))[0]
+    inner_edges = f32(np.linspace(-top, top, 2 * bins + 1))[1:-1]
+    counts = np.bincount(np.searchsorted(inner_edges, values, side="right"), minlength=2 * bins)
     kept = np.arange(levels, bins + 1)
     scores, sizes = np.array([_divergence(counts, bins - each, bins + each + 1, 2 * levels) for each in kept]).T
     best = scores.argmin()

@@ -33,7 +33,8 @@ def _least_divergent(packed: bytes, bins: int, levels: int) -> list[float]:
     inner_edges = f32(np.linspace(-top, top, 2 * bins + 1))[1:-1]
     counts = np.bincount(np.searchsorted(inner_edges, values, side="right"), minlength=2 * bins)
     kept = np.arange(levels, bins + 1)
-    scores, sizes = np.array([_divergence(counts, bins - each, bins + each + 1, 2 * levels) for each in kept]).T
+    found = [_divergence(counts, bins - each, bins + each + 1, 2 * levels) for each in kept.tolist()]
+    scores, sizes = np.transpose(found)
     best = scores.argmin()
     # The target's float32 sums cannot tell these from the least.
     near = kept[np.argsort(scores, kind="stable")][np.sort(scores) <= scores[best] + gamma(16) * (1 + sizes[best])]

@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.tensors.convolution import PIECE_BYTES, Geometry, evenly, padded
 
-_MIXES = f32([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+_MIXES = f32([[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]])
 
 
 def pays(x: Array, w: Array, geometry: Geometry) -> bool:

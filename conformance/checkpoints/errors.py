@@ -6,7 +6,7 @@ from functools import cached_property
 import gguf
 import numpy as np
 
-from qconform.checkpoints.weights import Coded, Weights, by_rows, cell_size, cells
+from qconform.checkpoints.weights import Coded, Weights, by_rows, cell_size, cells, whole_blocks
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.tensors.elements import Floats
 
@@ -25,6 +25,8 @@ _FINE = 0.15
 _LEAST_SLOPE = 0.15
 #: Chance takes the mean of 32 errors so many of its standard errors from 0 in one block of 200 million.
 _SURE = 8.0
+#: A cell has another scale only if a factor explains this share of its weights.
+_EXPLAINED = 0.8
 #: With fewer rows, the columns of a block tell nothing of what is usual.
 _ENOUGH_ROWS = 8
 
@@ -127,12 +129,20 @@ class Errors:
         excess = self._excess(np.sqrt(np.mean(np.square(self.plain), 1, keepdims=True)))
         is_astray = np.abs(self._slope - 1) > _ASTRAY
         most = np.where(is_astray, _MOST_IF_ASTRAY, np.where(self._live > _LOSSY * self.signal, _MOST_IF_LOSSY, _MOST))
-        return np.asarray(~(excess <= most) | self.blanks() | self._shifted())
+        return np.asarray(~(excess <= most) | self.blanks() | self._shifted() | self._rescaled(is_astray))
 
     def _excess(self, of_row: Array) -> Array:
         ratio = self._live / np.maximum(self.plain, of_row)
         usual = np.median(ratio, 0) if len(ratio) >= _ENOUGH_ROWS else np.median(ratio)
         return np.asarray(ratio / np.clip(usual, 1, max(_MOST_ABOVE_PLAIN, 2 * float(np.median(ratio)))))
+
+    def _rescaled(self, is_astray: Array) -> Array:
+        """Those of these cells whose values are surely too large or too small, also without any that were cut off."""
+        marks = is_astray & (self.signal > self.plain)
+        if marks.any():
+            rows = whole_blocks(np.flatnonzero(marks.any(1)), self.w)
+            marks[rows] &= by_rows(_has_other_scale, self.x[rows], self.w.rows(rows))
+        return np.asarray(marks)
 
     def _shifted(self) -> Array:
         """The cells that are a step or more too high or too low as a whole."""
@@ -152,6 +162,20 @@ class Errors:
     @property
     def _is_large(self) -> Array:
         return np.asarray((self.peak > 6 * self.plain) & (self.signal > np.median(self.plain, 1, keepdims=True)))
+
+
+def _has_other_scale(x: Array, w: Weights) -> Array:
+    weights, values = cells(x, w), cells(w.values, w)
+    inner = (values > values.min(-1, keepdims=True)) & (values < values.max(-1, keepdims=True))
+    weights, values = weights * inner, values * inner
+    along, of_values, of_weights = (
+        (a * b).sum(-1) for a, b in ((weights, values), (values, values), (weights, weights))
+    )
+    # A few large values, or values of one sign, would make an error of calibration look like a factor.
+    weaker_side = np.minimum(*(np.square(side).sum(-1) for side in (values.clip(0), values.clip(None, 0))))
+    is_broad = weaker_side > 1.5 * np.square(values).max(-1)
+    is_factor = np.square(along) > _EXPLAINED * of_values * of_weights
+    return np.asarray(is_broad & is_factor & (np.abs(np.log(along / of_values)) > -np.log(1 - _ASTRAY)))
 
 
 def _resolution(w: Weights) -> float:

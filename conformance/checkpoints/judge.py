@@ -22,7 +22,7 @@ from qconform.checkpoints.properties import (
 )
 from qconform.checkpoints.quantizers import Quantizer, quantizers, routes
 from qconform.checkpoints.smoothing import CLEARLY_LESS, has_wrong_scales, smoothed, typical_error
-from qconform.checkpoints.weights import Coded, Weights, by_rows, sample, whole_blocks
+from qconform.checkpoints.weights import Coded, Weights, by_rows, cell_size, sample, whole_blocks
 from qconform.reference.core.arrays import Array, f32
 
 Level = Literal["reproduced", "nearest", "ordered", "bounded"]
@@ -125,8 +125,12 @@ def _holding(tests: Iterable[SomeTest], errors: Errors) -> tuple[SomeTest, Array
             break
     if not best:
         return None
-    total = int(counts.sum())
-    return best if int((best[1] & counts).sum()) <= max(_MOST_MISSES * total, float(total >= 4)) else None
+    total, of_a_block = int(counts.sum()), w.block_rows * -(-w.block_size // cell_size(w))
+    return (
+        best
+        if int((best[1] & counts).sum()) <= max(_MOST_MISSES * total, of_a_block * (total >= 4 * of_a_block))
+        else None
+    )
 
 
 def _fewest(tests: list[SomeTest], x: Array, w: Weights) -> tuple[SomeTest, float]:
@@ -163,6 +167,8 @@ def _bounded(errors: Errors) -> Judgement:
     if cause := _whole_damage([fit for fit in (x, columns, rows) if fit is not None], w):
         return Judgement("bounded", errors, np.ones(errors.actual.shape, bool), cause)
     judgement = _within_bound(errors, ()) if columns is None else _within_bound(Errors(columns, w), ("columns",))
+    if columns is not None and typical_error(columns, w) > CLEARLY_LESS * typical_error(x, w):
+        judgement.marks &= _within_bound(errors, ()).marks  # a fit that helps little must do no harm
     if columns is None and has_wrong_scales(x, w):
         judgement = Judgement("bounded", errors, np.ones(errors.actual.shape, bool), "wrong-scale")
     if rows is not None:

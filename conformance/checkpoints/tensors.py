@@ -1,6 +1,7 @@
 """From one tensor of a checkpoint to its result."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -27,6 +28,8 @@ _BASES = {
 }
 _METHODS = {"nearest": "nearest codes", "ordered": "fitted scales", "bounded": "calibrated"}
 _ALONE = "its sizes fit, and its scales and values are finite"
+#: Smoothing scales the rows only of a layer whose outputs the next one takes as they are, but for a factor.
+_FEEDS_NO_LAYER = re.compile(r"\.(q|k|o|gate|down)_proj\.")
 #: How many weights choose among the arrangements of a twin.
 _SAMPLE = 1 << 13
 
@@ -201,6 +204,8 @@ def _of_quantized(result: LayerResult, judgement: Judgement) -> Finding:
         has_scaled_columns=bool(judgement.scaled) and not (judgement.if_smoothed or judgement).marks.all(),
         if_smoothed=_judged(result, judgement.if_smoothed) if judgement.if_smoothed else None,
     )
+    if _FEEDS_NO_LAYER.search(result.case) and not judgement.marks.all():
+        found.if_smoothed = None
     if doubts is not None and not found.result.is_finding:
         found.doubts = int(doubts.sum())
         if 0 < found.doubts <= FEW_DOUBTS:

@@ -97,8 +97,7 @@ def test_a_fault_is_named(suite, case, target, fault):
 
 
 def test_xnnpack_does_not_drift_along_a_wide_row(suite):
-    result = one(suite, "resize/wide-row-tripled-int8", "litert/xnnpack")
-    assert (result.verdict, result.max_abs_error) == ("convention", 1)
+    assert one(suite, "resize/wide-row-tripled-int8", "litert/xnnpack").verdict == "exact"
 
 
 @pytest.mark.parametrize("target", ["litert/builtin", "litert/xnnpack", "tflite-micro", "onnxruntime/optimized"])

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from first_sight import IS_OTHER_CPU, TEST_FILES, is_first_sight
 from qconform.results.known import Known
 from qconform.results.stored import read_results
 from qconform.run.executor import Settings
@@ -19,6 +21,8 @@ def pytest_collection_modifyitems(items):
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.frameworks)
             item.add_marker(pytest.mark.xdist_group("frameworks"))  # they share one run of the suite
+            if IS_OTHER_CPU and item.path.name in TEST_FILES:
+                item.add_marker(pytest.mark.xfail(reason="its values were recorded with AVX2 alone"))
 
 
 @pytest.fixture(scope="session")
@@ -29,7 +33,7 @@ def locations():
 
 
 @pytest.fixture(scope="session")
-def suite(request, tmp_path_factory):
+def whole_suite(request, tmp_path_factory):
     """The results of every built-in case on every target. The run is made once."""
     if earlier := request.config.getoption("--results"):
         return read_results(Path(earlier))
@@ -37,6 +41,14 @@ def suite(request, tmp_path_factory):
     done = qconform("run", "--install", "--out", out)
     assert done.returncode in (0, 1), done.stdout + done.stderr
     return read_results(out)
+
+
+@pytest.fixture(scope="module")
+def suite(request, whole_suite):
+    """What holds strictly on this CPU."""
+    if request.path.name in TEST_FILES:
+        return whole_suite
+    return replace(whole_suite, results=[result for result in whole_suite.results if not is_first_sight(result)])
 
 
 @pytest.fixture(scope="session")

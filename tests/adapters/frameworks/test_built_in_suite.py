@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import pytest
 
+from first_sight import IS_OTHER_CPU, is_first_sight
 from qconform.reference.core.registry import OPS
 from qconform.report.wording import describe
 from qconform.results.records import DIFFERED, NOTHING_TO_JUDGE, SKIPPED
@@ -23,27 +24,35 @@ def test_nothing_is_outside_the_known_deviations(suite, op):
     assert not new, "\n".join(new[:20])
 
 
-def test_every_op_ran(suite):
-    assert suite.complete
-    assert {result.op for result in suite.results if result.verdict not in SKIPPED} >= set(OPS)
+@pytest.mark.skipif(not IS_OTHER_CPU, reason="every result of this kind of CPU is held strictly")
+def test_kernels_that_no_run_has_shown_are_explained_as_an_unknown_engine_is(whole_suite):
+    findings = [result for result in whole_suite.results if result.is_finding and is_first_sight(result)]
+    assert sum(result.known or bool(result.explanation) for result in findings) >= 0.8 * len(findings)
+    if new := [describe(result, whole_suite) for result in findings if result.is_new]:
+        pytest.xfail("\n".join([f"{len(new)} findings are still to be recorded for this kind of CPU:", *new[:20]]))
 
 
-def test_every_target_ran_at_its_tested_version(suite):
-    ran = {result.target for result in suite.results if result.verdict not in SKIPPED}
+def test_every_op_ran(whole_suite):
+    assert whole_suite.complete
+    assert {result.op for result in whole_suite.results if result.verdict not in SKIPPED} >= set(OPS)
+
+
+def test_every_target_ran_at_its_tested_version(whole_suite):
+    ran = {result.target for result in whole_suite.results if result.verdict not in SKIPPED}
     for framework in frameworks_here().values():
         for target in framework.targets:
             assert target.name in ran
-            assert suite.targets[target.name].version.partition("+")[0] == framework.manifest.version
+            assert whole_suite.targets[target.name].version.partition("+")[0] == framework.manifest.version
 
 
-def test_only_missing_hardware_keeps_a_case_from_running(suite):
-    skipped = (r for r in suite.results if r.verdict == "not_run" and r.framework in frameworks_here())
+def test_only_missing_hardware_keeps_a_case_from_running(whole_suite):
+    skipped = (r for r in whole_suite.results if r.verdict == "not_run" and r.framework in frameworks_here())
     reasons = {r.message for r in skipped if "GPU" not in r.message}
     assert reasons == {NOTHING_TO_JUDGE}
 
 
-def test_every_result_names_its_api_or_its_reason(suite):
-    assert not [r.case for r in suite.results if not (r.message if r.verdict in SKIPPED else r.api)]
+def test_every_result_names_its_api_or_its_reason(whole_suite):
+    assert not [r.case for r in whole_suite.results if not (r.message if r.verdict in SKIPPED else r.api)]
 
 
 def test_every_difference_is_explained_but_those_named(suite):

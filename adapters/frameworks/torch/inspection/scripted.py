@@ -81,7 +81,8 @@ def float_tracer(call: Call, path: str) -> Callable[[Outputs, Onward], Trace]:
     model = _load(call, path)
 
     def tracer(feeds: Outputs, onward: Onward) -> Trace:
-        with _Watcher(_tensors(feeds), onward, lambda node, step: None) as watcher:
+        watcher = _Watcher(_tensors(feeds), onward, lambda node, step: None)
+        with watcher:
             outputs = _run(model, watcher.inputs)
         return replace(watcher.trace(model, ""), outputs=as_outputs(outputs))
 

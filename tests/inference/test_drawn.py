@@ -8,7 +8,7 @@ from qconform.reference.core.rules import Rules
 
 OPS = ("qlinear", "qconv2d", "qadd", "qmul", "qavg_pool2d", "requantize", "qconcat", "quantize")
 SEEDS = range(12)
-QUICK = {("qlinear", 0), ("qmul", 0), ("qmul", 1), ("qavg_pool2d", 0), ("quantize", 1)}
+QUICK = {("qlinear", 0), ("qmul", 1), ("qavg_pool2d", 0)}
 
 
 def findings(kernel, most=None):

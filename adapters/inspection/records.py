@@ -14,7 +14,11 @@ qconform reads an ONNX file itself, so for that format the runtime only runs it:
 - `run(call, path, feeds, changes, settings)` returns the outputs by name, for each of `changes` to the feeds.
 - `watch(call, path, feeds, wanted, settings)` returns a `Sight`. `exposing.watch_by_outputs` makes one from `run`.
 
-An adapter may also have `tuning(call)`, which returns the `Tuning` that a fault can be avoided with.
+An adapter may also have these:
+
+- `tuning(call)` returns the `Tuning` that a fault can be avoided with.
+- `runner(call, settings)` returns the source of a function `run(path, inputs)`, for a script that reproduces a fault.
+- `excerpt(call, path, feeds, tensor)`, unless it is for ONNX, returns the `Excerpt` of the layer that writes `tensor`.
 """
 
 from __future__ import annotations
@@ -37,6 +41,7 @@ IN_FLOAT = "it computes in float"
 DEQUANTIZED = "it computes in float on dequantized operands, in a form that the reference does not cover"
 #: The note of a node that goes by the name of its output.
 UNNAMED = "it has no name in the file"
+WITHOUT_VNNI = "x86 CPUs with AVX2 or AVX-512 but no VNNI, and not those with VNNI or AMX, nor Arm"
 _CODES = ("int8", "uint8", "int16")
 
 
@@ -136,8 +141,8 @@ class Formula:
     attributes: dict[str, Any] = field(default_factory=dict)
     #: The real values at which a fused activation clamps.
     limits: Sequence[float | None] = (None, None)
-    #: How far each element of the first input may move, in a kernel that quantizes it on the fly.
-    doubt: Array | float = 0.0
+    #: In how many equal parts the kernel quantizes the first input to 8 bits, each over its own range.
+    on_the_fly: int = 0
 
 
 @dataclass
@@ -160,8 +165,8 @@ class Node:
     variant: str = ""
     #: The runtime dequantizes its operands, computes in float32 and quantizes the result.
     simulated: bool = False
-    #: On some CPUs its kernel adds pairs of products in 16 bits.
-    can_saturate: bool = False
+    #: The CPUs on which its kernel adds pairs of products in 16 bits, in words.
+    saturates_on: str = ""
     #: It is in a loop, and nodes of the same name are its other iterations.
     repeats: bool = False
     note: str = ""
@@ -214,7 +219,7 @@ class Kernel:
     api: str = ""
     #: These two are as in a `Node`.
     variant: str = ""
-    can_saturate: bool = False
+    saturates_on: str = ""
     #: The grid of the codes that it writes.
     scale: float | None = None
     zero_point: int = 0
@@ -228,6 +233,15 @@ class Sight:
     kernels: list[Kernel] = field(default_factory=list)
     disturbance: str = ""
     providers: str = ""
+
+
+@dataclass
+class Excerpt:
+    """A model of one layer, whose first output is that of the layer's node."""
+
+    #: The bytes of its file.
+    content: Array
+    inputs: list[Array]
 
 
 @dataclass

@@ -14,24 +14,12 @@ def inspect(
         Path,
         typer.Argument(
             metavar="MODEL",
-            help="A quantized ONNX, TFLite or TorchScript file; or a checkpoint: GGUF, safetensors, or their folder.",
+            help="A quantized ONNX, TFLite, TorchScript or .pt2 file; or a GGUF or safetensors checkpoint.",
         ),
     ],
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--inputs",
-            metavar="[NAME=]PATH",
-            help="A .npy, .npz or .pb file, an image, or a folder of them. Repeatable. Default: seeded random inputs.",
-        ),
-    ] = None,
-    normalize: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOW", help="For images: 0..1, -1..1, 0..255, imagenet, or MEAN/STD for pixels from 0 to 1."
-        ),
-    ] = None,
-    bgr: Annotated[bool, typer.Option("--bgr", help="For images: the model takes blue first.")] = False,
+    inputs: options.Inputs = None,
+    normalize: options.Normalize = None,
+    bgr: options.Bgr = False,
     float_model: Annotated[
         Path | None,
         typer.Option(
@@ -44,10 +32,7 @@ def inspect(
             "--target", metavar="T", help="A framework or framework/variant. Default: the runtime as it comes."
         ),
     ] = None,
-    provider: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="ONNX Runtime's execution provider, such as CUDA. Default: the CPU's."),
-    ] = None,
+    provider: options.Provider = None,
     experiments: Annotated[
         bool, typer.Option(help="Try settings that avoid a fault, and put layers back to float to rank their loss.")
     ] = True,
@@ -75,9 +60,6 @@ def inspect(
     """
     from qconform.checkpoints.paths import is_checkpoint
     from qconform.cli.display import conclude, progress_bar, say
-    from qconform.inspection.inputs.images import Pixels
-    from qconform.inspection.request import Request, inspected, opened
-    from qconform.results.known import Known
     from qconform.run.out_folder import OutFolder
 
     with OutFolder(out) as folder:
@@ -87,6 +69,10 @@ def inspect(
             unused = {"--inputs": inputs, "--target": target, "--python": python, "--pin": pin}
             unused |= {"--normalize": normalize, "--provider": provider}
             inspect_checkpoint(model, float_model, known or [], folder, unused, strict, allow_unchecked)
+        from qconform.inspection.inputs.images import Pixels
+        from qconform.inspection.request import Request, inspected, opened
+        from qconform.results.known import Known
+
         pixels = Pixels(normalize, bgr)
         request = Request(
             model, inputs or [], float_model, target or [], pixels, provider, python, pin or [], seed, install, timeout

@@ -42,3 +42,20 @@ KnownFiles = Annotated[
 Seed = Annotated[int, Option("--seed", help="Varies every generated input.")]
 Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", min=0.001, max=1e6, help="The limit for one case.")]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="Receives results.json and report.html.")]
+Inputs = Annotated[
+    list[str] | None,
+    Option(
+        "--inputs",
+        metavar="[NAME=]PATH",
+        help="A .npy, .npz or .pb file, an image, or a folder of them. Repeatable. Default: seeded random inputs.",
+    ),
+]
+Normalize = Annotated[
+    str | None,
+    Option(metavar="HOW", help="For images: 0..1, -1..1, 0..255, imagenet, or MEAN/STD for pixels from 0 to 1."),
+]
+Bgr = Annotated[bool, Option("--bgr", help="For images: the model takes blue first.")]
+Provider = Annotated[
+    str | None,
+    Option(metavar="NAME", help="ONNX Runtime's execution provider, such as CUDA. Default: the CPU's."),
+]

@@ -42,27 +42,24 @@ def of_bias(bias: Bias) -> Iterator[Flaw]:
         yield Flaw("bias-saturated", f"the bias is at the limit of int32{_channels(clipped)}", advice, serious=True)
 
 
-def of_weights(check: Check, *, can_saturate: bool) -> Iterator[Flaw]:
+def of_weights(check: Check, *, saturates_on: str) -> Iterator[Flaw]:
     given = check.arguments
     if given.get("float_bias") is not None:
         steps = f64(given["float_bias"]) / (given["x_scale"] * f64(given["w_scale"]))
         if (beyond := np.abs(steps) >= _BIAS_LIMIT).any():
             advice = "A kernel that quantizes the bias cuts it off. Raise the weight scale there."
             yield Flaw("bias-beyond-int32", f"the float bias does not fit int32{_channels(beyond)}", advice)
-    rows = _rows(check) if can_saturate or given.get("bias") is not None else None
+    rows = _rows(check) if saturates_on or given.get("bias") is not None else None
     if rows is not None and check.op in ("qlinear", "qconv2d") and getattr(given.get("bias"), "dtype", "") == np.int32:
         yield from _sum_overflows(given, rows)
-    if can_saturate and rows is not None and rows.dtype == np.int8 and rows.shape[1] > 1:
+    if saturates_on and rows is not None and rows.dtype == np.int8 and rows.shape[1] > 1:
         pairs = np.add(rows[:, :-1:2], rows[:, 1::2], dtype=np.int16)
         if count := np.count_nonzero(np.abs(pairs, out=pairs) > 128):
             code = 2**15 // int(pairs.max())
             message = (
                 f"{count:,} of {pairs.size:,} pairs of weights overflow 16 bits at unsigned input codes above {code}"
             )
-            advice = (
-                "This kernel then saturates on x86 CPUs that have AVX2 or AVX-512 but no VNNI, and not on those with "
-                "VNNI or AMX, or on Arm. Keep weights or activations to 7 bits."
-            )
+            advice = f"This kernel then saturates on {saturates_on}. Keep weights or activations to 7 bits."
             yield Flaw("weights-can-saturate", message, advice)
 
 

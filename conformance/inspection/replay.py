@@ -13,6 +13,7 @@ from qconform.inspection.standard.formulas import hold_formula
 from qconform.inspection.standard.holding import Held
 from qconform.reference.core.arguments import InvalidArgument
 from qconform.reference.core.arrays import Array, f32
+from qconform.reference.core.expected import Expected
 from qconform.reference.core.registry import OPS
 from qconform.results.records import VERDICTS, Cause, Kind, Result
 from qconform.results.reply import Reply
@@ -80,6 +81,9 @@ def replay(session: Session, target: Target, name: str, node: Node, bias: Bias |
     except InvalidArgument as error:
         refusal = f"the reference does not take its {error.field}: {error.problem.partition(';')[0]}"
         return by_file if by_file.is_compared else replace(by_file, message=refusal)
+    except Exception as error:  # a bug in the search for a cause costs one layer, and no verdict that stands without it
+        bug = as_text(f"{type(error).__name__}: {error}")
+        return by_file if by_file.is_compared else replace(base, verdict="error", message=bug)
     is_named = result.explanation and (result.known or result.verdict == "deviates")
     if by_file.verdict == "close" and result.is_finding and not is_named:
         return by_file
@@ -111,6 +115,12 @@ def _judge(session: Session, target: Target, name: str, check: Check, bias: Bias
     return replace(
         against_the_file, explanation=sorted([*result.explanation, BIAS_SCALE_IGNORED]), known=False, excused=False
     )
+
+
+def expected_of(check: Check, bias: Bias | None) -> Expected:
+    """The first output, as the file means it."""
+    handed = Case(Path(), "", OPS[check.op], {}, {}).given(check.arguments)
+    return handed.case.op.expect(_as_written(handed, bias).arguments, observed=check.outputs)["y"]
 
 
 def _is_misread(expected: Array, actual: Array) -> bool:

@@ -47,7 +47,7 @@ def judged(runtime: Runtime, outline: Outline, row: Row) -> LayerResult:
     if result.verdict == "not_run":
         result = replace(result, unchecked={"y": result.message}, message=f"unchecked: {result.message}")
     else:
-        found += [flaw for check in node.checks for flaw in flaws.of_weights(check, can_saturate=node.can_saturate)]
+        found += [flaw for check in node.checks for flaw in flaws.of_weights(check, saturates_on=node.saturates_on)]
     in_float = "it has no integer kernel here, and ran in float between its quantizers" * node.simulated
     return as_kind(
         LayerResult,

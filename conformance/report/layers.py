@@ -67,6 +67,10 @@ def _level(result: LayerResult, metric: str) -> float:
     return float(result.metrics.get(metric, "nan"))
 
 
+def _one_deviates(first: LayerResult, second: LayerResult) -> bool:
+    return (first.verdict == "deviates") != (second.verdict == "deviates")
+
+
 def _standing(result: LayerResult) -> str:
     """Its kernel, its verdict and why."""
     reason = " + ".join(result.explanation) or {"close": "float rounding", "deviates": "unexplained"}.get(
@@ -78,6 +82,13 @@ def _standing(result: LayerResult) -> str:
 def _moved(result: LayerResult) -> str:
     """How many outputs differ, and by how many steps at most."""
     return f"{result.mismatches:,}{f' ±{result.steps}' * bool(result.steps)}" if result.mismatches else ""
+
+
+def _repro(layer: LayerResult) -> str:
+    words = list(layer.command[1:])
+    if "--float" in words:
+        del words[words.index("--float") : words.index("--float") + 2]
+    return wording.for_a_shell(["qconform", "repro", *words, "--layer", layer.case.partition("/")[2]])
 
 
 def _capped(value: Number) -> Number:
@@ -172,6 +183,7 @@ class Model:
             whose = "accepted by your --known" if first.excused else "known of this runtime"
             details.append(f"{whose}, and wrong all the same: {' '.join(first.known_reasons)}")
         details += wording.caveats(first)
+        details.append(f"reproduce: {_repro(first)}")
         if others:
             details.append(
                 f"{counted(len(others), 'later layer')} deviate{'s' * (len(others) == 1)} too: {_names(others)}"
@@ -188,16 +200,14 @@ class Model:
         if other is own or not pairs:
             return
         both = f"{other.environment} and {own.environment}"
-        parted = next((pair for pair in pairs if pair[0].digest != pair[1].digest), None)
+        parted = next((pair for pair in pairs if pair[0].digest != pair[1].digest or _one_deviates(*pair)), None)
         if parted is None:
             yield Point("plain", f"{both} give the same values at every layer.")
             return
         details = [f"{layer.environment_key}: {_standing(layer)}" for layer in parted]
         if all(layer.verdict == "exact" for layer in parted):
             details.append("Each is exact on its own inputs, so a float op before this layer already differs.")
-        later = next(
-            (pair for pair in pairs if (pair[0].verdict == "deviates") != (pair[1].verdict == "deviates")), None
-        )
+        later = next((pair for pair in pairs if _one_deviates(*pair)), None)
         if later and later is not parted:
             wrong = next(layer for layer in later if layer.verdict == "deviates")
             details.append(f"later, only {wrong.environment_key} deviates in {layer_name(wrong)}: {_standing(wrong)}")

@@ -211,7 +211,7 @@ def flaws(result: Result) -> list[str]:
 def command(result: Result, info: TargetInfo) -> str:
     """The command that shows this result again: as a script of its own, if it is a finding that one can hold."""
     if result.command:
-        return _for_a_shell(["qconform", *result.command])
+        return for_a_shell(["qconform", *result.command])
     if not result.is_compared and not result.worse:
         return ""
     spec = [result.spec] if result.spec else []
@@ -226,10 +226,10 @@ def command(result: Result, info: TargetInfo) -> str:
         words += ["--device", result.device]
     if result.seed:
         words += ["--seed", str(result.seed)]
-    return _for_a_shell(words)
+    return for_a_shell(words)
 
 
-def _for_a_shell(words: list[str]) -> str:
+def for_a_shell(words: list[str]) -> str:
     """A path from `~` is how a stored result names the user's home, so that much stays unquoted."""
     return " ".join("~/" + shlex.quote(word[2:]) if word.startswith("~/") else shlex.quote(word) for word in words)
 

@@ -97,8 +97,8 @@ class Converted:
         """`x` has its channels last. The interpreter's switch for keeping tensors turns XNNPACK off, so they are made
         outputs, which must not change the result."""
         untouched = outputs_of(x, model_path=self.path)
-        self._file.graph.outputs = list(dict.fromkeys([*self._file.outputs, *self._outputs.values()]))
-        self._file.values |= outputs_of(x, model_content=self._file.serialize())
+        exposed = list(dict.fromkeys([*self._file.outputs, *self._outputs.values()]))
+        self._file.values |= outputs_of(x, model_content=self._file.serialize(exposed))
         if not all(np.array_equal(y, self._file.values[index], equal_nan=True) for index, y in untouched.items()):
             raise RuntimeError("exposing the layers' outputs changed the model's")
         trace = {f"{name}.y": np.moveaxis(self._real(index), -1, 1) for name, index in self._outputs.items()}

@@ -56,7 +56,7 @@ def node_of(walk: Walk, layer: Layer) -> HeldNode:
         is_own = layer.core.type in (Q, DQ) or kernel.op not in (Q, DQ, "Cast")
         node.kernel, node.variant = kernel.op if is_own else node.kernel, kernel.variant
         node.simulated = layer.core.type not in (Q, DQ) and layer.ends_in_codes and not (is_own and kernel.api)
-        node.can_saturate = kernel.can_saturate
+        node.saturates_on = kernel.saturates_on
     if finding and finding.region:
         others = [each.core.name for each in finding.region]
         node.note = f"it is judged at {finding.tensor}, as one with {', '.join(others[:_NAMED])}"

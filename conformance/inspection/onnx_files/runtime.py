@@ -11,9 +11,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper
 
-from qconform.adapters.inspection.records import MOVE, Node, Outline, Sight, Tensor, Trace, has_nan
+from qconform.adapters.inspection.records import MOVE, Excerpt, Node, Outline, Sight, Tensor, Trace, has_nan
 from qconform.inspection.model import ONNX, damaged
 from qconform.inspection.onnx_files.bodies import Bodies
+from qconform.inspection.onnx_files.excerpts import excerpts
 from qconform.inspection.onnx_files.graph import Graph, typed_like
 from qconform.inspection.onnx_files.layers import Layers
 from qconform.inspection.onnx_files.nodes import float_nodes, node_of
@@ -21,6 +22,7 @@ from qconform.inspection.onnx_files.restoring import with_layer_in_float
 from qconform.inspection.onnx_files.walk import Walk
 from qconform.inspection.runtime import Feeds, Runtime
 from qconform.inspection.standard.ops import NoRule, Op
+from qconform.inspection.standard.ranges import Range
 from qconform.reference.core.arrays import Array
 
 
@@ -119,6 +121,14 @@ class OnnxRuntime(Runtime):
             own = layers.of[self.graph.producers[layer.writes[0]]]
             path = self.graph.write(with_layer_in_float(layers, own, twin, floating.graph))
         return lambda feeds: list(self.run(path, feeds)[0].values())
+
+    def excerpts(self, feeds: Feeds, node: Node, expected: Range | None) -> Iterator[tuple[Excerpt, Range]]:
+        """Models of this layer alone, each with what it should give: by default, what the file allows."""
+        layers = self.file.layers
+        walk, layer = self.walk(layers, feeds)[0], layers.of[self.graph.producers[node.writes[0]]]
+        expected = expected or walk.findings[layer].expected
+        assert expected is not None
+        return excerpts(walk, layer, expected)
 
     def _copy(
         self,

@@ -32,6 +32,7 @@ class Finding:
     tensor: str = ""
     #: The runtime's name for it.
     seen_as: str = ""
+    expected: Range | None = None
     #: The other layers that the runtime ran as one with it.
     region: Sequence[Layer] = ()
 
@@ -85,10 +86,7 @@ class Walk:
         is_subject = any(origin.quantized for origin in origins)
         if has_bodies(op) or is_subject or not self._ran_as_written(op):
             try:
-                if has_bodies(op):
-                    outputs = self._inside(self, op)
-                else:
-                    outputs = evaluate(op, [self.range(name) if name else None for name in op.inputs])
+                outputs = self._inside(self, op) if has_bodies(op) else evaluate(op, self._inputs(op))
             except NoRule as error:
                 reason = str(error)
             except Exception as error:
@@ -100,7 +98,11 @@ class Walk:
                 with np.errstate(all="ignore"):
                     held = hold(expected, found[0]) if expected else Held("not_run", message=reason)
                     if is_subject or (expected and held.verdict == "deviates" and _is_gross(held, expected)):
-                        self._record(Finding(held, name, found[1]), layer, origins)
+                        self._record(
+                            Finding(held, name, found[1], expected if held.verdict == "deviates" else None),
+                            layer,
+                            origins,
+                        )
                 self.ranges[name] = Range.exact(found[0])
                 self.seen.add(name)
                 continue
@@ -109,6 +111,16 @@ class Walk:
                 self.ranges[name] = expected
             else:
                 self._unknown[name] = reason
+
+    def _inputs(self, op: Op) -> list[Range | None]:
+        """A float bias of a quantized product may be rounded to a step of its sums, as an integer kernel needs it."""
+        inputs = [self.range(name) if name else None for name in op.inputs]
+        if op.type in ("Conv", "ConvTranspose", "Gemm") and op.input(2) and self.layers.of[op].ends_in_codes:
+            x, w, rounded = (self.graph.producer(name, DQ) for name in op.inputs)
+            if x and w and not rounded and (bias := inputs[2]):
+                first, second = (np.abs(f64(self.range(each.inputs[1]).centre)).max() for each in (x, w))
+                inputs[2] = Range.around(f64(bias.centre), first * second / 2 + bias.spread(), bias.dtype)
+        return inputs
 
     def _ran_as_written(self, op: Op) -> bool:
         kernel, reads = self.matcher.writers.get(op.outputs[0]), self.graph.reads(op)

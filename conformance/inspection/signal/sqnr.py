@@ -157,7 +157,7 @@ class FloatModel:
             if exact.dtype.kind == "f" and exact.size == ours.values.size > 0 and np.size(ours.scale) == 1:
                 y = real(ours).reshape(exact.shape)
                 self._outputs[name] += powers(exact, y)
-                if is_first and exact.ndim > 1 and len(exact) < exact.size and max(exact.shape[1:]) == exact[0].size:
+                if is_first and exact.ndim in (2, 4) and max(exact.shape[1:]) == exact[0].size > 1:
                     tops = [values.reshape(len(exact), -1).argmax(1) for values in (exact, y)]
                     self._classes += np.count_nonzero(tops[0] == tops[1]), len(exact)
                 is_first = False

@@ -1,5 +1,8 @@
 """Holding a layer of another format against the ONNX op that means the same."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
 from qconform.adapters.inspection.records import Formula, Tensor
@@ -10,6 +13,11 @@ from qconform.inspection.standard.ranges import Range
 from qconform.reference.core.arrays import f32, f64
 from qconform.reference.core.registry import ROUNDED_TWICE
 
+#: Kernels of 16 bits interpolate these in a table, which is only as fine as 8 bits.
+_TABLED = ("Log", "Sqrt", "Sin", "Cos", "Pow", "Div")
+#: In steps: the float32 error of an 8-bit quotient.
+_NEAR_A_TIE = 2.0**-13
+
 
 def _is_on_grid(tensor: Tensor) -> bool:
     """Indices and shapes have the plain 1 for a scale."""
@@ -19,33 +27,60 @@ def _is_on_grid(tensor: Tensor) -> bool:
 def _real(tensor: Tensor) -> Range:
     if not _is_on_grid(tensor):
         return Range.exact(tensor.values)
-    return Range.exact(f32((f64(tensor.values) - tensor.zero_point) * f64(tensor.scale)), rounded=True)
+    steps = tensor.values.astype(np.float32 if tensor.values.itemsize <= 2 else np.float64) - f32(tensor.zero_point)
+    return Range.exact(f32(steps * tensor.scale).reshape(tensor.values.shape), rounded=True)
+
+
+def _readings(x: Range, formula: Formula) -> Iterator[Range]:
+    """What a kernel may make of its first input, the narrowest first."""
+    values = f64(x.centre)
+    if formula.on_the_fly and values.size:
+        rows = values.reshape(formula.on_the_fly, -1)
+        low, high = rows.min(1, keepdims=True, initial=0), rows.max(1, keepdims=True, initial=0)
+        for step in ((high - low) / 255, np.maximum(high, -low) / 127):
+            steps = np.nan_to_num(rows / step)
+            may_be_cut = (rows > high - step) | (rows < low + step)
+            error = step * (may_be_cut | (np.abs(steps % 1 - 0.5) < _NEAR_A_TIE))
+            yield Range.around((np.rint(steps) * step).reshape(values.shape), error.reshape(values.shape), x.dtype)
+        yield Range.around(values, np.broadcast_to(step, rows.shape).reshape(values.shape), x.dtype)
+    else:
+        yield x
+
+
+def ranges_of(formula: Formula) -> Iterator[Range]:
+    """For each way in which the kernel may read its input."""
+    x, *others = (_real(given) if given else None for given in formula.inputs)
+    names = [f"x{index}" if given else "" for index, given in enumerate(formula.inputs)]
+    op = Op("", formula.op, names, ["y"], formula.attributes)
+    assert x is not None
+    return (_stored(evaluate(op, [reading, *others])[0], formula) for reading in _readings(x, formula))
 
 
 def hold_formula(formula: Formula) -> Held:
-    """An integer kernel may round twice, so a value within a quarter of a step of a tie may get either code."""
-    y, inputs = formula.y, [_real(given) if given else None for given in formula.inputs]
-    if inputs[0] and np.any(formula.doubt):
-        inputs[0] = Range.around(f64(inputs[0].centre), formula.doubt, inputs[0].dtype)
-    names = [f"x{index}" if given else "" for index, given in enumerate(inputs)]
+    held = Held("not_run")
     try:
-        real = evaluate(Op("", formula.op, names, ["y"], formula.attributes), inputs)[0]
+        with np.errstate(all="ignore"):
+            for expected in ranges_of(formula):
+                if (held := hold(expected, formula.y.values)).passed:
+                    break
     except NoRule as reason:
         return Held("not_run", message=str(reason))
-    lowest, highest = (
-        default if end is None else end for end, default in zip(formula.limits, (-np.inf, np.inf), strict=True)
-    )
-    with np.errstate(all="ignore"):
-        shape = y.values.shape if real.centre.size == y.values.size else real.centre.shape
-        ends = (f64(real.centre), *(real.ends() or [f64(real.centre)] * 2))
-        centre, low, high = (np.clip(end, lowest, highest).reshape(shape) for end in ends)
-        if _is_on_grid(y):
-            limits = np.iinfo(y.values.dtype)
-            steps = centre / y.scale, low / y.scale - ROUNDED_TWICE, high / y.scale + ROUNDED_TWICE
-            undefined = (0, -np.inf, np.inf)
-            centre, low, high = (
-                np.clip(np.rint(np.where(np.isnan(end), nan, end)) + y.zero_point, limits.min, limits.max)
-                for end, nan in zip(steps, undefined, strict=True)
-            )
-        expected = Range.between(centre, low, high, y.values.dtype)
-    return hold(Range(expected.centre, expected.low, expected.high, expected.rounded, real.sure), y.values)
+    return held
+
+
+def _stored(real: Range, formula: Formula) -> Range:
+    """An integer kernel may round twice, so a value within a quarter of a step of a tie may get either code."""
+    y, (lowest, highest) = formula.y, formula.limits
+    shape = y.values.shape if real.centre.size == y.values.size else real.centre.shape
+    limits = -np.inf if lowest is None else lowest, np.inf if highest is None else highest
+    ends = (f64(real.centre), *(real.ends() or [f64(real.centre)] * 2))
+    centre, low, high = (np.clip(end, *limits).reshape(shape) for end in ends)
+    if _is_on_grid(y):
+        codes, leeway = np.iinfo(y.values.dtype), ROUNDED_TWICE
+        leeway *= 256 if y.values.itemsize == 2 and formula.op in _TABLED else 1
+        steps = {0.0: centre / y.scale, -np.inf: low / y.scale - leeway, np.inf: high / y.scale + leeway}
+        centre, low, high = (
+            np.clip(np.rint(np.where(np.isnan(end), if_nan, end)) + y.zero_point, codes.min, codes.max).reshape(shape)
+            for if_nan, end in steps.items()
+        )
+    return replace(Range.between(centre, low, high, y.values.dtype), sure=real.sure)

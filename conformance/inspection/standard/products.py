@@ -34,9 +34,7 @@ def summed(
 
 
 def reshaped(x: Range, *shape: int) -> Range:
-    if x.is_exact:
-        return Range.exact(x.centre.reshape(shape), rounded=x.rounded)
-    return Range(x.centre.reshape(shape), x.low.reshape(shape), x.high.reshape(shape), x.rounded)
+    return x.moved(lambda values: values.reshape(shape))
 
 
 @rule("MatMul")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,6 +99,12 @@ class Range:
             return 0.0
         centre = f64(self.centre)
         return np.asarray(np.maximum(f64(self.high) - centre, centre - f64(self.low)))
+
+    def moved(self, move: Callable[[Array], Array]) -> Range:
+        """Rearrange or select elements."""
+        if self.is_exact:
+            return Range.exact(move(self.centre), rounded=self.rounded)
+        return Range(move(self.centre), move(self.low), move(self.high), self.rounded)
 
     def excludes(self, values: Array) -> Array:
         actual, centre = f64(values), f64(self.centre)

@@ -1,13 +1,9 @@
-"""Running a user's model with every tensor exposed.
-
-The interpreter's own switch for keeping tensors turns XNNPACK off. So they are made outputs of the model, which the
-delegate then writes out, and it must take over the same operators as it does in the untouched model.
-"""
+"""Inspecting a user's model. The interpreter's own switch for keeping tensors turns XNNPACK off, so it is not used."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,63 +12,89 @@ from ai_edge_litert.interpreter import Interpreter
 from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.frameworks.litert import THREADS
 from qconform.adapters.frameworks.litert.inspection.file import ModelFile
-from qconform.adapters.frameworks.litert.inspection.layers import (
-    OPERANDS,
-    float_nodes,
-    hidden_nodes,
-    is_quantized,
-    quantized_nodes,
-)
+from qconform.adapters.frameworks.litert.inspection.layers import float_nodes, is_quantized
+from qconform.adapters.frameworks.litert.inspection.operands import OPERANDS
+from qconform.adapters.frameworks.litert.inspection.tracing import Tracer, entries, opened, serialized
 from qconform.adapters.frameworks.litert.interpreter import RESOLVERS
-from qconform.adapters.inspection.records import Bias, Outline, Port, Trace, disturbance, has_nan
+from qconform.adapters.inspection.records import Bias, Excerpt, Outline, Port, Trace
 from qconform.adapters.inspection.wire import served
 
 
 @served
 def read(call: Call, path: str) -> Outline:
-    file = ModelFile(path)
-    parts = [file, *file.others()]
+    file = opened(path)
+    parts = list(map(file.part, file.subgraphs))
     quantized = any(is_quantized(part, operator) for part in parts for operator in part.operators)
-    biases = [bias for part in parts for bias in _biases(part)]
-    return Outline([_port(file, index) for index in file.inputs], biases, quantized)
+    ports = [_port(parts[entry], index) for entry in file.entries for index in parts[entry].inputs]
+    return Outline(ports, [bias for part in parts for bias in _biases(part)], quantized)
 
 
 @served
 def trace(call: Call, path: str, feeds: Outputs) -> Trace:
-    file = ModelFile(path)
-    given = dict(zip(file.inputs, feeds.values(), strict=True))
-    untouched, delegated = _run(file, call.variant, given, file.outputs, model_path=path)
-    exposed = file.expose()
-    values, still_delegated = _run(file, call.variant, given, exposed, model_content=file.serialize())
-    file.values |= given | values
-    changed = disturbance(list(untouched.values()), [values[index] for index in untouched])
-    if delegated != still_delegated:
-        changed = "XNNPACK takes over other operators than in the untouched model"
-    nodes = quantized_nodes(file, call.variant, delegated)
-    nodes += [node for other in file.others() for node in hidden_nodes(other)]
-    return Trace(list(map(str, given)), nodes, changed, has_nan(untouched.values()))
+    return Tracer(opened(path), call.variant, partial(interpret, call.variant)).trace(path, feeds)
 
 
 @served
 def trace_float(call: Call, path: str, feeds: Outputs, replaced: Outputs) -> Trace:
-    file, cut = ModelFile(path), ModelFile(path)
-    given = dict(zip(file.inputs, feeds.values(), strict=True))
-    exposed, stand_ins = cut.expose(), {int(name): len(cut.graph.tensors) + at for at, name in enumerate(replaced)}
-    cut.graph.tensors += [copy.copy(cut.graph.tensors[index]) for index in stand_ins]
-    cut.graph.inputs = [*cut.inputs, *stand_ins.values()]
-    for operator in cut.graph.operators:
-        operator.inputs = [stand_ins.get(index, index) for index in operator.inputs]
-    fed = given | dict(zip(stand_ins.values(), replaced.values(), strict=True))
-    file.values |= _run(cut, "builtin", fed, exposed, model_content=cut.serialize())[0]
-    return Trace(list(map(str, given)), float_nodes(file))
+    file, trace = opened(path), Trace([], [])
+    for part in entries(file, feeds):
+        given, outputs = _own(part, replaced), tuple(dict.fromkeys([*part.outputs, *part.computed]))
+        content = serialized(file, part.index, outputs, tuple(given))
+        values = interpret("builtin", content, part, [*part.values.values(), *given.values()])[0]
+        part.values |= dict(zip(outputs, values, strict=True))
+        trace.inputs += map(part.key, part.inputs)
+        trace.nodes += float_nodes(part)
+        trace.outputs |= {part.port_name(index): part.tensor(index) for index in part.outputs}
+    return trace
+
+
+@served
+def perturb(call: Call, path: str, feeds: Outputs, errors: Outputs, left_out: list[list[str]]) -> list[list[Array]]:
+    file, found = opened(path), [list[Array]() for _ in left_out]
+    for part in entries(file, feeds):
+        added = _own(part, errors)
+        content = serialized(file, part.index, tuple(dict.fromkeys(part.outputs)), (), tuple(added))
+        for outputs, names in zip(found, left_out, strict=True):
+            offsets = (values * (part.key(index) not in names) for index, values in added.items())
+            outputs += interpret("builtin", content, part, [*part.values.values(), *offsets])[0]
+    return found
+
+
+@served
+def excerpt(call: Call, path: str, feeds: Outputs, tensor: str) -> Excerpt:
+    file = opened(path)
+    for part in entries(file, feeds):
+        for operator in (each for each in part.operators if tensor in map(part.key, each.outputs)):
+            Tracer(file, call.variant, partial(interpret, call.variant)).nodes(part)
+            return Excerpt(np.frombuffer(part.alone(operator), np.uint8), list(map(part.value, part.fed(operator))))
+    raise LookupError(f"no operator writes {tensor}")
+
+
+@served
+def runner(call: Call, settings: dict[str, Any]) -> str:
+    return f"""from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+
+def run(path, inputs):
+    interpreter = Interpreter(path, experimental_op_resolver_type={RESOLVERS[call.variant]}, num_threads=1)
+    interpreter.allocate_tensors()
+    for port, values in zip(interpreter.get_input_details(), inputs):
+        interpreter.set_tensor(port["index"], values)
+    interpreter.invoke()
+    return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+"""
+
+
+def _own(part: ModelFile, values: Outputs) -> dict[int, Array]:
+    return {index: values[part.key(index)] for index in range(len(part.graph.tensors)) if part.key(index) in values}
 
 
 def _port(file: ModelFile, index: int) -> Port:
     tensor, (scale, zero_point) = file.graph.tensors[index], file.grid(index)
     sizes = tensor.shape if tensor.shapeSignature is None else tensor.shapeSignature
     shape: list[int | str] = [int(size) if size >= 0 else "any" for size in ([] if sizes is None else sizes)]
-    port = Port(file.input_name(index), file.dtype(index), shape)
-    if scale.size == 1:
+    port = Port(file.port_name(index), file.dtype(index), shape, signature=file.label)
+    if scale.size == 1 and "int" in file.dtype(index) and scale.item():
         port.scale, port.zero_point = scale.item(), zero_point.item()
     return port
 
@@ -87,20 +109,20 @@ def _biases(file: ModelFile) -> Iterator[Bias]:
                 yield Bias(operator.name, values, scale if scale.size else None, file.grid(x)[0], file.grid(w)[0])
 
 
-def _run(
-    file: ModelFile, variant: str, feeds: dict[int, Array], wanted: list[int], **source: Any
-) -> tuple[dict[int, Array], set[int]]:
-    """The wanted tensors, and the tensors whose operators a delegate took over."""
-    interpreter = Interpreter(**source, experimental_op_resolver_type=RESOLVERS[variant], num_threads=THREADS)
-    for index, values in feeds.items():
-        if not np.array_equal(values.shape, file.graph.tensors[index].shape):
-            interpreter.resize_tensor_input(index, values.shape)
+def interpret(variant: str, content: bytes, file: ModelFile, inputs: Sequence[Array]) -> tuple[list[Array], set[int]]:
+    interpreter = Interpreter(
+        model_content=content, experimental_op_resolver_type=RESOLVERS[variant], num_threads=THREADS
+    )
+    feeds = list(zip(interpreter.get_input_details(), inputs, strict=True))
+    for port, values in feeds:
+        if not np.array_equal(values.shape, port["shape"]):
+            interpreter.resize_tensor_input(port["index"], values.shape)
     interpreter.allocate_tensors()
-    for index, values in feeds.items():
-        interpreter.set_tensor(index, values)
+    for port, values in feeds:
+        interpreter.set_tensor(port["index"], values)
     interpreter.invoke()
-    values_of = {index: interpreter.get_tensor(index) for index in wanted if file.is_plain(index)}
-    return values_of, _delegated(file, interpreter)
+    outputs = [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+    return outputs, _delegated(file, interpreter)
 
 
 def _delegated(file: ModelFile, interpreter: Interpreter) -> set[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class Operator:
     inputs: list[int]
     outputs: list[int]
     options: Any
+    intermediates: list[int]
 
     def input(self, position: int) -> int:
         return self.inputs[position] if position < len(self.inputs) else ABSENT
@@ -54,19 +56,21 @@ class ModelFile:
         except (struct.error, TypeError, ValueError):
             raise ValueError("it points past its own end") from None
         self._buffers = [_contents(buffer, data) for buffer in self._model.buffers]
-        self._select(0, "")
+        self._signatures = {item.subgraphIndex: item for item in reversed(self._model.signatureDefs or [])}
+        #: The subgraphs that a user can call, and all.
+        self.entries, self.subgraphs = sorted({0, *self._signatures}), range(len(self._model.subgraphs))
+        self._select(0)
 
-    def others(self) -> Iterator[ModelFile]:
-        """The same file with each further subgraph: another signature, or the body of a loop or a branch."""
-        keys = {item.subgraphIndex: item.signatureKey for item in self._model.signatureDefs or []}
-        for index, graph in list(enumerate(self._model.subgraphs))[1:]:
-            other = copy.copy(self)
-            other._select(index, (keys.get(index) or graph.name or b"subgraph %d" % index).decode(errors="replace"))
-            other.is_signature = index in keys
-            yield other
+    def part(self, subgraph: int) -> ModelFile:
+        """The same file with this subgraph: a signature, or the body of a loop or a branch. It has not run yet."""
+        other = copy.copy(self)
+        other._select(subgraph)
+        return other
 
-    def _select(self, subgraph: int, label: str) -> None:
-        self.graph, self.label, self.is_signature = self._model.subgraphs[subgraph], label, True
+    def _select(self, subgraph: int) -> None:
+        self.index, self.graph, signature = subgraph, self._model.subgraphs[subgraph], self._signatures.get(subgraph)
+        label = (signature and signature.signatureKey) or self.graph.name or b"subgraph %d" % subgraph
+        self.label = label.decode(errors="replace") if subgraph or len(self.entries) > 1 else ""
         self.inputs, self.outputs = _indices(self.graph.inputs), _indices(self.graph.outputs)
         #: The values of the tensors that a run has given.
         self.values: dict[int, Array] = {}
@@ -74,14 +78,18 @@ class ModelFile:
         self.constants = {
             at for at, item in enumerate(self.graph.tensors or []) if self._buffers[item.buffer] is not None
         }
-        #: The constants that are expanded from codes.
-        self.dequantized: set[int] = set()
+        #: The constants that are expanded from codes, each with those codes.
+        self.dequantized: dict[int, int] = {}
+        self._widened: dict[int, int] = {}
         #: Those that do more than expand a constant.
         self.operators: list[Operator] = []
         for operator in map(self._operator, self.graph.operators or []):
             if operator.kernel in ("DEQUANTIZE", "DENSIFY") and not self.reads(operator):
                 self.constants.update(operator.outputs)
-                self.dequantized.update(operator.outputs * any(map(self.is_quantized, operator.inputs)))
+                if any(map(self.is_quantized, operator.inputs)):
+                    self.dequantized[operator.outputs[0]] = operator.inputs[0]
+                elif operator.kernel == "DEQUANTIZE":
+                    self._widened[operator.outputs[0]] = operator.inputs[0]
             else:
                 self.operators.append(operator)
 
@@ -91,25 +99,29 @@ class ModelFile:
         kernel = code.customCode.decode(errors="replace") if code.customCode else kernel
         name = self.name(outputs[0]) if outputs else kernel
         return Operator(
-            f"{self.label}/{name}" if self.label else name,
+            self._labelled(name),
             kernel,
             _indices(stored.inputs),
             outputs,
-            stored.builtinOptions,
+            stored.builtinOptions or getattr(stored, "builtinOptions2", None),
+            _indices(stored.intermediates),
         )
 
     def name(self, index: int) -> str:
         return str((self.graph.tensors[index].name or b"").decode(errors="replace") or f"tensor {index}")
 
-    def input_name(self, index: int) -> str:
-        """The name in the model's signature, if it has one."""
-        entries = [
-            item
-            for signature in self._model.signatureDefs or []
-            if not signature.subgraphIndex
-            for item in signature.inputs or []
-        ]
-        return next((item.name.decode() for item in entries if item.tensorIndex == index), self.name(index))
+    def _labelled(self, name: str) -> str:
+        return f"{self.label}/{name}" if self.index else name
+
+    def port_name(self, index: int) -> str:
+        """Of an input or an output: the name in its signature, if it has one."""
+        signature = self._signatures.get(self.index)
+        entries = [*(signature.inputs or []), *(signature.outputs or [])] if signature else []
+        return self._labelled(next((x.name.decode() for x in entries if x.tensorIndex == index), self.name(index)))
+
+    def key(self, index: int) -> str:
+        """What tells a tensor from those of the other subgraphs."""
+        return f"{self.index}:{index}"
 
     def dtype(self, index: int) -> str:
         return _TYPES[self.graph.tensors[index].type].lower()
@@ -145,28 +157,103 @@ class ModelFile:
     def value(self, index: int) -> Array:
         if index in self.values:
             return self.values[index]
+        if index in self._widened:
+            return self.value(self._widened[index]).astype(np.float32)
         tensor = self.graph.tensors[index]
-        stored = self._buffers[tensor.buffer]
-        supported_if(self.is_plain(index), f"the reference has no {self.dtype(index)} kernels")
+        stored, bits = self._buffers[tensor.buffer], {"int4": 4, "int2": 2}.get(self.dtype(index))
+        supported_if(
+            self.is_plain(index) or (bits and stored is not None), f"the reference has no {self.dtype(index)} kernels"
+        )
         supported_if(tensor.sparsity is None, "its weights are sparse")
         if stored is None:
             raise LookupError(f"the run did not give {self.name(index)}")
+        if bits:  # the lowest bits come first
+            codes = (stored[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).view(np.int8) >> 8 - bits
+            return np.asarray(codes.ravel()[: math.prod(self.shape(index))].reshape(self.shape(index)))
         return np.asarray(stored.view(self.dtype(index)).reshape(_indices(tensor.shape)))
 
     def tensor(self, index: int) -> Tensor:
         scale, zero_point = self.grid(index)
         return Tensor(self.value(index), scale, zero_point) if scale.size else Tensor(self.value(index))
 
-    def expose(self) -> list[int]:
-        """Make an output of every tensor that is computed, and return them all."""
-        computed = [index for operator in self.operators for index in operator.outputs if self.is_plain(index)]
-        outputs = self.graph.outputs = list(dict.fromkeys([*self.outputs, *computed]))
-        return outputs
+    def laid_out(self, index: int) -> Tensor:
+        """With scales that broadcast over the values. For dequantized weights, it is their codes."""
+        index = self.dequantized.get(index, index)
+        x, stored = self.tensor(index), self.graph.tensors[index].quantization
+        if blocks := self._blocks(index):
+            supported_if(blocks.zeroPoints == ABSENT, "its blocks have zero points")
+            scales = self.value(blocks.scales).astype(np.float32).reshape(*x.values.shape[:-1], -1)
+            return Tensor(x.values, np.repeat(scales, blocks.blockSize, -1)[..., : x.values.shape[-1]])
+        if not self.grid(index)[0].size:
+            return x
+        shape = [-1 if axis == stored.quantizedDimension % x.values.ndim else 1 for axis in range(x.values.ndim)]
+        return Tensor(x.values, x.scale.reshape(shape), x.zero_point.reshape(shape))
 
-    def serialize(self) -> bytes:
-        model = copy.copy(self._model)
-        model.buffers = [Buffer(contents) for contents in self._buffers]
-        builder = flatbuffers.Builder(sum(len(contents) for contents in self._buffers if contents is not None) + 2**20)
+    def _blocks(self, index: int) -> Any:
+        details = getattr(self.graph.tensors[index].quantization, "details", None)
+        return details if hasattr(details, "blockSize") else None
+
+    @property
+    def computed(self) -> list[int]:
+        return [index for operator in self.operators for index in operator.outputs if self.is_plain(index)]
+
+    def serialize(self, outputs: Sequence[int], given: Sequence[int] = (), added: Sequence[int] = ()) -> bytes:
+        """A model that runs this subgraph, with one more input for each tensor that is `given` or `added` to.
+
+        The readers of such a tensor get that input instead, or the sum.
+        """
+        model, graph = copy.copy(self._model), copy.copy(self.graph)
+        count, changed = len(graph.tensors), [*given, *added]
+        graph.tensors = [*graph.tensors, *(graph.tensors[index] for index in (*changed, *added))]
+        graph.inputs = [*self.inputs, *range(count, count + len(changed))]
+        sums = {index: count + len(changed) + at for at, index in enumerate(added)}
+        stand_ins = {index: count + at for at, index in enumerate(given)} | sums
+        add = schema.OperatorCodeT(schema.BuiltinOperator.ADD, builtinCode=schema.BuiltinOperator.ADD, version=1)
+        model.operatorCodes = [*model.operatorCodes, *[add] * bool(added)]
+
+        def adding(indices: Sequence[int]) -> Iterator[Any]:
+            for index in (index for index in indices if index in sums):
+                yield schema.OperatorT(len(model.operatorCodes) - 1, [index, sums[index] - len(added)], [sums[index]])
+
+        graph.operators, graph.outputs = list(adding(self.inputs)), [sums.get(index, index) for index in outputs]
+        for operator in map(copy.copy, self.graph.operators or []):
+            operator.inputs = [stand_ins.get(index, index) for index in _indices(operator.inputs)]
+            graph.operators += [operator, *adding(_indices(operator.outputs))]
+        model.subgraphs, model.signatureDefs = [graph, *model.subgraphs[1:]], None
+        return self._packed(model, self._buffers)
+
+    def alone(self, operator: Operator) -> bytes:
+        """A model of one operator, with the weights that it reads."""
+        model, graph = copy.copy(self._model), copy.copy(self.graph)
+        sources = {*operator.inputs, *operator.outputs}
+        stored = [
+            x for x in graph.operators if sources & set(_indices(x.outputs)) & {*operator.outputs, *self.constants}
+        ]
+        stored = [copy.copy(x) for x in stored]
+        sides = ("inputs", "outputs", "intermediates")
+        used = dict.fromkeys(at for x in stored for side in sides for at in _indices(getattr(x, side)) if at != ABSENT)
+        supported_if(not any(map(self._blocks, used)), "its weights have a scale a block")
+        places = {index: at for at, index in enumerate(used)} | {ABSENT: ABSENT}
+        graph.tensors, graph.operators = [copy.copy(graph.tensors[index]) for index in used], stored
+        buffers = [None, *(self._buffers[tensor.buffer] for tensor in graph.tensors)]
+        for index, tensor in zip(used, graph.tensors, strict=True):
+            tensor.buffer, tensor.shape = places[index] + 1, list(self.shape(index))
+        model.operatorCodes = [model.operatorCodes[x.opcodeIndex] for x in stored]
+        for at, x in enumerate(stored):
+            x.opcodeIndex = at
+            x.inputs, x.outputs, x.intermediates = ([places[at] for at in _indices(getattr(x, side))] for side in sides)
+        graph.inputs, graph.outputs = ([places[at] for at in side] for side in (self.fed(operator), operator.outputs))
+        model.subgraphs, model.signatureDefs, model.metadata, model.metadataBuffer = [graph], None, None, None
+        return self._packed(model, buffers)
+
+    def fed(self, operator: Operator) -> list[int]:
+        """What it reads, but for its own state."""
+        return [index for index in dict.fromkeys(self.reads(operator)) if not self.graph.tensors[index].isVariable]
+
+    @staticmethod
+    def _packed(model: Any, buffers: Sequence[Array | None]) -> bytes:
+        model.buffers = [Buffer(contents) for contents in buffers]
+        builder = flatbuffers.Builder(sum(len(contents) for contents in buffers if contents is not None) + 2**20)
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
 

@@ -53,6 +53,20 @@ def tuning(call: Call) -> Tuning:
 
 
 @served
+def runner(call: Call, settings: dict[str, Any]) -> str:
+    return f"""import onnxruntime
+
+
+def run(path, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.{session_options(call.variant).graph_optimization_level}
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options, [{_provider(settings)!r}])
+    return session.run(None, {{port.name: values for port, values in zip(session.get_inputs(), inputs)}})[0]
+"""
+
+
+@served
 def run(call: Call, path: str, feeds: Outputs, changes: list[Outputs], settings: dict[str, Any]) -> list[Outputs]:
     session = _loaded(_Model.of(call, path, settings))
     return [_run(session, feeds | change) for change in changes]

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from qconform.adapters.api import Outputs
 from qconform.adapters.frameworks.onnxruntime.weight_only import ACCURACIES, api_name
-from qconform.adapters.inspection.records import Kernel
+from qconform.adapters.inspection.records import WITHOUT_VNNI, Kernel
 
 #: What the optimizer appends to the name of a node that it replaces.
 _SUFFIX = re.compile(r"(_token_\d+|_nhwc|_nchwc|/[A-Za-z]+Fusion/?|_[A-Za-z]+Fusion)+$")
@@ -52,10 +52,11 @@ class _Reader:
         op = node.op_type
         kernel = Kernel(_SUFFIX.sub("", node.name), op, list(node.input), list(node.output), self._api(node))
         if op in _WEIGHTS:
-            kernel.can_saturate = bool(re.fullmatch(r"(?!ConvInteger)\w+, uint8 by int8", kernel.api))
+            kernel.saturates_on = WITHOUT_VNNI * bool(re.fullmatch(r"(?!ConvInteger)\w+, uint8 by int8", kernel.api))
             is_signed = self._type(node.input[0]) == "int8"
             kernel.variant = "unoptimized" * is_signed  # the optimized variant's probes fuse as uint8
-        kernel.can_saturate |= op in _DYNAMIC and self._type(node.input[1]) == "int8"
+        elif op in _DYNAMIC and self._type(node.input[1]) == "int8":
+            kernel.saturates_on = WITHOUT_VNNI
         if op in _SCALES or (op.startswith("QLinear") and len(node.input) % 3 == 2):
             scale, zero_point = [*node.input[_SCALES.get(op, -2) :], "", ""][:2]
             kernel.scale, kernel.zero_point = self._scalar(scale), int(self._scalar(zero_point) or 0)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from types import ModuleType
+from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.api import Array, Call, Outputs, Unavailable
 from qconform.adapters.frameworks.torch.inspection import scripted
-from qconform.adapters.inspection.records import Outline, Trace
+from qconform.adapters.inspection.records import Excerpt, Outline, Trace
 from qconform.adapters.inspection.wire import served
 
 
@@ -45,3 +46,22 @@ def perturb(call: Call, path: str, feeds: Outputs, errors: Outputs, left_out: li
         return [y.values for y in found.outputs.values()]
 
     return list(map(outputs, left_out))
+
+
+@served
+def excerpt(call: Call, path: str, feeds: Outputs, tensor: str) -> Excerpt:
+    if call.variant == "pt2e":
+        raise Unavailable("no layer of a .pt2 file is written on its own yet")
+    return scripted.excerpt(call, path, feeds, tensor)
+
+
+@served
+def runner(call: Call, settings: dict[str, Any]) -> str:
+    return f"""import torch
+
+
+def run(path, inputs):
+    torch.backends.quantized.engine = {call.variant!r}
+    torch.set_num_threads(1)
+    return torch.jit.load(path)(*map(torch.from_numpy, inputs)).numpy()
+"""

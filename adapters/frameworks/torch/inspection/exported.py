@@ -15,14 +15,13 @@ from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.frameworks.torch.inspection.formulas import FORMULAS, Arguments, limits
 from qconform.adapters.frameworks.torch.inspection.layers import (
     Onward,
-    Step,
     as_outputs,
-    as_tensor,
     hand_on,
     multiply_adds,
     role,
 )
 from qconform.adapters.frameworks.torch.inspection.program import Json, Program, modules, names, nodes
+from qconform.adapters.frameworks.torch.inspection.steps import Step, as_tensor
 from qconform.adapters.inspection import checks
 from qconform.adapters.inspection.records import (
     DEQUANTIZED,

@@ -17,19 +17,19 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qconform.adapters.api import Array, Call, Outputs, Unavailable, supported_if
 from qconform.adapters.frameworks.torch import select
+from qconform.adapters.frameworks.torch.inspection.alone import alone
 from qconform.adapters.frameworks.torch.inspection.layers import (
     Onward,
-    Step,
     as_outputs,
-    as_tensor,
     describe,
     hand_on,
     holds_codes,
     role,
 )
 from qconform.adapters.frameworks.torch.inspection.names import callers, name_nodes
+from qconform.adapters.frameworks.torch.inspection.steps import Step, as_tensor
 from qconform.adapters.frameworks.torch.inspection.unreached import PackedLayer, packed_layers, unreached
-from qconform.adapters.inspection.records import MOVE, Node, Outline, Port, Trace, disturbance, has_nan
+from qconform.adapters.inspection.records import MOVE, Excerpt, Node, Outline, Port, Trace, disturbance, has_nan
 
 _TRANSPOSED = ("quantized::conv_transpose1d", "quantized::conv_transpose2d")
 
@@ -77,6 +77,18 @@ def trace(call: Call, path: str, feeds: Outputs) -> Trace:
     return replace(found, nodes=nodes, nan=has_nan(_arrays(untouched)), outputs=as_outputs(untouched))
 
 
+def excerpt(call: Call, path: str, feeds: Outputs, tensor: str) -> Excerpt:
+    model, steps = _load(call, path), list[Step]()
+
+    def described(node: Node, step: Step) -> None:
+        if tensor in node.writes:
+            steps.append(replace(step, arguments=tree_map_only(torch.Tensor, torch.Tensor.clone, step.arguments)))
+
+    with _Watcher(_tensors(feeds), None, described) as watcher:
+        _run(model, watcher.inputs)
+    return alone(steps[0])
+
+
 def float_tracer(call: Call, path: str) -> Callable[[Outputs, Onward], Trace]:
     model = _load(call, path)
 
@@ -84,7 +96,8 @@ def float_tracer(call: Call, path: str) -> Callable[[Outputs, Onward], Trace]:
         watcher = _Watcher(_tensors(feeds), onward, lambda node, step: None)
         with watcher:
             outputs = _run(model, watcher.inputs)
-        return replace(watcher.trace(model, ""), outputs=as_outputs(outputs))
+        found: Trace = watcher.trace(model, "")
+        return replace(found, outputs=as_outputs(outputs))
 
     return tracer
 
@@ -161,7 +174,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
         if not reads and (from_codes or "quantiz" in schema.name):
             self._dequantized |= {id(output): output for output in outputs}
-        step = Step(schema.name, arguments, outputs, from_codes)
+        step = Step(schema.name, arguments, outputs, from_codes, func)
         node = self._node(schema.name, reads, step) if reads and outputs else None
         self._calls[schema.name].append(node)
         for leaf in leaves:

@@ -22,29 +22,33 @@ CHAIN = ["x_QuantizeLinear", "first", "second", "third", "third.relu.out_Dequant
 
 
 @pytest.mark.parametrize(
-    ("model", "target", "twin", "unchecked", "islands"),
+    ("model", "target", "twin", "islands"),
     [
-        ("zoo-qdq.onnx", "onnxruntime/optimized", "zoo-float.onnx", [], []),
-        ("zoo-qdq.onnx", "onnxruntime/unoptimized", "zoo-float.onnx", [], []),
-        ("zoo-operators.onnx", "onnxruntime/unoptimized", "zoo-float.onnx", [], []),
-        ("zoo-signed.onnx", "onnxruntime/optimized", "zoo-float.onnx", [], []),
-        ("dynamic.onnx", "onnxruntime/optimized", "dynamic-float.onnx", [], []),
-        ("dynamic.onnx", "onnxruntime/unoptimized", None, [], []),
-        ("zoo.tflite", "litert/xnnpack", "zoo-float.tflite", ["t8", "t11"], ["t11"]),
-        ("zoo.tflite", "litert/builtin", "zoo-float.tflite", ["t8", "t11"], ["t11"]),
-        ("zoo.tflite", "litert/reference", None, ["t8", "t11"], ["t11"]),
-        ("dynamic.tflite", "litert/xnnpack", None, [], []),
-        ("zoo-traced.pt", "torch/fbgemm", "zoo-float.pt", ["swish", "sin"], ["sin"]),
-        ("zoo-scripted.pt", "torch/x86", "zoo-float.pt", ["swish", "sin"], ["sin"]),
-        ("dynamic.pt", "torch/fbgemm", None, [], []),
+        ("zoo-qdq.onnx", "onnxruntime/optimized", "zoo-float.onnx", []),
+        ("zoo-qdq.onnx", "onnxruntime/unoptimized", "zoo-float.onnx", []),
+        ("zoo-operators.onnx", "onnxruntime/unoptimized", "zoo-float.onnx", []),
+        ("zoo-signed.onnx", "onnxruntime/optimized", "zoo-float.onnx", []),
+        ("dynamic.onnx", "onnxruntime/optimized", "dynamic-float.onnx", []),
+        ("dynamic.onnx", "onnxruntime/unoptimized", None, []),
+        ("zoo.tflite", "litert/xnnpack", "zoo-float.tflite", ["t11"]),
+        ("zoo.tflite", "litert/builtin", "zoo-float.tflite", ["t11"]),
+        ("zoo.tflite", "litert/reference", None, ["t11"]),
+        ("others.tflite", "litert/xnnpack", None, []),
+        ("others.tflite", "litert/builtin", None, []),
+        ("dynamic.tflite", "litert/xnnpack", None, []),
+        ("zoo-traced.pt", "torch/fbgemm", "zoo-float.pt", ["sin"]),
+        ("zoo-scripted.pt", "torch/x86", "zoo-float.pt", ["sin"]),
+        ("functions.pt", "torch/fbgemm", None, []),
+        ("table.pt", "torch/fbgemm", None, []),
+        ("dynamic.pt", "torch/fbgemm", None, []),
     ],
 )
-def test_a_sound_model_has_no_layer_accused(inspect, model, target, twin, unchecked, islands):
+def test_a_sound_model_has_no_layer_accused(inspect, model, target, twin, islands):
     found = inspect(model, target, twin, [IMAGE] if model.startswith("zoo") and model.endswith(".pt") else None)
     assert found.blamed == {}
-    assert found.having("not_run") == unchecked
+    assert found.having("not_run") == islands
     assert [name for name, flaw in sorted(found.flaws) if flaw == "float-island"] == islands
-    assert (found.status, "not checked" in found.reasons) == ((2, True) if unchecked else (0, False))
+    assert found.status == 0
     if twin:  # a wrong twin or layout would leave no signal
         paired = [name for name, layer in found.layers.items() if "quantize" not in layer.op]
         assert min(found.sqnr("alone")[name] for name in paired) > 8
@@ -98,6 +102,7 @@ def test_saturating_weights_are_flagged_on_every_cpu_and_blamed_without_vnni(ins
     bright = np.random.default_rng(0).uniform(0, 3, (1, 8, 8, 8)).astype(np.float32)
     found = inspect(planted(doubled | halved), runs=[{"x": bright}])
     assert found.flaws == {("first", "weights-can-saturate")}
+    assert inspect(planted(doubled | halved), "onnxruntime/unoptimized", runs=[{"x": bright}]).flaws == set()
     sets = host.cpu()[1]
     if "avx2" in sets and not any("vnni" in name for name in sets):
         assert list(found.blamed) == ["first"]

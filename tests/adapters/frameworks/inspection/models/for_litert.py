@@ -2,6 +2,7 @@
 
 import sys
 import types
+from dataclasses import replace
 from pathlib import Path
 
 import flatbuffers
@@ -99,6 +100,42 @@ def hybrid():
     return model.operators
 
 
+def others():
+    """Operators that are held against a formula, or that the zoo lacks."""
+    model, shape = Model(True), [1, 6, 6, 8]
+    add = model.add
+    x = add(
+        "PAD",
+        [fed(np.zeros((1, 4, 4, 8), np.int8), SCALE, ZERO_POINT), constant(np.int32([[0, 0], [1, 1], [2, 0], [0, 0]]))],
+        shape,
+    )
+    x = add("SUB", [add("MAXIMUM", [x, add("ABS", [x], shape)], shape), add("GELU", [x], shape)], shape, "Sub")
+    x = add("RESIZE_NEAREST_NEIGHBOR", [x, constant(np.int32([3, 3]))], [1, 3, 3, 8], "ResizeNearestNeighbor")
+    x = add(
+        "SUM",
+        [add("REDUCE_MAX", [x, constant(np.int32([1]))], [1, 3, 8], "Reducer"), constant(np.int32([1]))],
+        [1, 8],
+        "Reducer",
+    )
+    rows = model.convert("DEQUANTIZE", add("RESHAPE", [x, constant(np.int32([1, 1, 1, 8]))], [1, 1, 1, 8]))
+    add(
+        "CONV_2D",
+        [rows, model.weights((4, 1, 1, 8))[0], constant(np.ones(4, "f"))],
+        [1, 1, 1, 4],
+        "Conv2D",
+        True,
+        strideH=1,
+        strideW=1,
+    )
+    return model.operators
+
+
+def uncovered():
+    model, x = Model(True), fed(np.zeros((4, 32), np.int8), SCALE, ZERO_POINT)
+    model.add("NOT_EQUAL", [model.add("ABS", [x], [4, 32]), x], [4, 32])
+    return [model.operators[0], replace(model.operators[1], outputs=[Tensor([4, 32], "bool")])]
+
+
 def not_a_number():
     """The logarithm of a negative value, behind a layer that is right."""
     model, x = Model(True), fed(np.zeros((4, 32), np.int8), SCALE, ZERO_POINT)
@@ -138,6 +175,8 @@ if __name__ == "__main__":
         "wrapping": chain(first_bias=2**31 - 200),
         "refused": chain(bias_factor=1000),
         "dynamic": hybrid(),
+        "others": others(),
+        "uncovered": uncovered(),
         "nan": not_a_number(),
     }.items():
         Path(sys.argv[1], f"{name}.tflite").write_bytes(serialize(operators))

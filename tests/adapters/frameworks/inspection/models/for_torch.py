@@ -35,10 +35,27 @@ class Zoo(nn.Module):
         return self.dequant(self.head(self.line(x.flatten(2))))
 
 
+class Functions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.quant, self.dequant, self.product = quantization.QuantStub(), quantization.DeQuantStub(), FloatFunctional()
+        self.image = nn.Sequential(
+            *(nn.BatchNorm2d(4), nn.Hardswish(), nn.Upsample(scale_factor=2), nn.LeakyReLU(0.2), nn.GroupNorm(2, 4)),
+            *(nn.Upsample((9, 11), mode="bilinear"), nn.ELU(), nn.InstanceNorm2d(4, affine=True)),
+            *(nn.AdaptiveAvgPool2d((4, 6)), nn.GELU(), nn.LayerNorm(6), nn.Unflatten(1, (2, 2)), nn.Conv3d(2, 3, 2)),
+        )
+        self.gates = nn.ModuleList([nn.Tanh(), nn.Sigmoid(), nn.Hardsigmoid()])
+
+    def forward(self, x):
+        x = self.image(self.quant(x)).mean(2)
+        x = self.product.matmul(x, x.transpose(2, 3))
+        return tuple(self.dequant(gate(x)) for gate in self.gates)
+
+
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()
-        self.lstm, self.head = nn.LSTM(6, 8, batch_first=True), nn.Linear(8, 3)
+        self.lstm, self.head = nn.LSTM(6, 4, 2, batch_first=True, bidirectional=True), nn.Linear(8, 3)
 
     def forward(self, x):
         return self.head(torch.tanh(self.lstm(x)[0]))
@@ -84,6 +101,12 @@ def main(folder):
     quantization.convert(model, inplace=True)
     torch.jit.trace(model, images[:1], check_trace=False).save(folder / "zoo-traced.pt")
     torch.jit.script(model).save(folder / "zoo-scripted.pt")
+    functions, inputs = Functions().eval(), torch.randn(8, 4, 4, 4)
+    functions.qconfig = quantization.QConfig(quantization.MinMaxObserver, seven_bits)
+    torch.backends.quantized.engine = "fbgemm"  # QNNPACK has no convolution of three dimensions
+    quantization.prepare(functions, inplace=True)(inputs)
+    torch.jit.trace(quantization.convert(functions), inputs[:1], check_trace=False).save(folder / "functions.pt")
+    torch.backends.quantized.engine = "qnnpack"
     dynamic = quantization.quantize_dynamic(Recurrent().eval())
     torch.jit.trace(dynamic, torch.randn(2, 5, 6), check_trace=False).save(folder / "dynamic.pt")
     torch.jit.script(quantization.quantize_dynamic(Forked().eval())).save(folder / "forked.pt")

@@ -99,5 +99,6 @@ def values_of(port: openvino.ConstOutput, result: Array) -> Array:
 
 
 def run_graph(call: Call, api: str, graph: Graph, output: str, threads: int = THREADS) -> Array:
-    """The same for an ONNX graph."""
-    return run(call, api, read(graph.model([output]).SerializeToString()), list(graph.feeds.values()), threads)
+    """The same for an ONNX graph, whose own quantizers are the only ones. With VNNI, the plugin would add more."""
+    model = read(graph.model([output]).SerializeToString())
+    return run(call, api, model, list(graph.feeds.values()), threads, {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0})

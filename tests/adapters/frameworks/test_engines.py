@@ -24,13 +24,18 @@ pooling (float[1, 8, 6, 6] x) => (float[1, 8, 6, 6] y) <float s = {0.02}, uint8 
 }
 """
 
-QUIET = f"""
-import importlib, sys, types
+#: It stops any attempt to send, or to start a process that would, and prints it.
+GUARD = """
+import sys
 def refuse(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto", "urllib.Request", "os.fork"):
         print(event, flush=True)
         raise PermissionError(event)
 sys.addaudithook(refuse)
+"""
+
+QUANTIZE = f"""
+import importlib, types
 import numpy as np
 for name, path in (("qconform", []), ("qconform.adapters", [{str(ADAPTERS)!r}])):
     sys.modules[name] = types.ModuleType(name)
@@ -74,10 +79,23 @@ def test_inspect_blames_openvinos_pooling_and_nothing_else(locations, tmp_path):
     assert (blamed.case.rpartition("/")[2], "padding-is-code-zero" in blamed.explanation) == ("mean", True)
 
 
-@pytest.mark.parametrize(("framework", "variant"), [("openvino", "float32"), ("executorch", "xnnpack")])
-def test_nothing_is_sent_and_no_usage_is_recorded(locations, tmp_path, framework, variant):
-    """Outside CI, importing openvino would send an event. The hook stops any attempt before it leaves."""
-    environment = {name: value for name, value in os.environ.items() if name != "CI"} | {"HOME": str(tmp_path)}
-    command = [locations[framework].python, "-I", "-c", QUIET, framework, variant]
+def guarded(location, home, script, *arguments):
+    """Outside CI, importing openvino would send a usage event and record it under the home folder."""
+    environment = {name: value for name, value in os.environ.items() if name != "CI"} | {"HOME": str(home)}
+    command = [location.python, "-I", "-c", GUARD + script, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-    assert (done.stdout.splitlines(), list(tmp_path.glob("intel*"))) == (["[2]"], []), done.stderr
+    assert not list(home.glob("intel*"))
+    return done
+
+
+@pytest.mark.parametrize(("framework", "variant"), [("openvino", "float32"), ("executorch", "xnnpack")])
+def test_an_adapter_sends_nothing(locations, tmp_path, framework, variant):
+    done = guarded(locations[framework], tmp_path, QUANTIZE, framework, variant)
+    assert done.stdout.splitlines() == ["[2]"], done.stderr
+
+
+def test_a_reproducer_for_openvino_sends_nothing(locations, tmp_path):
+    made = qconform("repro", "quantize_formats/huge-int16", "--target", OPENVINO, "--out", tmp_path / "repro.py")
+    assert made.returncode == 0, made.stderr
+    done = guarded(locations["openvino"], tmp_path, (tmp_path / "repro.py").read_text())
+    assert (done.stdout, "AssertionError: expected" in done.stderr) == ("", True)

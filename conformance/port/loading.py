@@ -8,6 +8,7 @@ import numpy as np
 from qconform.port.display import movement
 from qconform.port.sides import Pairing, Sides
 from qconform.reference.blocks.block_schemes import dequantized
+from qconform.reference.core.arguments import InvalidArgument
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.registry import OPS, Arguments
 from qconform.reference.tensors.block_formats import BLOCK_FORMATS
@@ -72,8 +73,13 @@ def _load(sides: Sides, written: Pairing, label: str) -> Loading:
     prepared, refusal = written.prepared, ""
     own, x = prepared.arguments["format"], prepared.inputs["x"]
     parts = _parts(prepared, written.replies[0])
+    if not parts:
+        return Loading(label, [], "the first does not give all the parts of this format")
     for format in _same_numbers(own):
-        stored = _stored(prepared, parts, format)
+        try:
+            stored = _stored(prepared, parts, format)
+        except InvalidArgument as error:
+            return Loading(label, [], f"the first writes something that is not this format ({error.field})")
         destination, loaded = sides.answer(stored, 1)
         if loaded.status == "ok":
             break
@@ -98,8 +104,8 @@ def _requantized(sides: Sides, prepared: Prepared, parts: dict[str, Array], form
     """What the destination's own quantizer makes of the same weights. Both are read as their format defines."""
     again = prepared.case.given(prepared.arguments | {"format": format, "method": None})
     _, reply = sides.answer(again, 1)
-    if reply.status == "ok":
-        ours, theirs = _values(prepared, parts), _values(again, _parts(again, reply))
+    if reply.status == "ok" and (others := _parts(again, reply)):
+        ours, theirs = _values(prepared, parts), _values(again, others)
         moved = int(np.count_nonzero(~np.isclose(ours, theirs, rtol=_FLOAT32_NOISE, atol=0)))
         if not moved:
             yield "; quantizing with the second gives the same values"
@@ -117,9 +123,11 @@ def _same_numbers(format: str) -> list[str]:
 
 
 def _parts(prepared: Prepared, reply: Reply) -> dict[str, Array]:
+    """None of them, unless the reply has all."""
     record, shape = BLOCK_FORMATS[prepared.arguments["format"]], prepared.inputs["x"].shape
     held = record.unpack(reply.outputs["packed"], shape) if "packed" in reply.outputs else {}
-    return held | {name: reply.outputs[name] for name in record.types if name in reply.outputs}
+    parts = {name: reply.outputs[name] for name in record.types if name in reply.outputs} | held
+    return parts if parts.keys() == record.types.keys() else {}
 
 
 def _values(prepared: Prepared, parts: dict[str, Array]) -> Array:

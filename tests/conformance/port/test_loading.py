@@ -16,7 +16,11 @@ from qconform.adapters.api import supported_if
 def block_quantize(call, **arguments):
     supported_if(arguments["format"] in {formats} and arguments["exponent"] is None, "no such format")
     call.using("write")
-    return implementation("block_quantize", {writing})(**arguments)
+    parts = implementation("block_quantize", {writing})(**arguments)
+    if arguments["format"] == "fp4":
+        call.omit("scale", "it keeps them to itself")
+        del parts["scale"]
+    return parts
 
 def block_dequantize(call, **arguments):
     supported_if(arguments["format"] in {formats}, "no such format")
@@ -29,7 +33,7 @@ def block_dequantize(call, **arguments):
 def port(tmp_path):
     def call(formats, writing="", reading=""):
         library = {"tests": str(Path(__file__).parents[2]), "writing": "", "reading": ""}
-        (tmp_path / "here.py").write_text(LIBRARY.format(**library, formats=["mxfp4", "nf4"]))
+        (tmp_path / "here.py").write_text(LIBRARY.format(**library, formats=["mxfp4", "nf4", "fp4"]))
         (tmp_path / "there.py").write_text(
             LIBRARY.format(**library | {"writing": writing, "reading": reading}, formats=formats)
         )
@@ -45,6 +49,7 @@ def test_the_same_numbers_load_from_other_bytes(port):
     assert "mxfp4, bfloat16, repacked as gguf_mxfp4: loaded, none of 4,096 outputs move" in answer
     assert "quantizing with the second gives the same values" in answer
     assert "cannot load nf4: no such format" in answer
+    assert "cannot load fp4: the first does not give all the parts" in answer
 
 
 def test_a_reader_that_differs_shows(port):

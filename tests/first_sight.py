@@ -9,7 +9,9 @@ from fnmatch import fnmatchcase
 from qconform.targets import host
 
 IS_OTHER_CPU = bool({"avx512f", "avx_vnni"}.intersection(host.cpu()[1]))
-TEST_FILES = {f"test_{name}.py" for name in ("blocks", "engines", "functions", "kernel_variants", "shapes", "weight_only")}
+TEST_FILES = {
+    f"test_{name}.py" for name in ("blocks", "engines", "functions", "kernel_variants", "shapes", "weight_only")
+}
 _FRAMEWORKS = {"tflite-micro", "openvino", "executorch", "gguf", "ggml", "compressed-tensors", "mlx", "bitsandbytes"}
 _SPECS = {
     *("activation", "softmax", "layer_norm", "difference", "embedding", "lstm", "reduction", "resize", "gemm", "sums"),

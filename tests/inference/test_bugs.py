@@ -129,3 +129,13 @@ def test_outputs_from_files_are_explained_by_probes_that_were_held_out():
     results = findings(session, "qmul", 10)
     assert set(asked) <= {prepared.fingerprint for prepared in prepared_cases("qmul")}
     assert sum(any(map(is_formula, result.explanation)) for result in results) >= 8
+
+
+def test_an_arithmetic_that_formulas_only_approach_gets_no_name():
+    class OffCentre:
+        def round(self, steps):
+            return np.floor(np.asarray(steps, float) + 0.4)
+
+    results = findings(InProcess(implementation("qlinear", OffCentre)), "qlinear")
+    assert results
+    assert not {result.case: result.explanation for result in results if result.explanation}

@@ -24,6 +24,7 @@ _OUTPUTS, _MOST_OUTPUTS = 1151, 1 << 16
 _DRAWS = 16
 #: How far beyond the case's own codes the new ones lie, and how far from zero those that are to land on ties.
 _MARGIN, _REACH = 8, 3
+_SPREAD = 100
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Recipe:
     ratio: float | None = None
     #: A layer or a pool gets enough channels to show where its vector loop ends.
     wide: bool = False
+    #: A layer's sums take many values, so that they show where between two codes its rounding turns.
+    spread: bool = False
 
 
 def variants(template: Prepared, recipe: Recipe) -> Iterator[Prepared]:
@@ -143,12 +146,12 @@ class _Maker:
             given[name] = f32(scale * 2 ** (np.arange(count) % 2)).reshape(np.shape(given[name])).tolist()
             return scale
 
-        found = visits(self._template, NONE)[0]
+        found, params = visits(self._template, NONE)[0], self._template.params
         if not found:
             return False
         if found[0].kind == "quantize":
-            return "scale" in given and bool(redraw("scale"))
-        scales = [redraw(name) for name in ("x_scale", "a_scale", "w_scale", "b_scale") if name in given]
+            return "scale" in params and bool(redraw("scale"))
+        scales = [redraw(name) for name in ("x_scale", "a_scale", "w_scale", "b_scale") if name in params]
         if not scales or "y_scale" not in given:
             return False
         if found[0].kind == "add" and ratio:
@@ -180,6 +183,7 @@ class _Maker:
         for name, size in ((inputs, list(given[inputs].shape)), (weights, shape)):
             limits, middle = np.iinfo(self._template.inputs[name].dtype), int(np.mean(given[f"{name}_zero_point"]))
             reach = _REACH if name == weights or ratio > 0.1 or given.get("bias") is not None else 10 * _REACH
+            reach = _SPREAD if self._recipe.spread and name == inputs else reach
             given[name] = self._source.integers(size, max(middle - reach, limits.min), min(middle + reach, limits.max))
         for name in ("bias", "float_bias"):
             if given.get(name) is not None:

@@ -36,7 +36,7 @@ _TO_FIT = [
 #: What is only ever predicted: a case with other inputs, and with other scales too.
 _SAME_PARAMS = Recipe("fresh")
 _OTHER_SCALES = [
-    Recipe("fresh uneven", 0.1371),
+    Recipe("fresh uneven", 0.1371, spread=True),
     Recipe("fresh drawn", 0),
     Recipe("fresh fourteenths", 1 / 14),
     Recipe("fresh eighths", 1 / 8),

@@ -100,7 +100,7 @@ def _grid(x, bits, symmetric):
 
 
 def rounded(x, bits=4, size=32, symmetric=False, hessian=None, by_activation=False):
-    """Plain rounding or, with a Hessian, GPTQ (Frantar et al. 2022), which passes each column's error on to the rest."""
+    """Plain rounding or, with a Hessian, GPTQ (Frantar et al. 2022), which passes each column's error onward."""
     k = x.shape[1]
     order = np.argsort(-np.diag(hessian)) if by_activation else np.arange(k)
     x, codes, grids = F(x)[:, order], np.zeros(x.shape, np.int64), []

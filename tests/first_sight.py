@@ -1,7 +1,7 @@
 """The parts of the suite whose known deviations were recorded on a CPU with AVX2 alone.
 
-With AVX-512, VNNI or AMX the frameworks choose other kernels for them, which no run has shown yet. On such a CPU they are
-held to what is due of an unknown engine. Once their findings there are recorded, take them off these lists.
+With AVX-512, VNNI or AMX the frameworks choose other kernels for them, which no run has shown yet. On such a CPU
+they are held to what is due of an unknown engine. Once their findings there are recorded, take them off these lists.
 """
 
 from fnmatch import fnmatchcase

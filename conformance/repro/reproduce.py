@@ -10,7 +10,7 @@ from qconform.repro.script import Writer
 from qconform.repro.shrink import shrink
 from qconform.repro.verify import objection
 from qconform.results import outcome
-from qconform.results.records import Result
+from qconform.results.records import DIFFERED, Result
 from qconform.run.executor import Settings
 from qconform.run.session import Session
 from qconform.spec.case import Case, Prepared
@@ -49,7 +49,7 @@ def _first_failure(session: Session, prepared: Prepared, targets: Sequence[Targe
     outcomes = []
     for target in targets:
         result = session.run(prepared, target)
-        if result.is_finding and result.api:
+        if result.verdict in DIFFERED or (result.is_finding and result.api):  # an adapter need not name its API
             return target, result
         outcomes.append(f"{result.verdict} on {target.name}" + (f" ({result.message})" if result.message else ""))
     raise UserError(f"{prepared.case.name} has nothing to reproduce: it is {', '.join(outcomes)}")

@@ -97,13 +97,13 @@ def _bias_folded(sums: Array, scale: Array, bias: Array, ends: Range, rules: Rul
 
 
 @weighted_kernel.convention("requantized-by-range", excludes=("dequantized-product-in-float32",))
-def _by_range(given: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rules) -> Array:
+def _by_range(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rules) -> Array:
     """The sum is quantized in float32 by the ends of the output's range, which are divided by the operands' scales if
     no bias comes between. Where a tie goes then depends on the zero point, and values beside one move."""
-    layer, ends = _padding_read(rules[weights_in_use](given)), Range.of(grid)
-    sums, scale = in_accumulator(rules[accumulation](layer), rules), _scale(layer)
+    used, ends = _padding_read(rules[weights_in_use](layer)), Range.of(grid)
+    sums, scale = in_accumulator(rules[accumulation](used), rules), _scale(used)
     if bias is not None:
-        steps = rules[bias_and_range](f32(sums), scale, _real_bias(given, bias), ends, rules)
+        steps = rules[bias_and_range](f32(sums), scale, _real_bias(layer, bias), ends, rules)
     else:
         ends = ends.over(scale)
         if layer.geometry is None and layer.x_zero_point and layer.w.ndim == 2 and not relu:

@@ -69,3 +69,10 @@ def test_vectors_are_judged_from_their_inputs_and_never_overwritten(spec, tmp_pa
     assert qconform_here("vectors", "check", "v", "--out", "out", cwd=tmp_path).returncode == 1
     verdicts = {result.case: result.verdict for result in read_results(tmp_path / "out").results}
     assert verdicts == {"mine/right": "exact", "mine/forged": "deviates", "mine/cut": "error", "mine/absent": "not_run"}
+
+
+def test_an_adapter_that_names_no_api_gets_a_reproducer(tmp_path):
+    (tmp_path / "chip.py").write_text("def quantize(call, x, scale, **others):\n    return {'y': x / scale // 1}\n")
+    done = qconform_here("repro", "quantize/ties", "--target", "chip.py", "--out", "repro.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "x / scale // 1" in (tmp_path / "repro.py").read_text()

@@ -93,9 +93,9 @@ def _load(sides: Sides, written: Pairing, label: str) -> Loading:
     pairing = Pairing(sides.session, stored, (source, destination), (read, loaded))
     route = f"{label}, {prepared.arguments['float_dtype']}" + f", repacked as {format}" * (format != own)
     lines = [f"  {route}: loaded, {movement(pairing.gap)}{_because(pairing)}"]
-    error = _error(x, loaded.outputs["y"])
+    loss = _error(x, loaded.outputs["y"])
     lines.append(
-        f"    the weights are off by {100 * error:.3g}% (RMS){''.join(_requantized(sides, prepared, parts, format))}"
+        f"    the weights are off by {100 * loss:.3g}% (RMS){''.join(_requantized(sides, prepared, parts, format))}"
     )
     return Loading(label, lines)
 

@@ -2,8 +2,9 @@
 
 import bisect
 import dataclasses
+import functools
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -87,16 +88,15 @@ def _fitting(layer: LayerResult, changes: dict[str, Any]) -> dict[str, Any]:
 
 def _search(trials: _Trials, first: LayerResult, names: list[str], tuning: Tuning) -> dict[str, dict[str, Any]]:
     """The fields that change, for each layer that the remedy puts right."""
-    name, blamed, failed = first.case, dict[str, Any](), list[str]()
+    name, failed = first.case, list[str]()
+    passes = functools.cache(lambda: trials.passes(name, tuning.passes))
     is_suspect = not first.explanation or BIAS_SCALE_IGNORED in first.explanation
-    passes = trials.passes(name, tuning.passes) if is_suspect else []
-    if passes:
-        which = f"pass {passes[0]}" if len(passes) == 1 else f"passes {', '.join(passes)}"
-        blamed = {"explanation": [REWRITTEN], "message": f"it is right without the optimizer's {which}"}
+    blamed = _blaming(passes()) if is_suspect else {}
     for words, variant, settings in _options(trials, first, tuning, passes):
         right = trials.right(names, variant, **settings)
         if right and name in right:
-            blamed = blamed or ({"explanation": [REWRITTEN]} if variant == _AS_WRITTEN else {})
+            if variant == _AS_WRITTEN or "without" in settings:
+                blamed = {"explanation": [REWRITTEN]} | _blaming(passes())
             remedy = f"{words[0].upper()}{words[1:]}. So set up, the model loads and this layer is right."
             return {each: blamed | {"remedy": remedy + "".join(failed)} for each in right}
         if settings:
@@ -105,15 +105,20 @@ def _search(trials: _Trials, first: LayerResult, names: list[str], tuning: Tunin
     return {name: blamed | {"remedy": f"No setting that was tried avoids it.{''.join(failed)}"}}
 
 
+def _blaming(passes: list[str]) -> dict[str, Any]:
+    message = f"it is right without the optimizer's pass{'es' * (len(passes) > 1)} {', '.join(passes)}"
+    return {"explanation": [REWRITTEN], "message": message} if passes else {}
+
+
 def _options(
-    trials: _Trials, layer: LayerResult, tuning: Tuning, passes: list[str]
+    trials: _Trials, layer: LayerResult, tuning: Tuning, passes: Callable[[], list[str]]
 ) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """The words, the variant and the settings of each, those that cost the least speed first."""
     for option in tuning.options:
         if {layer.kernel, *layer.explanation}.intersection(option.helps):
             yield option.words, "", option.settings
-    if passes:
-        yield tuning.turning_off.format(json.dumps(passes)), "", {"without": passes}
+    if passes():
+        yield tuning.turning_off.format(json.dumps(passes())), "", {"without": passes()}
     target = trials.runtime.target
     manifest = target.framework.manifest
     for variant in manifest.inspects[trials.runtime.kind]:

@@ -20,20 +20,22 @@ NETWORKS = [
         (f"resnet18-{form}.onnx", "resnet18.onnx", "cat.npy", "onnxruntime")
         for form in ("defaults", "qdq", "operators")
     ),
+    *((f"minilm-{form}.onnx", "minilm.onnx", "sentences", "onnxruntime") for form in ("static", "dynamic", "4bit")),
     *((f"mobilenet_{v}-int8.pt", f"mobilenet_{v}.pt", "cat.npy", "torch") for v in ("v2", "v3")),
     *((f"mobilenet_{v}-int8.tflite", f"mobilenet_{v}.tflite", "cat-nhwc.npy", "litert") for v in ("v2", "v3")),
+    ("mobilenet_v3-16x8.tflite", "mobilenet_v3.tflite", "cat-nhwc.npy", "litert"),
 ]
 
 
 def main(folder):
-    for build in (networks.resnet18, networks.mobilenets_in_torch, networks.mobilenets_as_tflite):
+    for build in (networks.resnet18, networks.minilm, networks.mobilenets_in_torch, networks.mobilenets_as_tflite):
         build(folder)
     failed = False
     for model, twin, inputs, framework in NETWORKS:
         out = folder / f"{model}.results"
         command = ["inspect", model, "--inputs", inputs, "--float", twin, "--target", framework, "--out", out]
         done = subprocess.run(
-            [sys.executable, "-m", "qconform", *command, "--install", "--allow-unchecked"],
+            [sys.executable, "-m", "qconform", *command, "--install", "--no-experiments"],
             cwd=folder,
             stdout=subprocess.DEVNULL,
         )

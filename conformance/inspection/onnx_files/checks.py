@@ -200,7 +200,14 @@ def _conversion(name: str, given: _Given) -> list[Check]:
     codes = op.outputs[0] if op.type == Q else op.inputs[0]
     supported_if(given.walk.range(codes).dtype.name in ("int8", "uint8", "int16", "uint16"), "its codes are others")
     x, y = given.value(op.inputs[0]), given.value(op.outputs[0])
-    return [checks.conversion(name, given.api, x, y, given.on_grid(codes, op), op.get("axis", 1))]
+    scale, zero_point = given.value(op.inputs[1]), given.value(op.input(2))
+    real = x if op.type == Q else y
+    supported_if(real.dtype == scale.dtype and real.dtype.kind == "f" and not op.get("block_size"), "it has other scales")
+    grid = Tensor(given.value(codes), f32(scale), 0 if zero_point is None else zero_point)
+    x, y = (f32(values) if values is real else values for values in (x, y))
+    check = checks.conversion(name, given.api, x, y, grid, op.get("axis", 1))
+    check.arguments["float_dtype"] = real.dtype.name
+    return [check]
 
 
 def _sums(given: _Given) -> list[Check]:

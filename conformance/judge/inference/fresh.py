@@ -143,7 +143,8 @@ class _Maker:
         def redraw(name: str) -> float:
             scale = 2.0 ** round(math.log2(self._draw(0.01, 0.3))) if binary else float(f32(self._draw(0.01, 0.3)))
             count = np.size(given[name])
-            given[name] = f32(scale * 2 ** (np.arange(count) % 2)).reshape(np.shape(given[name])).tolist()
+            drawn = f32(scale * 2 ** (np.arange(count) % 2)).reshape(np.shape(given[name]))
+            given[name] = drawn if isinstance(given[name], np.ndarray) else drawn.tolist()
             return scale
 
         found, params = visits(self._template, NONE)[0], self._template.params

@@ -97,5 +97,5 @@ def mobilenets_in_torch(folder):
 
 def mobilenets_as_tflite(folder):
     photos(folder)
-    if not (folder / "mobilenet_v3-int8.tflite").exists():
+    if not (folder / "mobilenet_v3-16x8.tflite").exists():
         _build("mobilenets_tflite.py", "tensorflow", folder)

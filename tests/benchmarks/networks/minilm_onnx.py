@@ -1,5 +1,6 @@
 """Quantize the pretrained MiniLM with ONNX Runtime's tools, in four ways: `FOLDER`."""
 
+import logging
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ class Sentences(CalibrationDataReader):
 
 
 def main(folder):
+    logging.disable(logging.WARNING)
     source = folder / "minilm.onnx"
     quantize_dynamic(source, folder / "minilm-dynamic.onnx")
     quantize_static(source, folder / "minilm-static.onnx", Sentences(folder))

@@ -1,4 +1,4 @@
-"""Write Keras's MobileNetV2 and V3 Small, with seeded weights, as float and int8 TFLite: `FOLDER`."""
+"""Write Keras's MobileNetV2 and V3 Small, with seeded weights, as float, int8 and 16x8 TFLite: `FOLDER`."""
 
 import sys
 from pathlib import Path
@@ -37,6 +37,9 @@ def main(folder):
         quantizing.optimizations = [tf.lite.Optimize.DEFAULT]
         quantizing.representative_dataset = lambda: ([image[None]] for image in images)
         (folder / f"{name}-int8.tflite").write_bytes(quantizing.convert())
+    quantizing.target_spec.supported_ops = [tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8]
+    quantizing.target_spec.supported_ops += [tf.lite.OpsSet.TFLITE_BUILTINS]
+    (folder / "mobilenet_v3-16x8.tflite").write_bytes(quantizing.convert())
 
 
 if __name__ == "__main__":

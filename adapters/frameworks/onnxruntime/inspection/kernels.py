@@ -73,7 +73,8 @@ class _Reader:
         if op in ("QuantizeLinear", "DequantizeLinear"):
             codes = y if op == "QuantizeLinear" else self._type(node.input[0])
             each = "tensor" if math.prod(self._shape(node.input[1])) == 1 else "channel"
-            return f"{op}, per {each}{', 16-bit' * codes.endswith('16')}"
+            half = ", float16" * (self._type(node.input[1]) == "float16")
+            return f"{op}, per {each}{', 16-bit' * codes.endswith('16')}{half}"
         if op == "MatMulNBits":
             return api_name(attributes.get("bits", 4), ACCURACIES[attributes.get("accuracy_level", 0)])
         if op in _DYNAMIC:

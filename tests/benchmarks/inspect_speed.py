@@ -60,7 +60,9 @@ def main(folder):
     theirs = min(metered(*tool, one) for _ in range(RUNS))[0]
     ours, memory = min(metered(*inspect, "--no-experiments", "--inputs", one) for _ in range(RUNS))
     many, more_memory = metered(*inspect, "--no-experiments", "--inputs", one.parent)
-    print(f"verdicts and SQNR: {ours:.1f} s, {ours / theirs:.2f} times qdq_loss_debug's {theirs:.1f} s (goal: 2 or less)")
+    print(
+        f"verdicts and SQNR: {ours:.1f} s, {ours / theirs:.2f} times qdq_loss_debug's {theirs:.1f} s (goal: 2 or less)"
+    )
     print(f"each further sample: {(many - ours) / (len(networks.SENTENCES) - 1):.1f} s")
     print(f"memory: {memory / 1e6:.0f} MB with one sample, {more_memory / 1e6:.0f} MB with all (goal: no growth)")
     print(f"with the experiments: {metered(*inspect, '--inputs', one)[0]:.1f} s")

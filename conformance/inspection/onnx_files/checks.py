@@ -202,7 +202,9 @@ def _conversion(name: str, given: _Given) -> list[Check]:
     x, y = given.value(op.inputs[0]), given.value(op.outputs[0])
     scale, zero_point = given.value(op.inputs[1]), given.value(op.input(2))
     real = x if op.type == Q else y
-    supported_if(real.dtype == scale.dtype and real.dtype.kind == "f" and not op.get("block_size"), "it has other scales")
+    supported_if(
+        real.dtype == scale.dtype and real.dtype.kind == "f" and not op.get("block_size"), "it has other scales"
+    )
     grid = Tensor(given.value(codes), f32(scale), 0 if zero_point is None else zero_point)
     x, y = (f32(values) if values is real else values for values in (x, y))
     check = checks.conversion(name, given.api, x, y, grid, op.get("axis", 1))

@@ -1,6 +1,8 @@
 """What `qconform inspect` makes of a user's files before any runtime sees them."""
 
+import io
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -193,7 +195,10 @@ def test_random_inputs_follow_the_seed_and_say_so():
 
 
 def test_the_format_comes_from_the_contents():
-    for head, kind in ((b"\x08\x0a", ONNX), (b"\x1c\0\0\0TFL3", TFLITE), (b"PK\3\4", TORCHSCRIPT)):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as files:
+        files.writestr("model/constants.pkl", "")
+    for head, kind in ((b"\x08\x0a", ONNX), (b"\x1c\0\0\0TFL3", TFLITE), (archive.getvalue(), TORCHSCRIPT)):
         Path("model.bin").write_bytes(head)
         assert format_of(Path("model.bin")) == kind
     Path("empty.onnx").touch()

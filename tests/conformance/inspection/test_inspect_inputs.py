@@ -202,7 +202,7 @@ def test_the_format_comes_from_the_contents():
         Path("model.bin").write_bytes(head)
         assert format_of(Path("model.bin")) == kind
     Path("empty.onnx").touch()
-    for name, message in (("empty.onnx", "it is empty"), ("x.npy", "is not an ONNX, TFLite or"), (".", "directory")):
+    for name, message in (("empty.onnx", "it is empty"), ("x.npy", "is not an ONNX, TFLite,"), (".", "directory")):
         with pytest.raises(UserError, match=message):
             format_of(Path(name))
 

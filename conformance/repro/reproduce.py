@@ -56,8 +56,11 @@ def _first_failure(session: Session, prepared: Prepared, targets: Sequence[Targe
 
 
 def _cause(result: Result) -> tuple[object, ...]:
-    """What must not change while a case shrinks. Beside a fault, legitimate conventions may drop out."""
+    """What must not change while a case shrinks. Beside a fault, legitimate conventions may drop out.
+
+    An error that no rounding gives must stay one, or the script would make a fault look harmless.
+    """
     causes = [name for name in result.explanation if CONVENTIONS[name].fault] or result.explanation
     unexplained = result.worst.output if result.worst and not result.explanation else None
     message = "".join(letter for letter in result.message[:80] if not letter.isdigit())[:40]
-    return result.verdict, causes, result.api, unexplained, message
+    return result.verdict, causes, result.api, unexplained, message, bool(result.beyond_rounding)

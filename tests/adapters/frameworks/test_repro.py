@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support import qconform_here
+from support import TESTS, qconform_here
 
 
 @pytest.mark.parametrize(
@@ -25,3 +25,12 @@ def test_a_short_script_shows_the_difference_on_its_own(locations, tmp_path, cas
     python = locations[target.partition("/")[0]].python
     script = subprocess.run([python, tmp_path / "repro.py"], capture_output=True, text=True, check=False)
     assert (script.returncode, f"AssertionError: {shown}" in script.stderr) == (1, True), script.stderr
+
+
+@pytest.mark.parametrize("script", sorted((TESTS.parent / "examples/faults").glob("*.py")), ids=lambda path: path.stem)
+def test_the_scripts_of_the_worst_faults_still_show_them(locations, thorough, script):
+    if not thorough:
+        pytest.skip("needs --thorough")
+    framework = script.read_text().split()[1].partition("/")[0]
+    shown = subprocess.run([locations[framework].python, script], capture_output=True, text=True, check=False)
+    assert "AssertionError: expected" in shown.stderr

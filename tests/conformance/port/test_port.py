@@ -1,11 +1,21 @@
 """`qconform port` between fake targets whose arithmetic is known."""
 
 import re
+from contextlib import closing
 
 import numpy as np
 import pytest
 
+from qconform.port.display import describe_networks
+from qconform.port.end_to_end import passages
+from qconform.port.gap import Gap
 from qconform.port.networks import SCHEMES, convolutional, feed_forward
+from qconform.port.sides import Sides
+from qconform.results.known import Known
+from qconform.run.executor import Settings
+from qconform.run.session import Session
+from qconform.targets.environments.locate import locate
+from qconform.targets.manifest import select_targets
 from support import qconform_here
 
 QUANTIZE = """
@@ -54,6 +64,7 @@ def test_a_setting_is_verified_where_it_ends_the_difference_on_blocks_too(port):
     divides, multiplies = "x / np.float32(scale)", "x * (np.float32(1) / np.float32(scale))"
     shown = port("quantize", QUANTIZE.format(scaled=divides), QUANTIZE.format(scaled=multiplies))
     assert "only there: multiply-by-reciprocal" in shown
+    assert "qconform inspect" in shown
     assert re.search(r"to avoid it: use scales that are powers of two \(verified on \d+ fresh inputs", shown)
 
 
@@ -73,23 +84,39 @@ def test_the_same_arithmetic_changes_nothing(rounds_away):
     assert "the two agree on every case" in qconform_here("port", rounds_away, rounds_away, "--op", "quantize").stdout
 
 
-def test_differences_add_up_from_end_to_end(port):
-    shown = port("qlinear", LINEAR.format(rounded="np.rint(steps)"), LINEAR.format(rounded="np.rint(steps + 0.01)"))
-    whole, alone = (
-        re.search(rf"{words}: [\d,]+ of [\d,]+ outputs move \(([\d.]+)%\), by up to (\d+) step", shown)
-        for words in (r"feed-forward layers.*\n +ordinary data", "one at a time")
-    )
-    assert (float(alone[1]) < 1.1, int(alone[2])) == (True, 1)
-    assert (float(whole[1]) > 10, int(whole[2]) > 1) == (True, True)
+@pytest.fixture
+def through(tmp_path):
+    """The feed-forward network on the ordinary and the saturating input, on a right kernel and another."""
+
+    def call(rounded):
+        files = tmp_path / "here.py", tmp_path / "there.py"
+        for file, text in zip(files, ("np.rint(steps)", rounded), strict=True):
+            file.write_text(LINEAR.format(rounded=text))
+        sides = [select_targets([str(file)]) for file in files]
+        locations = locate([side[0].framework for side in sides], "cpu", [], None, False, print)
+        with closing(Session(Settings(locations), Known())) as session:
+            return passages(Sides(session, *sides), feed_forward(0), ["qlinear"])
+
+    return call
+
+
+def alone(passage):
+    return Gap.total(pairing.gap for pairing in passage.layers.values())
+
+
+def test_differences_add_up_from_end_to_end(through):
+    ordinary, _ = found = through("np.rint(steps + 0.01)")
+    each, whole = alone(ordinary), ordinary.onward[-1]
+    assert (each.moved < 0.011 * each.elements, each.steps) == (True, 1)
+    assert (whole.moved > 0.1 * whole.elements, whole.steps > 1) == (True, True)
+    shown = "\n".join(describe_networks(found))
+    assert f"ordinary data: {whole.moved:,} of 27,648 outputs move" in shown
     assert "stood in for layers of quantize, qadd" in shown
-    assert "qconform inspect" in shown
 
 
-def test_a_fault_at_the_ends_of_the_range_shows_on_saturating_data(port):
-    wraps = "np.where(steps + y_zero_point > 300, -999, np.rint(steps))"
-    shown = port("qlinear", LINEAR.format(rounded="np.rint(steps)"), LINEAR.format(rounded=wraps))
-    assert "one at a time: none of" in shown
-    assert re.search(r"with saturating data: .* by up to 255 steps", shown)
+def test_a_fault_at_the_ends_of_the_range_shows_on_saturating_data(through):
+    ordinary, saturating = through("np.where(steps + y_zero_point > 300, -999, np.rint(steps))")
+    assert (alone(ordinary).moved, alone(saturating).steps) == (0, 255)
 
 
 @pytest.mark.parametrize("build", [convolutional, feed_forward])

@@ -1,5 +1,6 @@
 """The built-in specs on the real frameworks."""
 
+import re
 from collections import defaultdict
 
 import pytest
@@ -42,7 +43,7 @@ def test_every_target_ran_at_its_tested_version(whole_suite):
     for framework in frameworks_here().values():
         for target in framework.targets:
             assert target.name in ran
-            assert whole_suite.targets[target.name].version.partition("+")[0] == framework.manifest.version
+            assert re.split("[+-]", whole_suite.targets[target.name].version)[0] == framework.manifest.version
 
 
 def test_only_missing_hardware_keeps_a_case_from_running(whole_suite):

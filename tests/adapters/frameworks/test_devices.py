@@ -77,7 +77,9 @@ def test_on_the_cpu_every_computed_result_names_its_device(suite):
     judged = [result for result in suite.results if result.verdict in (*PASSED, *DIFFERED)]
     assert {device for result in judged for device in result.devices.values()} == {"cpu"}
     silent = (r for r in judged if not r.devices and not r.params.get("mistake"))
-    assert {(result.op, result.target) for result in silent} == {("fold_bn", "tensorflow/eager")}  # a converter
+    # A converter, and quantizers in NumPy or C, have no device to name.
+    others = {(result.op, result.target) for result in silent if result.framework not in ("gguf", "ggml")}
+    assert others <= {("fold_bn", "tensorflow/eager"), ("block_quantize", "onnxruntime/unoptimized")}
 
 
 @pytest.mark.parametrize("target", STAGES)

@@ -69,6 +69,7 @@ def _briefly(title: str, found: Sequence[Finding], room: int, width: int) -> Lin
     for finding in found[: room - 3]:
         name = Text(finding.name, _STYLES.get(finding.kind, "red"))
         where = f" on {', '.join(finding.frameworks)}"
+        where *= where not in finding.name
         rows.append(Text.assemble(f"  {finding.kind} ", name, where, f": {wording.brief_harm(finding)}"))
         rows[-1].truncate(width, overflow="ellipsis")
     left = len(found) - (room - 3)

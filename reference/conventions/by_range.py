@@ -13,7 +13,7 @@ from qconform.reference.conventions.encoding import quantizer, real_value
 from qconform.reference.conventions.floating import clamped, kernel_quantizer
 from qconform.reference.conventions.rescaling import rescaling
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.core.rules import Rules, Step
+from qconform.reference.core.rules import STANDARD, Rules, Step
 from qconform.reference.numerics.floats import fma
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.loops import Loop
@@ -27,14 +27,20 @@ _COUNTED = (
 _ONLY_SCALED = " A symmetric int8 range is only multiplied by f."
 
 
+def _unclamped(codes: Array, x: Array, grid: Grid) -> Array:
+    """The range's formula clamps, but this step's callers mask the gradient by the codes that lie past an end."""
+    plain = quantizer.standard(x, grid, STANDARD, None)
+    return f32(np.where(np.clip(plain, grid.qmin, grid.qmax) == codes, plain, codes))
+
+
 @quantizer.convention("steps-counted-from-range-end", description=_COUNTED)
 def _counted(x: Array, grid: Grid, rules: Rules, divide: Divider | None) -> Array:
-    return Range(grid.low, grid.high, grid.qmin, grid.qmax).counted(x)
+    return _unclamped(Range(grid.low, grid.high, grid.qmin, grid.qmax).counted(x), x, grid)
 
 
 @quantizer.convention("quantized-by-range", description=_COUNTED + _ONLY_SCALED)
 def _by_range(x: Array, grid: Grid, rules: Rules, divide: Divider | None) -> Array:
-    return Range(grid.low, grid.high, grid.qmin, grid.qmax).codes(x)
+    return _unclamped(Range(grid.low, grid.high, grid.qmin, grid.qmax).codes(x), x, grid)
 
 
 @quantizer.convention(

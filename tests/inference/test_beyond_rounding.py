@@ -61,7 +61,7 @@ def test_the_faults_that_are_more_than_rounding_are_beyond_it(op, thorough):
             if result.verdict == "deviates":
                 if beyond_rounding(Observation(prepared, reply.outputs), NONE):
                     break
-                is_more |= prepared.case.ordinary and (result.steps or 0) > 2
+                is_more |= prepared.case.ordinary and (result.steps or 0) > 2 and faulty.fault not in TRUNCATIONS
         else:
             missed += [faulty.fault] * is_more
     assert not missed

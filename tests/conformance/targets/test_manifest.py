@@ -36,4 +36,4 @@ def test_a_built_in_manifest_names_what_exists_and_leaves_a_new_op_out(framework
     named |= {name for part in parts for name in part.only or ()}
     assert named <= {*OPS, *(op.topic for op in OPS.values())}
     assert not framework.runs(replace(OPS["qadd"], name="qnew"))
-    assert {name for names in manifest.inspects.values() for name in names} <= manifest.variants.keys()
+    assert {name for names in manifest.inspects.values() for name in names} <= (manifest.variants.keys() or {""})

@@ -1,6 +1,7 @@
 """Known deviations: what a target is already known to do, accepted by cause and held in place by a baseline."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -103,13 +104,16 @@ def is_in_range(version: str, versions: str) -> bool:
         return False
 
 
+_shipped = functools.cache(read_toml)
+
+
 class Known:
     def __init__(self, paths: Sequence[Path] = ()) -> None:
         """The built-in entries, and the entries and baselines in these files."""
         self._by_cause: dict[tuple[str, str], list[Deviation]] = {}
         self.baseline = Baseline()
         for path in (*sorted((BUILT_IN / "known").glob("*.toml")), *paths):
-            entries, baseline = parse(path, read_toml(path))
+            entries, baseline = parse(path, read_toml(path) if path in paths else _shipped(path))
             self.baseline.add(baseline)
             for deviation in deviations(path, entries, baseline):
                 self._by_cause.setdefault((deviation.op, deviation.cause), []).append(deviation)

@@ -84,7 +84,7 @@ class Session:
 
     def _gather(self, target: Target, op: str, api: str) -> Evidence:
         if (target, op, api) not in self._evidence:
-            cases = built_in_cases() if self._probe_cases is None else self._probe_cases
+            cases = built_in_cases(op) if self._probe_cases is None else self._probe_cases
             probes = (self._probe(case) for case in cases if case.probe and case.op.name == op)
             replies = [(probe, self.execute(probe, target)) for probe in probes]
             answers = [(probe, reply.outputs) for probe, reply in replies if reply.status == "ok" and reply.api == api]

@@ -26,8 +26,8 @@ def merged_with_stale(runs: Sequence[Results], known: Known) -> Results:
 
 def _covered(results: Sequence[Result]) -> set[tuple[str, str]]:
     """The targets and frameworks, with ops, for which every built-in case was tried, the slow ones too."""
-    wanted = Counter(case.op.name for case in built_in_cases() if case.built_in)
-    names = {case.name for case in built_in_cases()}
+    cases = [case for op in {result.op for result in results if not result.spec} for case in built_in_cases(op)]
+    wanted, names = Counter(case.op.name for case in cases if case.built_in), {case.name for case in cases}
     answered = (r for r in results if r.verdict != "not_run" or r.message == NOTHING_TO_JUDGE)
     ran = {(r.target, r.op, r.case) for r in answered if r.case in names and not r.spec}
     tried = Counter((target, op) for target, op, _ in ran)

@@ -24,7 +24,7 @@ _ID = re.compile(r"\w[\w.+ -]{0,199}(?<![. ])")
 def load_file(path: Path) -> list[Case]:
     """Read one spec file. A user's cases are also tried on the reference, so that bad input stops a run early."""
     if is_built_in(path):
-        return [case for case in _shipped() if case.path.name == path.name]
+        return list(_shipped(path.name))
     cases = _read(path, built_in=False)
     for case in cases:
         case.prepare()
@@ -43,20 +43,26 @@ def _is_copy(path: Path, shipped: Path) -> bool:
     return path.is_file() and shipped.is_file() and path.read_bytes() == shipped.read_bytes()
 
 
-def built_in_cases() -> tuple[Case, ...]:
-    """Those that run by default: our own, and those that extensions have added."""
-    return _shipped() + _added(tuple(SPECS))
+def built_in_cases(op: str = "") -> tuple[Case, ...]:
+    """Those that run by default, of one op or of all: our own, and those that extensions have added."""
+    return tuple(case for case in (*_own(op), *_added(tuple(SPECS))) if op in ("", case.op.name))
+
+
+def _own(word: str = "") -> tuple[Case, ...]:
+    """Only the files that have this word are parsed."""
+    files = (path for path in sorted(BUILT_IN.glob("*.toml")) if word.encode() in path.read_bytes())
+    return tuple(case for path in files for case in _shipped(path.name))
 
 
 @functools.cache
-def _shipped() -> tuple[Case, ...]:
-    return tuple(case for path in sorted(BUILT_IN.glob("*.toml")) for case in _read(path, built_in=True))
+def _shipped(name: str) -> tuple[Case, ...]:
+    return tuple(_read(BUILT_IN / name, built_in=True))
 
 
 @functools.cache
 def _added(paths: tuple[Path, ...]) -> tuple[Case, ...]:
     cases = tuple(load(paths)) if paths else ()
-    require_distinct(_shipped() + cases)
+    require_distinct(_own() + cases if cases else ())
     return cases
 
 

@@ -20,7 +20,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.frameworks)
-            item.add_marker(pytest.mark.xdist_group("frameworks"))  # they share one run of the suite
+            # Each group shares one process: for its one run of the suite, or for its live workers.
+            item.add_marker(pytest.mark.xdist_group("suite" if "whole_suite" in item.fixturenames else "workers"))
             if IS_OTHER_CPU and item.path.name in TEST_FILES:
                 item.add_marker(pytest.mark.xfail(reason="its values were recorded with AVX2 alone"))
 

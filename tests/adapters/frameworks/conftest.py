@@ -14,6 +14,8 @@ from qconform.targets.environments.locate import locate
 from qconform.targets.manifest import frameworks
 from support import qconform
 
+_LIVE = pytest.StashKey[Session]()
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -24,6 +26,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("suite" if "whole_suite" in item.fixturenames else "workers"))
             if IS_OTHER_CPU and item.path.name in TEST_FILES:
                 item.add_marker(pytest.mark.xfail(reason="its values were recorded with AVX2 alone"))
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """An idle MegEngine keeps an eighth of a core busy, so the workers end with the last test of the frameworks."""
+    if _LIVE in item.config.stash and not (nextitem and nextitem.get_closest_marker("frameworks")):
+        item.config.stash[_LIVE].close()
 
 
 @pytest.fixture(scope="session")
@@ -53,8 +61,7 @@ def suite(request, whole_suite):
 
 
 @pytest.fixture(scope="session")
-def session(locations):
+def session(locations, pytestconfig):
     """Live workers, for tests that need more than the suite's results."""
-    live = Session(Settings(locations), Known())
-    yield live
-    live.close()
+    pytestconfig.stash[_LIVE] = Session(Settings(locations), Known())
+    return pytestconfig.stash[_LIVE]

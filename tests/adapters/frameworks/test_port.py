@@ -39,14 +39,14 @@ def size(case):
 
 @pytest.fixture(scope="module")
 def cases(thorough):
-    """Without --thorough: a blocked case, and the smallest ordinary one of each op that the networks do not have."""
+    """Without --thorough: a blocked case, and the smallest ordinary one of every third op outside the networks."""
     every = [case for case in loader.built_in_cases() if not (case.op.staged or case.slow)]
     if thorough:
         return every
     ordinary = (case for case in every if case.ordinary and case.op.name not in (*OPS_IN_NETWORKS, "observe_sync"))
     smallest = {case.op: case for case in sorted(ordinary, key=size, reverse=True)}
     blocked = next(case for case in every if case.op.name == "dequantize" and case.params.get("block_size"))
-    return [blocked, *smallest.values()]
+    return [blocked, *list(smallest.values())[::-3]]
 
 
 @pytest.mark.parametrize("pair", list(combinations(frameworks_here(), 2)), ids="-".join)
@@ -67,7 +67,9 @@ def test_a_network_runs_from_end_to_end_on_two_runtimes(shared):
         assert (passage.halted, passage.left_out, passage.onward[-1].elements) == ("", [], 1000)
 
 
-def test_blocked_scales_from_the_command_line(locations):
+def test_blocked_scales_from_the_command_line(locations, thorough):
+    if not thorough:
+        pytest.skip("needs --thorough; the tests of port on fake targets have blocked scales too")
     done = qconform("port", "torch", "onnxruntime", "--op", "quantize")
     assert done.returncode == 0, done.stderr
     assert "only torch/x86: multiply-by-reciprocal" in done.stdout

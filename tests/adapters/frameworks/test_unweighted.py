@@ -145,5 +145,6 @@ def test_a_fault_is_named(suite, case, target, fault):
 def test_every_target_runs_every_case_that_it_has_and_differs_somewhere(suite):
     results = [result for result in suite.results if result.op in OPS]
     differing = [result for result in results if result.verdict in ("convention", "deviates")]
-    assert {result.target for result in differing} == set(TARGETS)
+    compared = {result.target for result in results if result.is_compared}
+    assert {result.target for result in differing} == compared >= set(TARGETS)
     assert not [result.case for result in results if result.verdict == "not_run"]

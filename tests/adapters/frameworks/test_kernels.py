@@ -79,11 +79,11 @@ def test_causes_are_found(suite, target, op, cause):
     assert cause in causes(suite, op, target)
 
 
-def test_a_float_fallback_is_named_or_is_no_match(suite):
-    result = one(suite, "kernels/matmul-ties-int8-quarter", "torch/x86")
+def test_a_float_fallback_is_named_or_is_no_match(whole_suite):
+    result = one(whole_suite, "kernels/matmul-ties-int8-quarter", "torch/x86")
     assert result.api.endswith("in float32")
     assert "dequantized-product-in-float32" in result.explanation
-    assert one(suite, "kernels/transposed-plain-uint8", "onnxruntime/optimized").verdict == "unsupported"
+    assert one(whole_suite, "kernels/transposed-plain-uint8", "onnxruntime/optimized").verdict == "unsupported"
 
 
 @pytest.mark.parametrize("case", ["kernels/matmul-per-column", "symmetric_kernels/conv-per-channel"])

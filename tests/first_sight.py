@@ -18,7 +18,10 @@ _SPECS = {
     *("kernel_types", "sized_kernels", "block_quantize", "block_dequantize", "weight_only"),
 }
 _CASES = ("*/conv-inexact-reciprocal-of-weights*", "pooling/means-overhanging-unpadded*", "pooling/largest-[ow][fi]*")
-_ON_PT2E = {"kernels", "symmetric_kernels", "elementwise", "pooling", "rescale", "dynamic", "large", "look_alikes"}
+_ON_PT2E = {
+    *("qlinear", "qconv2d", "qconv_transpose2d", "qbatch_matmul", "dynamic_linear", "dynamic_lstm"),
+    *("qadd", "qmul", "qadd_scalar", "qmul_scalar", "qconcat", "requantize", "qavg_pool2d", "qmax_pool2d"),
+}
 
 
 def is_first_sight(result):
@@ -27,6 +30,6 @@ def is_first_sight(result):
         result.framework in _FRAMEWORKS
         or spec in _SPECS
         or any(fnmatchcase(result.case, pattern) for pattern in _CASES)
-        or (result.target == "torch/pt2e" and spec in _ON_PT2E)
+        or (result.target == "torch/pt2e" and result.op in _ON_PT2E)
         or (result.framework == "torch" and result.op == "qbatch_matmul")
     )

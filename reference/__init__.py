@@ -12,14 +12,13 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-from qconform.reference import ops
-from qconform.reference.conventions import layers_by_range  # noqa: F401 (it registers its conventions)
+from qconform.reference import conventions, families, ops
 from qconform.reference.core.arguments import InvalidArgument
 from qconform.reference.core.registry import OPS
-from qconform.reference.families import bugs, formulas, widths  # noqa: F401 (they register their conventions)
 
-for _module in pkgutil.iter_modules(ops.__path__):
-    importlib.import_module(f"{ops.__name__}.{_module.name}")
+for _room in (conventions, ops, families):  # importing a module registers its ops and conventions
+    for _module in pkgutil.walk_packages(_room.__path__, f"{_room.__name__}."):
+        importlib.import_module(_module.name)
 
 __all__ = ["InvalidArgument"]
 __all__ += sorted(OPS)

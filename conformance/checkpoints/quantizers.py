@@ -7,9 +7,9 @@ import numpy as np
 
 from qconform.checkpoints.weights import Coded, any_in_cell
 from qconform.reference.blocks.block_schemes import dequantized, quantized
-from qconform.reference.conventions.block_arithmetic import over
-from qconform.reference.conventions.block_scales import scale_of_peak
-from qconform.reference.conventions.two_levels import Levels, two_levels
+from qconform.reference.conventions.blockwise.arithmetic import over
+from qconform.reference.conventions.blockwise.scales import scale_of_peak
+from qconform.reference.conventions.blockwise.two_levels import Levels, two_levels
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import CONVENTIONS, RecordingRules, Rules
 from qconform.reference.numerics.floats import gamma

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from qconform.base.errors import UserError, unknown
-from qconform.reference.conventions.requantization import Scaled, Steps, requantization
-from qconform.reference.conventions.rounding import Rounder, nearest_in_loop, tie_rule
+from qconform.reference.conventions.codes.rounding import Rounder, nearest_in_loop, tie_rule
+from qconform.reference.conventions.kernels.requantization import Scaled, Steps, requantization
 from qconform.reference.core import arguments, registry
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Expected, Outputs

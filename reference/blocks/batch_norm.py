@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconform.reference.conventions.normalization import kept_variance, momentum_in_use, variance_rounding
+from qconform.reference.conventions.training.normalization import kept_variance, momentum_in_use, variance_rounding
 from qconform.reference.core.expected import Interval
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.bounded import Bounded

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from qconform.reference.blocks.super_blocks import plain_super_blocks
-from qconform.reference.conventions.block_arithmetic import block_precision
-from qconform.reference.conventions.block_codes import (
+from qconform.reference.conventions.blockwise.arithmetic import block_precision
+from qconform.reference.conventions.blockwise.codes import (
     block_divisor,
     block_quotient,
     element_code,
@@ -16,7 +16,8 @@ from qconform.reference.conventions.block_codes import (
     scales_in_use,
     shifted_code,
 )
-from qconform.reference.conventions.block_scales import (
+from qconform.reference.conventions.blockwise.scale_storage import stored_scale
+from qconform.reference.conventions.blockwise.scales import (
     block_ends,
     block_zero_point,
     scale_and_offset,
@@ -24,10 +25,9 @@ from qconform.reference.conventions.block_scales import (
     scale_of_peak,
     scale_of_width,
 )
-from qconform.reference.conventions.block_values import block_product, scale_as_read, scale_of_values
-from qconform.reference.conventions.scale_storage import stored_scale
-from qconform.reference.conventions.shared_exponents import exponent_limits, shared_exponent, shared_scale
-from qconform.reference.conventions.two_levels import two_levels
+from qconform.reference.conventions.blockwise.shared_exponents import exponent_limits, shared_exponent, shared_scale
+from qconform.reference.conventions.blockwise.two_levels import two_levels
+from qconform.reference.conventions.blockwise.values import block_product, scale_as_read, scale_of_values
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.tensors.block_formats import Parts, Scheme

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from qconform.reference.conventions.division import Divider
-from qconform.reference.conventions.encoding import count_steps, decode, encode, subnormals
-from qconform.reference.conventions.narrow_floats import (
+from qconform.reference.conventions.codes.division import Divider
+from qconform.reference.conventions.codes.encoding import count_steps, decode, encode, subnormals
+from qconform.reference.conventions.codes.narrow_floats import (
     float8_limits,
     float8_rounding,
     half_division,

@@ -6,7 +6,7 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.conventions.recurrence import GATE_BITS, SUM_BITS, Curve, Function, gate_curve
+from qconform.reference.conventions.functions.recurrence import GATE_BITS, SUM_BITS, Curve, Function, gate_curve
 from qconform.reference.core.arrays import Array, f64
 
 #: The steepest slope of the input, output, forget and cell gates' functions.

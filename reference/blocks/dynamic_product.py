@@ -11,8 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from qconform.reference.conventions.accumulation import accumulation
-from qconform.reference.conventions.dynamic import quantized
+from qconform.reference.conventions.weighted.accumulation import accumulation
+from qconform.reference.conventions.weighted.dynamic import quantized
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.floats import SMALLEST_NORMAL, gamma

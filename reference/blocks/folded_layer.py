@@ -11,13 +11,13 @@ import numpy as np
 from qconform.reference.blocks.batch_norm import Normalized, Statistics, channel_sum, count
 from qconform.reference.blocks.convolution_gradients import Convolution
 from qconform.reference.blocks.weight_quantizer import Quantized
-from qconform.reference.conventions.folding import (
+from qconform.reference.conventions.training.folding import (
     training_factor,
     two_pass_fold,
     unfolding_in_evaluation,
     unfolding_in_training,
 )
-from qconform.reference.conventions.normalization import DROP_THE_BATCH, frozen_gradient
+from qconform.reference.conventions.training.normalization import DROP_THE_BATCH, frozen_gradient
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.bounded import Bounded
 

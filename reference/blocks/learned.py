@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qconform.reference.blocks.on_grid import on_grid
-from qconform.reference.conventions.encoding import decode, encode
-from qconform.reference.conventions.gradients import (
+from qconform.reference.conventions.codes.encoding import decode, encode
+from qconform.reference.conventions.training.gradients import (
     Position,
     channel_view,
     clipped_end,

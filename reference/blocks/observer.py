@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.calibration import (
+from qconform.reference.conventions.observers.calibration import (
     Scheme,
     choose_parameters,
     forward_scale,
     range_read,
     reporting_rules,
 )
-from qconform.reference.conventions.schedule import Schedule
-from qconform.reference.conventions.tracking import (
+from qconform.reference.conventions.observers.schedule import Schedule
+from qconform.reference.conventions.observers.tracking import (
     Range,
     State,
     batch_extremes,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qconform.reference.conventions.block_arithmetic import over
+from qconform.reference.conventions.blockwise.arithmetic import over
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import STANDARD
 from qconform.reference.tensors.block_formats import Parts

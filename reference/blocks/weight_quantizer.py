@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconform.reference.conventions.gradients import gradient_mask
+from qconform.reference.conventions.training.gradients import gradient_mask
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Interval
 from qconform.reference.core.rules import Rules

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from qconform.reference.conventions.averaging import Mean, averaging
-from qconform.reference.conventions.bias import float_bias_in_use
-from qconform.reference.conventions.binary import addition
-from qconform.reference.conventions.blending import weighing
-from qconform.reference.conventions.block_leeway import block_orders
-from qconform.reference.conventions.floating import clamped
-from qconform.reference.conventions.narrow_floats import float8_rounding
-from qconform.reference.conventions.placing import placement
-from qconform.reference.conventions.rescaling import rescaling
-from qconform.reference.conventions.rounding import Rounder, nearest, tie_rule
+from qconform.reference.conventions.blockwise.leeway import block_orders
+from qconform.reference.conventions.codes.narrow_floats import float8_rounding
+from qconform.reference.conventions.codes.rounding import Rounder, nearest, tie_rule
+from qconform.reference.conventions.kernels.floating import clamped
+from qconform.reference.conventions.kernels.rescaling import rescaling
+from qconform.reference.conventions.unweighted.averaging import Mean, averaging
+from qconform.reference.conventions.unweighted.binary import addition
+from qconform.reference.conventions.unweighted.blending import weighing
+from qconform.reference.conventions.unweighted.placing import placement
+from qconform.reference.conventions.weighted.bias import float_bias_in_use
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import CONVENTIONS, Rules, Step
 from qconform.reference.tensors.formats import Format

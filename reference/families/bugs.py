@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from qconform.reference.conventions.accumulation import accumulation
-from qconform.reference.conventions.averaging import Counts, divisor
-from qconform.reference.conventions.bias import float_bias_in_use
-from qconform.reference.conventions.encoding import saturation
-from qconform.reference.conventions.rounding import Rounder, tie_rule
+from qconform.reference.conventions.codes.encoding import saturation
+from qconform.reference.conventions.codes.rounding import Rounder, tie_rule
+from qconform.reference.conventions.unweighted.averaging import Counts, divisor
+from qconform.reference.conventions.weighted.accumulation import accumulation
+from qconform.reference.conventions.weighted.bias import float_bias_in_use
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.registry import Arguments, arguments_read
 from qconform.reference.core.rules import Rules

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.reference.conventions.rounding import nearest
+from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.rules import CONVENTIONS, Convention, Rules
 from qconform.reference.families.sites import SITES, VARIABLES, Problem, Site

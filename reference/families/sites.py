@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from qconform.reference.conventions.accumulation import in_accumulator
-from qconform.reference.conventions.averaging import Mean, averaging
-from qconform.reference.conventions.bias import float_bias_in_use
-from qconform.reference.conventions.binary import addition, multiplication
-from qconform.reference.conventions.division import Divider
-from qconform.reference.conventions.encoding import grid_in_use, quantizer, real_value, subnormals
-from qconform.reference.conventions.floating import clamped
-from qconform.reference.conventions.kernels import fused_relu, summed, weighted_kernel
-from qconform.reference.conventions.rescaling import rescaling
+from qconform.reference.conventions.codes.division import Divider
+from qconform.reference.conventions.codes.encoding import grid_in_use, quantizer, real_value, subnormals
+from qconform.reference.conventions.kernels.floating import clamped
+from qconform.reference.conventions.kernels.rescaling import rescaling
+from qconform.reference.conventions.unweighted.averaging import Mean, averaging
+from qconform.reference.conventions.unweighted.binary import addition, multiplication
+from qconform.reference.conventions.weighted.accumulation import in_accumulator
+from qconform.reference.conventions.weighted.bias import float_bias_in_use
+from qconform.reference.conventions.weighted.layer import fused_relu, summed, weighted_kernel
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.expressions import Terms

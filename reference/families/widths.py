@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from qconform.reference.conventions.accumulation import accumulation, narrow_accumulator
+from qconform.reference.conventions.weighted.accumulation import accumulation, narrow_accumulator
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import outputs_written

@@ -1,7 +1,7 @@
 """Quantizers that a converted model has, and the trained one had not."""
 
-from qconform.reference.conventions.converting import converted_range
-from qconform.reference.conventions.tracking import average_start
+from qconform.reference.conventions.models.converting import converted_range
+from qconform.reference.conventions.observers.tracking import average_start
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.models.free_grids import averaged, held
 from qconform.reference.models.quantizer import usable_grid

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from qconform.reference.conventions.tracking import Range, average_start, blend, moving_average
+from qconform.reference.conventions.observers.tracking import Range, average_start, blend, moving_average
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.models.description import EPS, INPUT

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.blocks.batch_norm import Statistics
-from qconform.reference.conventions.preparing import output_needs_quantizer
+from qconform.reference.conventions.models.preparing import output_needs_quantizer
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.rules import Rules

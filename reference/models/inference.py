@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.blocks.folded_layer import per_filter
-from qconform.reference.conventions import accumulation, kernels, regridding, requantization, rounding
-from qconform.reference.conventions.bias import float_bias_in_use
-from qconform.reference.conventions.converting import (
+from qconform.reference.conventions.codes.rounding import tie_rule
+from qconform.reference.conventions.kernels.requantization import requantization
+from qconform.reference.conventions.models import regridding
+from qconform.reference.conventions.models.converting import (
     bias_overflow,
     converted_prelu,
     converted_range,
@@ -20,7 +21,10 @@ from qconform.reference.conventions.converting import (
     kernel_input_grid,
     unreported_bias,
 )
-from qconform.reference.conventions.preparing import prepared_layer, sum_observed_after_relu
+from qconform.reference.conventions.models.preparing import prepared_layer, sum_observed_after_relu
+from qconform.reference.conventions.weighted import accumulation
+from qconform.reference.conventions.weighted.bias import float_bias_in_use
+from qconform.reference.conventions.weighted.layer import inner_tail, output_codes, summed
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected
 from qconform.reference.core.rules import CONVENTIONS, Rules
@@ -43,7 +47,7 @@ _SUMMING = (
     accumulation.accumulation,
     accumulation.accumulator_width,
 )
-_FIXED_POINT = (requantization.requantization, rounding.tie_rule, kernels.inner_tail)
+_FIXED_POINT = (requantization, tie_rule, inner_tail)
 #: The scales' product and ratio, the bias, and the sum's way to a float and back.
 _REQUANTIZATION = 8
 #: Integer kernels add with multipliers of 20 bits or more, which is 16 float32 roundings an operand.
@@ -198,14 +202,14 @@ class Inference:
         is_whole = np.allclose(steps * scale, bias.value, rtol=1e-12, atol=0) and np.abs(steps).max() <= _INT32
         operand = layer.per_output((steps.astype(np.int32) if is_whole else bias.value).ravel())
         rules = _kernel_rules(node, is_whole, self._rules)
-        sums = kernels.summed(layer, operand, rules)
+        sums = summed(layer, operand, rules)
         error = (products + bias).rounded(terms + _REQUANTIZATION, bias.magnitude).error
         y = Bounded(f64(sums.total * sums.scale).reshape(error.shape), error).moved(node.from_images)
         if node.batch_norm and (unfolded := self._added_grid(f"{node.name}.z")):
             return self._before_norm(node, y, factor, unfolded), None
         if grid is None:
             return y, None
-        return y, node.from_images(f64(kernels.output_codes(layer, operand, grid, node.relu, rules)))
+        return y, node.from_images(f64(output_codes(layer, operand, grid, node.relu, rules)))
 
     def _before_norm(self, node: Node, y: Bounded, factor: Bounded, grid: Grid) -> Bounded:
         """The output, had it been quantized before the batch norm."""

@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from qconform.reference.blocks.observer import follow
-from qconform.reference.conventions.calibration import Scheme, choose_parameters, reporting_rules
-from qconform.reference.conventions.converting import derived_again
-from qconform.reference.conventions.preparing import symmetry, weights_per_channel
-from qconform.reference.conventions.tracking import Range, statistic
+from qconform.reference.conventions.models.converting import derived_again
+from qconform.reference.conventions.models.preparing import symmetry, weights_per_channel
+from qconform.reference.conventions.observers.calibration import Scheme, choose_parameters, reporting_rules
+from qconform.reference.conventions.observers.tracking import Range, statistic
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Interval, Outputs

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from qconform.reference.conventions.tracking import Range
+from qconform.reference.conventions.observers.tracking import Range
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.rules import Rules
 from qconform.reference.models.descent import Descent, Loss, Quantize, loss_and_gradient, unquantized

@@ -12,8 +12,7 @@ from qconform.reference.blocks.batch_norm import Statistics
 from qconform.reference.blocks.convolution_gradients import Convolution
 from qconform.reference.blocks.folded_layer import FoldedLayer
 from qconform.reference.blocks.weight_quantizer import Quantized
-from qconform.reference.conventions.folding import training_factor
-from qconform.reference.conventions.preparing import (
+from qconform.reference.conventions.models.preparing import (
     float_matmul_bias,
     output_needs_quantizer,
     prepared_layer,
@@ -22,6 +21,7 @@ from qconform.reference.conventions.preparing import (
     sum_observed_after_relu,
     with_training_bias,
 )
+from qconform.reference.conventions.training.folding import training_factor
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.rules import Rules

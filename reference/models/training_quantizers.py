@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from qconform.reference.conventions.calibration import Scheme, choose_parameters
-from qconform.reference.conventions.gradients import channel_view, gradient_mask
-from qconform.reference.conventions.tracking import Range
+from qconform.reference.conventions.observers.calibration import Scheme, choose_parameters
+from qconform.reference.conventions.observers.tracking import Range
+from qconform.reference.conventions.training.gradients import channel_view, gradient_mask
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.models.descent import Backward, Descent, unquantized

@@ -5,8 +5,8 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.conventions.activation import evaluation
-from qconform.reference.conventions.estimates import predicted
+from qconform.reference.conventions.functions.activation import evaluation
+from qconform.reference.conventions.functions.estimates import predicted
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Outputs

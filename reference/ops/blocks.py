@@ -10,9 +10,9 @@ import numpy as np
 
 from qconform.reference.blocks.block_schemes import dequantized, quantized, terms
 from qconform.reference.blocks.block_search import SEARCH_BASIS, block_errors, guaranteed_errors, plain_steps
-from qconform.reference.conventions.block_search import search_aim, search_roundings
-from qconform.reference.conventions.block_values import value_type
-from qconform.reference.conventions.shared_exponents import EXPONENT_RULES, shared_exponent
+from qconform.reference.conventions.blockwise.search import search_aim, search_roundings
+from qconform.reference.conventions.blockwise.shared_exponents import EXPONENT_RULES, shared_exponent
+from qconform.reference.conventions.blockwise.values import value_type
 from qconform.reference.core.arguments import as_tensor, require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.compare import distance

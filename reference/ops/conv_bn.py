@@ -11,8 +11,8 @@ from qconform.reference.blocks.batch_norm import Statistics
 from qconform.reference.blocks.convolution_gradients import Convolution
 from qconform.reference.blocks.folded_layer import FoldedLayer, Mode
 from qconform.reference.blocks.weight_quantizer import quantize_weights
-from qconform.reference.conventions.folding import Fused, folded_axis, mode_after_fusion, returned_layer
-from qconform.reference.conventions.normalization import epsilon_in_use, modes_in_use, settings_after_switch
+from qconform.reference.conventions.training.folding import Fused, folded_axis, mode_after_fusion, returned_layer
+from qconform.reference.conventions.training.normalization import epsilon_in_use, modes_in_use, settings_after_switch
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs

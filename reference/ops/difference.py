@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qconform.reference.conventions.differences import squaring, subtraction
-from qconform.reference.conventions.floating import computed
+from qconform.reference.conventions.kernels.floating import computed
+from qconform.reference.conventions.unweighted.differences import squaring, subtraction
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, op

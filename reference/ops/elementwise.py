@@ -6,8 +6,8 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.conventions.binary import addition, multiplication, scalar_addition
-from qconform.reference.conventions.floating import computed
+from qconform.reference.conventions.kernels.floating import computed
+from qconform.reference.conventions.unweighted.binary import addition, multiplication, scalar_addition
 from qconform.reference.core.arguments import as_tensor, require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs

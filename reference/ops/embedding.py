@@ -5,7 +5,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.blocks.on_grid import on_grid
-from qconform.reference.conventions.lookup import row_codes, row_values
+from qconform.reference.conventions.codes.lookup import row_codes, row_values
 from qconform.reference.core.arguments import require, require_choice, require_room
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Outputs

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.conventions.converting import blocked_layout, side_with_kernels
+from qconform.reference.conventions.models.converting import blocked_layout, side_with_kernels
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs

@@ -3,14 +3,14 @@
 import numpy as np
 
 from qconform.reference.blocks.on_grid import on_grid
-from qconform.reference.conventions.encoding import (
+from qconform.reference.conventions.codes.encoding import (
     decode,
     grid_in_use,
     saturation,
     subnormals,
     unclipped_codes,
 )
-from qconform.reference.conventions.gradients import gradient_mask
+from qconform.reference.conventions.training.gradients import gradient_mask
 from qconform.reference.core.arguments import as_tensor, require_shape
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs

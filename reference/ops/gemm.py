@@ -3,7 +3,7 @@
 import numpy as np
 
 from qconform.reference.blocks.weighted import INPUTS, WeightType, checked_bias, complete_kernel, kernel_grid, linear
-from qconform.reference.conventions.gemm import Gemm, bias_factor, gemm_factors
+from qconform.reference.conventions.weighted.gemm import Gemm, bias_factor, gemm_factors
 from qconform.reference.core.arguments import require
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs

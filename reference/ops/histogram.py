@@ -7,13 +7,13 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.blocks.observer import check_stream, checked_scheme
-from qconform.reference.conventions.binning import Histogram, binned, bins_of_magnitudes
-from qconform.reference.conventions.calibration import Scheme, symmetric_scale
-from qconform.reference.conventions.clipping import percentile_thresholds
-from qconform.reference.conventions.least_squares import Choice, least_squares
-from qconform.reference.conventions.schedule import Events, Schedule
-from qconform.reference.conventions.signed_divergence import least_divergence
-from qconform.reference.conventions.tracking import Range
+from qconform.reference.conventions.observers.binning import Histogram, binned, bins_of_magnitudes
+from qconform.reference.conventions.observers.calibration import Scheme, symmetric_scale
+from qconform.reference.conventions.observers.clipping import percentile_thresholds
+from qconform.reference.conventions.observers.least_squares import Choice, least_squares
+from qconform.reference.conventions.observers.schedule import Events, Schedule
+from qconform.reference.conventions.observers.signed_divergence import least_divergence
+from qconform.reference.conventions.observers.tracking import Range
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs

@@ -17,10 +17,9 @@ from qconform.reference.blocks.weighted import (
     matrices,
     second_type,
 )
-from qconform.reference.conventions import reconversion  # noqa: F401 (registers its conventions)
-from qconform.reference.conventions.float_product import matrices_in_use
-from qconform.reference.conventions.kernels import bias_axis, output_codes
-from qconform.reference.conventions.narrow_weights import unpacked_filters
+from qconform.reference.conventions.weighted.float_product import matrices_in_use
+from qconform.reference.conventions.weighted.layer import bias_axis, output_codes
+from qconform.reference.conventions.weighted.narrow_weights import unpacked_filters
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, op

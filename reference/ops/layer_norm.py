@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.estimates import predicted
-from qconform.reference.conventions.layer_norm import Affine, layer_normalization
+from qconform.reference.conventions.functions.estimates import predicted
+from qconform.reference.conventions.functions.layer_norm import Affine, layer_normalization
 from qconform.reference.core.arguments import as_axis, require, require_shape
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Outputs

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from qconform.reference.blocks.learned import Pass, check_codes
-from qconform.reference.conventions.gradients import learned_mask
+from qconform.reference.conventions.training.gradients import learned_mask
 from qconform.reference.core.arguments import as_tensor, require, require_shape
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Outputs

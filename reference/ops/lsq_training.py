@@ -7,8 +7,8 @@ import numpy as np
 
 from qconform.reference.blocks.learned import Pass, check_codes
 from qconform.reference.blocks.trajectory import History, check_schedule, descend, parameter
-from qconform.reference.conventions.gradients import learned_mask
-from qconform.reference.conventions.learned_scales import (
+from qconform.reference.conventions.training.gradients import learned_mask
+from qconform.reference.conventions.training.learned_scales import (
     InUse,
     Setup,
     gradient_scale,

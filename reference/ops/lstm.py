@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.blocks.drift import Drift
-from qconform.reference.conventions.recurrence import (
+from qconform.reference.conventions.functions.recurrence import (
     SUM_BITS,
     Function,
     cell_limits,
@@ -16,7 +16,7 @@ from qconform.reference.conventions.recurrence import (
     state_products,
     through_curve,
 )
-from qconform.reference.conventions.requantization import Scaled
+from qconform.reference.conventions.kernels.requantization import Scaled
 from qconform.reference.core.arguments import require, require_choice, require_room, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs

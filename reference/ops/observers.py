@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from qconform.reference.blocks.observer import batch_statistics, check_stream, checked_scheme, range_outputs, track
-from qconform.reference.conventions.calibration import Scheme
-from qconform.reference.conventions.encoding import subnormals
-from qconform.reference.conventions.schedule import Events, Schedule
-from qconform.reference.conventions.tracking import group_length, observed_axis
+from qconform.reference.conventions.codes.encoding import subnormals
+from qconform.reference.conventions.observers.calibration import Scheme
+from qconform.reference.conventions.observers.schedule import Events, Schedule
+from qconform.reference.conventions.observers.tracking import group_length, observed_axis
 from qconform.reference.core.arguments import as_axis, require
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Outputs

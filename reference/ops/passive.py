@@ -3,8 +3,8 @@
 import numpy as np
 
 from qconform.reference.blocks.observer import check_stream
-from qconform.reference.conventions.given_grid import given_grid
-from qconform.reference.conventions.schedule import Events, Schedule
+from qconform.reference.conventions.observers.given_grid import given_grid
+from qconform.reference.conventions.observers.schedule import Events, Schedule
 from qconform.reference.core.arguments import require
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Interval, Outputs

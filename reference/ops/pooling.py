@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.averaging import Counts, Mean, averaging, divisor, padding_steps
-from qconform.reference.conventions.floating import computed
-from qconform.reference.conventions.windowing import candidates, ceil_padding
+from qconform.reference.conventions.kernels.floating import computed
+from qconform.reference.conventions.unweighted.averaging import Counts, Mean, averaging, divisor, padding_steps
+from qconform.reference.conventions.unweighted.windowing import candidates, ceil_padding
 from qconform.reference.core.arguments import require
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs

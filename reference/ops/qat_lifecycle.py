@@ -5,8 +5,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.conventions.converting import integer_layers
-from qconform.reference.conventions.lifecycle import (
+from qconform.reference.conventions.models.converting import integer_layers
+from qconform.reference.conventions.models.lifecycle import (
     modes_after_reload,
     passes_without_training,
     prepared_with,
@@ -16,9 +16,9 @@ from qconform.reference.conventions.lifecycle import (
     switch_after_check,
     switch_after_reload,
 )
-from qconform.reference.conventions.normalization import modes_in_use
-from qconform.reference.conventions.regridding import stripped_layers
-from qconform.reference.conventions.schedule import Switches, is_observing, switch_allows
+from qconform.reference.conventions.models.regridding import stripped_layers
+from qconform.reference.conventions.observers.schedule import Switches, is_observing, switch_allows
+from qconform.reference.conventions.training.normalization import modes_in_use
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Outputs

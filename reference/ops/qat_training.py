@@ -6,14 +6,14 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.conventions.learned_scales import (
+from qconform.reference.conventions.training.goals import SPREAD_BASIS, at_most, error_goal, saved_size, size_goal
+from qconform.reference.conventions.training.learned_scales import (
     Setup,
     negative_scale,
     scale_estimate,
     scale_warm_up,
     warm_up_after_reload,
 )
-from qconform.reference.conventions.training import SPREAD_BASIS, at_most, error_goal, saved_size, size_goal
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs

@@ -4,9 +4,9 @@ import numpy as np
 
 from qconform.reference.blocks.codec import decoded, encoded
 from qconform.reference.blocks.on_grid import GRID_BASIS, grid_noise
-from qconform.reference.conventions.division import written_scale
-from qconform.reference.conventions.narrow_floats import division
-from qconform.reference.conventions.weight_only import result_rounding
+from qconform.reference.conventions.blockwise.weight_only import result_rounding
+from qconform.reference.conventions.codes.division import written_scale
+from qconform.reference.conventions.codes.narrow_floats import division
 from qconform.reference.core.arguments import as_tensor, require
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Interval, Outputs

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.averaging import Mean, averaging, float_sum
-from qconform.reference.conventions.floating import computed
+from qconform.reference.conventions.kernels.floating import computed
+from qconform.reference.conventions.unweighted.averaging import Mean, averaging, float_sum
 from qconform.reference.core.arguments import as_tensor, require
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qconform.reference.conventions.rescaling import rescaling
+from qconform.reference.conventions.kernels.rescaling import rescaling
 from qconform.reference.core.arguments import InvalidArgument, as_axis, require
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Expected, Outputs

@@ -7,10 +7,10 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.conventions.blending import blending, float_blend, reading, weighing, written
-from qconform.reference.conventions.floating import computed
-from qconform.reference.conventions.placing import midway, placement
-from qconform.reference.conventions.rescaling import rescaling
+from qconform.reference.conventions.kernels.floating import computed
+from qconform.reference.conventions.kernels.rescaling import rescaling
+from qconform.reference.conventions.unweighted.blending import blending, float_blend, reading, weighing, written
+from qconform.reference.conventions.unweighted.placing import midway, placement
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_room
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Expected, Outputs

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.estimates import predicted
-from qconform.reference.conventions.softmax import Logits, log_softmax, softmax
+from qconform.reference.conventions.functions.estimates import predicted
+from qconform.reference.conventions.functions.softmax import Logits, log_softmax, softmax
 from qconform.reference.core.arguments import as_axis, require
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Outputs

@@ -6,7 +6,7 @@ Each yields the exact sums of products of the codes, less their zero points. Not
 from typing import get_args
 
 from qconform.reference.blocks.weighted import complete_operands, convolution, matrices, second_type
-from qconform.reference.conventions.kernels import summed
+from qconform.reference.conventions.weighted.layer import summed
 from qconform.reference.core.arguments import require_choice
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Expected, Outputs

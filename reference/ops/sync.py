@@ -1,8 +1,8 @@
 """Observers in data-parallel training."""
 
 from qconform.reference.blocks.observer import batch_statistics, checked_scheme, range_outputs, track
-from qconform.reference.conventions.ranks import across_ranks
-from qconform.reference.conventions.schedule import Events, Schedule
+from qconform.reference.conventions.observers.ranks import across_ranks
+from qconform.reference.conventions.observers.schedule import Events, Schedule
 from qconform.reference.core.arguments import require
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Outputs

@@ -7,8 +7,8 @@ import numpy as np
 
 from qconform.reference.blocks.learned import Pass, check_codes
 from qconform.reference.blocks.trajectory import History, check_schedule, descend, parameter
-from qconform.reference.conventions.gradients import Position, gradient_mask
-from qconform.reference.conventions.learned_scales import exponent
+from qconform.reference.conventions.training.gradients import Position, gradient_mask
+from qconform.reference.conventions.training.learned_scales import exponent
 from qconform.reference.core.arguments import as_tensor, require, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Outputs

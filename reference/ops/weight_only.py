@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from qconform.reference.conventions.narrow_activations import activation_type, activations
-from qconform.reference.conventions.weight_only import (
+from qconform.reference.conventions.blockwise.narrow_activations import activation_type, activations
+from qconform.reference.conventions.blockwise.weight_only import (
     before_bias,
     block_grids,
     fed_scales,

@@ -11,7 +11,7 @@ from qconform.judge.inference.mending import is_far, mended
 from qconform.judge.inference.samples import Sample, samples
 from qconform.judge.inference.symbols import Candidate
 from qconform.judge.search import NONE, OVERHEAD, Choice, Observation, missed, within
-from qconform.reference.conventions.rounding import half_up, tie_rule
+from qconform.reference.conventions.codes.rounding import half_up, tie_rule
 from qconform.reference.core.rules import CONVENTIONS
 from qconform.reference.families.formulas import POINTS
 from qconform.reference.families.sites import SITES

@@ -1,0 +1,1 @@
+"""Block formats: quantizing and decoding weights, and multiplying by them."""

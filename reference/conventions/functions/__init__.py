@@ -1,0 +1,1 @@
+"""Kernels that compute a real function of codes: activations, softmax, layer norm and the LSTM."""

@@ -1,0 +1,1 @@
+"""What preparing, training and converting do to a whole model."""

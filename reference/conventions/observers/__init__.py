@@ -1,0 +1,1 @@
+"""Following the range or the histogram of a stream of batches, and choosing a grid from it."""

@@ -1,0 +1,1 @@
+"""Training with quantizers: gradients, learned scales and batch norms."""

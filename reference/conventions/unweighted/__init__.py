@@ -1,0 +1,1 @@
+"""Kernels without weights: elementwise arithmetic, pooling and resizing."""

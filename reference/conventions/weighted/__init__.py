@@ -1,0 +1,1 @@
+"""Kernels with weights: linear layers, convolutions and matrix products."""

@@ -10,8 +10,8 @@ from qconform.checkpoints.errors import Errors
 from qconform.checkpoints.layouts import AWQ_ORDER
 from qconform.checkpoints.weights import Coded, Weights, cells
 from qconform.reference.core.arrays import Array, f32
-from qconform.reference.tensors.block_formats import Parts
-from qconform.reference.tensors.elements import Integers
+from qconform.reference.tensors.blockwise.elements import Integers
+from qconform.reference.tensors.blockwise.formats import Parts
 from qconform.results.records import Cause
 
 _REWRITE = "Quantize the model again. If the damage comes back, report it to the tool that wrote the file."

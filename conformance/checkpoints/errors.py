@@ -8,7 +8,7 @@ import numpy as np
 
 from qconform.checkpoints.weights import Coded, Weights, by_rows, cell_size, cells, whole_blocks
 from qconform.reference.core.arrays import Array, f64
-from qconform.reference.tensors.elements import Floats
+from qconform.reference.tensors.blockwise.elements import Floats
 
 #: A rounded cell is damaged if its error is so many times what is usual for its size, its row and its columns.
 _MOST_IF_ROUNDED = 6.0

@@ -15,7 +15,7 @@ import numpy as np
 from qconform.base.errors import UserError
 from qconform.checkpoints.stored import Checkpoint, Quantized, Span, Unreadable, damaged
 from qconform.checkpoints.weights import Coded, Packed, Weights
-from qconform.reference.tensors.block_formats import BLOCK_FORMATS
+from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS
 
 _LENGTH = struct.Struct("<Q")
 #: An array begins with the type of its items and their count.

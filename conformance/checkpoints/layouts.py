@@ -11,9 +11,9 @@ import numpy as np
 from qconform.checkpoints.stored import Quantized, Span, Unreadable, WrongSize
 from qconform.checkpoints.weights import Coded
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.tensors.block_formats import BLOCK_FORMATS, Parts
-from qconform.reference.tensors.elements import E4M3, E8M0
-from qconform.reference.tensors.packing import Stream
+from qconform.reference.tensors.blockwise.elements import E4M3, E8M0
+from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS, Parts
+from qconform.reference.tensors.blockwise.packing import Stream
 
 #: The rows that the eight codes of one of AWQ's words belong to.
 AWQ_ORDER = (0, 2, 4, 6, 1, 3, 5, 7)

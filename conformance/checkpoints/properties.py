@@ -6,10 +6,10 @@ import numpy as np
 
 from qconform.checkpoints.quantizers import NOISE, ROUTES
 from qconform.checkpoints.weights import Coded, Weights, any_in_cell, cells
-from qconform.reference.blocks.block_schemes import terms
+from qconform.reference.blocks.blockwise.schemes import terms
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import STANDARD
-from qconform.reference.tensors.elements import Integers
+from qconform.reference.tensors.blockwise.elements import Integers
 from qconform.reference.tensors.formats import REAL_FORMATS
 
 #: The scale for storage, the quotient, and the sum with a zero point or an offset.

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qconform.checkpoints.weights import Coded, any_in_cell
-from qconform.reference.blocks.block_schemes import dequantized, quantized
+from qconform.reference.blocks.blockwise.schemes import dequantized, quantized
 from qconform.reference.conventions.blockwise.arithmetic import over
 from qconform.reference.conventions.blockwise.scales import scale_of_peak
 from qconform.reference.conventions.blockwise.two_levels import Levels, two_levels
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import CONVENTIONS, RecordingRules, Rules
 from qconform.reference.numerics.floats import gamma
-from qconform.reference.tensors.block_formats import Parts
-from qconform.reference.tensors.blocking import Blocking
+from qconform.reference.tensors.blockwise.blocking import Blocking
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.formats import Parts
 from qconform.reference.tensors.formats import REAL_FORMATS
-from qconform.reference.tensors.weight_blocks import WeightBlocks
 
 #: What float32 can do to a weight on its way to a code, as a share of the peak of its block.
 NOISE = gamma(8)

@@ -10,11 +10,11 @@ from functools import cached_property
 import gguf
 import numpy as np
 
-from qconform.reference.blocks.block_schemes import dequantized
+from qconform.reference.blocks.blockwise.schemes import dequantized
 from qconform.reference.core.arrays import Array, f32
-from qconform.reference.tensors.block_formats import BLOCK_FORMATS, Parts
-from qconform.reference.tensors.blocking import Blocking
-from qconform.reference.tensors.packing import Struct
+from qconform.reference.tensors.blockwise.blocking import Blocking
+from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS, Parts
+from qconform.reference.tensors.blockwise.packing import Struct
 
 #: So many weights at a time stay in the CPU's cache.
 _CHUNK = 1 << 17

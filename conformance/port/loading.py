@@ -7,13 +7,13 @@ import numpy as np
 
 from qconform.port.display import movement
 from qconform.port.sides import Pairing, Sides
-from qconform.reference.blocks.block_schemes import dequantized
+from qconform.reference.blocks.blockwise.schemes import dequantized
 from qconform.reference.core.arguments import InvalidArgument
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.registry import OPS, Arguments
-from qconform.reference.tensors.block_formats import BLOCK_FORMATS
-from qconform.reference.tensors.block_inputs import PART_TYPES
-from qconform.reference.tensors.blocking import Blocking
+from qconform.reference.tensors.blockwise.blocking import Blocking
+from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS
+from qconform.reference.tensors.blockwise.inputs import PART_TYPES
 from qconform.report.wording import percent
 from qconform.results.records import BROKE
 from qconform.results.reply import Reply

@@ -9,7 +9,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.registry import OPS
-from qconform.reference.tensors.convolution import Geometry, convolve
+from qconform.reference.tensors.kernels.convolution import Geometry, convolve
 from qconform.spec.case import Case, Prepared
 
 #: The saturating input is the ordinary one times this, so that many activations reach the ends of their range.

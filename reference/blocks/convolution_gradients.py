@@ -8,7 +8,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array
 from qconform.reference.numerics.bounded import Bounded, sum_of_products
-from qconform.reference.tensors.convolution import Geometry, convolve, windows
+from qconform.reference.tensors.kernels.convolution import Geometry, convolve, windows
 
 
 def input_gradient(grad: Array, w: Array, shape: tuple[int, ...], geometry: Geometry) -> Array:

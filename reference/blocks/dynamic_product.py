@@ -16,7 +16,7 @@ from qconform.reference.conventions.weighted.dynamic import quantized
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.floats import SMALLEST_NORMAL, gamma
-from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.kernels.layer import Layer
 
 #: With more undecided elements in a row, the bound takes in their effect, in place of a list of every combination.
 MOST_UNDECIDED = 6

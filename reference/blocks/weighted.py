@@ -15,12 +15,12 @@ from qconform.reference.core.arguments import (
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.memo import remembered
 from qconform.reference.core.registry import Arguments, InputType
-from qconform.reference.tensors.convolution import Geometry, Padding, Pair, as_pair
 from qconform.reference.tensors.formats import CODE_FORMATS
 from qconform.reference.tensors.grid import Grid, Scale, ZeroPoint, as_scale, as_zero_point, complete_activation_range
-from qconform.reference.tensors.layer import Layer
-from qconform.reference.tensors.loops import MOST_THREADS
-from qconform.reference.tensors.operands import output_grid, whole_grid
+from qconform.reference.tensors.kernels.convolution import Geometry, Padding, Pair, as_pair
+from qconform.reference.tensors.kernels.layer import Layer
+from qconform.reference.tensors.kernels.loops import MOST_THREADS
+from qconform.reference.tensors.kernels.operands import output_grid, whole_grid
 
 #: Codes of 4 bits travel one to a byte.
 WeightType = Literal["int8", "uint8", "int4", "uint4", "int16"]

@@ -25,8 +25,8 @@ from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import CONVENTIONS, Rules, Step
 from qconform.reference.tensors.formats import Format
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.loops import Loop
-from qconform.reference.tensors.operands import Operand
+from qconform.reference.tensors.kernels.loops import Loop
+from qconform.reference.tensors.kernels.operands import Operand
 
 #: The relative error of a multiplier that is cut to 15 bits, the narrowest in ordinary use. It covers float32 too.
 MULTIPLIER_ERROR = 2.0**-14

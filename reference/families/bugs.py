@@ -17,7 +17,7 @@ from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.expressions import ROUNDINGS, wrapped
 from qconform.reference.tensors.formats import CODE_FORMATS
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.kernels.layer import Layer
 
 #: By its function in a formula, the convention that makes a rule the op's own. Ties to even need none.
 ROUNDING_NAMES = {"half_away": "ties-away-from-zero", "half_up": "ties-toward-positive"}

@@ -19,9 +19,9 @@ from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.expressions import Terms
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.layer import Layer
-from qconform.reference.tensors.loops import Loop
-from qconform.reference.tensors.operands import Operand
+from qconform.reference.tensors.kernels.layer import Layer
+from qconform.reference.tensors.kernels.loops import Loop
+from qconform.reference.tensors.kernels.operands import Operand
 
 #: A sum in floats is followed term by term, which is done for so many terms and products at most.
 _MOST_TERMS = 5000

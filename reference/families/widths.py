@@ -12,7 +12,7 @@ from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import outputs_written
 from qconform.reference.families.sites import terms_of
 from qconform.reference.numerics.expressions import saturated, wrapped
-from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.kernels.layer import Layer
 
 #: The widths of a vector, in elements.
 LANES = (2, 4, 8, 16, 32, 64, 128)

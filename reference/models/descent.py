@@ -11,7 +11,7 @@ from qconform.reference.blocks.convolution_gradients import input_gradient, weig
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.models.description import EPS, INPUT, MOMENTUM
 from qconform.reference.models.layers import pool_windows, slope_of
-from qconform.reference.tensors.convolution import convolve
+from qconform.reference.tensors.kernels.convolution import convolve
 from qconform.reference.tensors.nodes import Node
 
 Loss = Literal["cross_entropy", "mse"]

@@ -16,8 +16,8 @@ from qconform.reference.models.description import EPS, INPUT
 from qconform.reference.models.layers import unweighted
 from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.numerics.floats import SMALLEST_SUBNORMAL
-from qconform.reference.tensors.convolution import convolve
 from qconform.reference.tensors.grid import HIGHEST_FLOOR, Grid
+from qconform.reference.tensors.kernels.convolution import convolve
 from qconform.reference.tensors.nodes import Node
 
 #: By place, such as `conv.y`: the extremes of each batch.

@@ -35,9 +35,9 @@ from qconform.reference.models.quantizer import on_grid, usable_grid
 from qconform.reference.models.record import Record, flag
 from qconform.reference.models.simulation import Trained, folding
 from qconform.reference.numerics.bounded import Bounded, sum_of_products
-from qconform.reference.tensors.convolution import convolve
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.kernels.convolution import convolve
+from qconform.reference.tensors.kernels.layer import Layer
 from qconform.reference.tensors.nodes import Node
 
 #: A value within float error of a tie may fall either way here, which leaves only these steps of a kernel to tell.

@@ -12,8 +12,8 @@ from qconform.reference.models.layers import activated, unweighted
 from qconform.reference.models.quantizer import on_grid
 from qconform.reference.models.simulation import Trained, folding
 from qconform.reference.numerics.bounded import Bounded, sum_of_products
-from qconform.reference.tensors.convolution import convolve
 from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.kernels.convolution import convolve
 from qconform.reference.tensors.nodes import Node
 
 

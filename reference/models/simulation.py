@@ -31,8 +31,8 @@ from qconform.reference.models.layers import activated, unweighted
 from qconform.reference.models.quantizer import Quantizer, Setting, Wishes
 from qconform.reference.models.record import Record, flag
 from qconform.reference.numerics.bounded import Bounded, sum_of_products
-from qconform.reference.tensors.convolution import convolve
 from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.kernels.convolution import convolve
 from qconform.reference.tensors.nodes import Node
 
 

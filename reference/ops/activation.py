@@ -12,10 +12,10 @@ from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
-from qconform.reference.tensors.activation import Activation, Approximation, FunctionName
 from qconform.reference.tensors.grid import ActivationType, Scale, as_scale
-from qconform.reference.tensors.operands import Operand, output_grid
-from qconform.reference.tensors.unary import as_attribute, complete_types
+from qconform.reference.tensors.kernels.activation import Activation, Approximation, FunctionName
+from qconform.reference.tensors.kernels.arguments import as_attribute, complete_types
+from qconform.reference.tensors.kernels.operands import Operand, output_grid
 
 _DEFAULT_ALPHA = {"leaky_relu": 0.01, "elu": 1.0}
 #: The functions that take each optional argument.

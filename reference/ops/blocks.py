@@ -8,8 +8,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.blocks.block_schemes import dequantized, quantized, terms
-from qconform.reference.blocks.block_search import SEARCH_BASIS, block_errors, guaranteed_errors, plain_steps
+from qconform.reference.blocks.blockwise.schemes import dequantized, quantized, terms
+from qconform.reference.blocks.blockwise.search import SEARCH_BASIS, block_errors, guaranteed_errors, plain_steps
 from qconform.reference.conventions.blockwise.search import search_aim, search_roundings
 from qconform.reference.conventions.blockwise.shared_exponents import EXPONENT_RULES, shared_exponent
 from qconform.reference.conventions.blockwise.values import value_type
@@ -20,12 +20,12 @@ from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.numerics.floats import SMALLEST_SUBNORMAL, gamma
-from qconform.reference.tensors.block_formats import BlockFormatName, Parts
-from qconform.reference.tensors.block_inputs import PART_TYPES, complete_parts
-from qconform.reference.tensors.blocking import Blocking
-from qconform.reference.tensors.elements import Integers
+from qconform.reference.tensors.blockwise.blocking import Blocking
+from qconform.reference.tensors.blockwise.elements import Integers
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.formats import BlockFormatName, Parts
+from qconform.reference.tensors.blockwise.inputs import PART_TYPES, complete_parts
 from qconform.reference.tensors.formats import FLOAT32, RealFormatName
-from qconform.reference.tensors.weight_blocks import WeightBlocks
 
 Method = Literal["qdq", "rtn", "k_quant", "hqq", "gptq", "imatrix"]
 #: The quantizers that look for better scales than the range gives.

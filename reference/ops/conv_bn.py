@@ -20,8 +20,8 @@ from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.bounded import Bounded, rectify
 from qconform.reference.numerics.floats import SMALLEST_NORMAL
-from qconform.reference.tensors.convolution import Geometry, Pair
 from qconform.reference.tensors.grid import Grid, Scale, as_scale
+from qconform.reference.tensors.kernels.convolution import Geometry, Pair
 
 _CHANNEL_DEFAULTS = {"gamma": 1.0, "beta": 0.0, "running_mean": 0.0, "running_var": 1.0}
 _PARAMETERS = dict.fromkeys(("w", "bias", *_CHANNEL_DEFAULTS), "float32")

@@ -9,9 +9,9 @@ from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.grid import ActivationType, complete_activation_range
-from qconform.reference.tensors.loops import Layout, Loop
-from qconform.reference.tensors.operands import Operand, output_grid, whole_grid
-from qconform.reference.tensors.unweighted import check_type
+from qconform.reference.tensors.kernels.arguments import check_type
+from qconform.reference.tensors.kernels.loops import Layout, Loop
+from qconform.reference.tensors.kernels.operands import Operand, output_grid, whole_grid
 
 
 @op(inputs={"a": "dtype", "b": "dtype"}, complete=complete_activation_range, elementwise=True)

@@ -15,8 +15,8 @@ from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.floats import SMALLEST_NORMAL
 from qconform.reference.tensors.grid import ActivationType, CodeType, Grid, complete_activation_range
-from qconform.reference.tensors.loops import Layout, Loop
-from qconform.reference.tensors.operands import Operand, output_grid
+from qconform.reference.tensors.kernels.loops import Layout, Loop
+from qconform.reference.tensors.kernels.operands import Operand, output_grid
 
 
 @op(inputs={"a": "dtype", "b": "dtype"}, complete=complete_activation_range, elementwise=True)

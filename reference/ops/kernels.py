@@ -24,8 +24,8 @@ from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, op
 from qconform.reference.core.rules import Rules
-from qconform.reference.tensors.convolution import Padding, Pair
 from qconform.reference.tensors.grid import ActivationType, Scale, ZeroPoint
+from qconform.reference.tensors.kernels.convolution import Padding, Pair
 
 
 @op(inputs=INPUTS, complete=complete_kernel)

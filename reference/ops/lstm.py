@@ -24,8 +24,8 @@ from qconform.reference.core.registry import Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.fixed_point import i64
 from qconform.reference.tensors.grid import Scale, as_scale
-from qconform.reference.tensors.operands import Operand, whole_grid
-from qconform.reference.tensors.unary import as_attribute
+from qconform.reference.tensors.kernels.arguments import as_attribute
+from qconform.reference.tensors.kernels.operands import Operand, whole_grid
 
 StateType = Literal["int8", "int16"]
 

@@ -12,11 +12,11 @@ from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import STANDARD, Rules
-from qconform.reference.tensors.convolution import Geometry, Padding, Pair, as_pair, windows
 from qconform.reference.tensors.grid import ActivationType, complete_activation_range, keep_input_grid
-from qconform.reference.tensors.loops import Layout, Loop, memory_order
-from qconform.reference.tensors.operands import Operand, output_grid, whole_grid
-from qconform.reference.tensors.unweighted import images_of
+from qconform.reference.tensors.kernels.arguments import images_of
+from qconform.reference.tensors.kernels.convolution import Geometry, Padding, Pair, as_pair, windows
+from qconform.reference.tensors.kernels.loops import Layout, Loop, memory_order
+from qconform.reference.tensors.kernels.operands import Operand, output_grid, whole_grid
 
 #: Up to here, a tie times a count times a float32 scale is exact in float64.
 LARGEST_WINDOW = 1 << 20

@@ -13,9 +13,9 @@ from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.grid import ActivationType, Grid, keep_input_grid
-from qconform.reference.tensors.loops import Loop
-from qconform.reference.tensors.operands import Operand, whole_grid
-from qconform.reference.tensors.unweighted import check_type
+from qconform.reference.tensors.kernels.arguments import check_type
+from qconform.reference.tensors.kernels.loops import Loop
+from qconform.reference.tensors.kernels.operands import Operand, whole_grid
 
 Axes = int | list[int]
 

@@ -9,10 +9,9 @@ from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.grid import ActivationType, Scale, ZeroPoint
-from qconform.reference.tensors.loops import Layout, Loop
-from qconform.reference.tensors.operands import Operand, output_grid
-from qconform.reference.tensors.unary import complete_types
-from qconform.reference.tensors.unweighted import check_type
+from qconform.reference.tensors.kernels.arguments import check_type, complete_types
+from qconform.reference.tensors.kernels.loops import Layout, Loop
+from qconform.reference.tensors.kernels.operands import Operand, output_grid
 
 
 @op(inputs={"x": "dtype"}, complete=complete_types, elementwise=True)

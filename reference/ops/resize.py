@@ -17,12 +17,12 @@ from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.rational import rational
-from qconform.reference.tensors.convolution import Pair, as_pair
 from qconform.reference.tensors.grid import ActivationType, keep_input_grid
-from qconform.reference.tensors.loops import Layout, Loop, memory_order
-from qconform.reference.tensors.operands import Operand, whole_grid
-from qconform.reference.tensors.sampling import Axis, Coordinates, NearestRule, Sampling
-from qconform.reference.tensors.unweighted import check_type, images_of
+from qconform.reference.tensors.kernels.arguments import check_type, images_of
+from qconform.reference.tensors.kernels.convolution import Pair, as_pair
+from qconform.reference.tensors.kernels.loops import Layout, Loop, memory_order
+from qconform.reference.tensors.kernels.operands import Operand, whole_grid
+from qconform.reference.tensors.kernels.sampling import Axis, Coordinates, NearestRule, Sampling
 
 Mode = Literal["nearest", "bilinear"]
 

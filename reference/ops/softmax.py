@@ -12,8 +12,8 @@ from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import DERIVED, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.grid import ActivationType
-from qconform.reference.tensors.operands import Operand, output_grid
-from qconform.reference.tensors.unary import as_attribute, complete_types
+from qconform.reference.tensors.kernels.arguments import as_attribute, complete_types
+from qconform.reference.tensors.kernels.operands import Operand, output_grid
 
 
 @op(inputs={"x": "dtype"}, complete=complete_types)

@@ -13,8 +13,8 @@ from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.fixed_point import i64
-from qconform.reference.tensors.convolution import Padding, Pair
 from qconform.reference.tensors.grid import CodeType, ZeroPoint
+from qconform.reference.tensors.kernels.convolution import Padding, Pair
 
 
 def _complete(arguments: Arguments) -> None:

@@ -26,8 +26,14 @@ from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.summation import summation_error, unit_of_rows
-from qconform.reference.tensors.block_weights import WEIGHT_FORMATS, BlockWeights, WeightFormatName, code_values, middle
-from qconform.reference.tensors.elements import Integers
+from qconform.reference.tensors.blockwise.coded_weights import (
+    WEIGHT_FORMATS,
+    BlockWeights,
+    WeightFormatName,
+    code_values,
+    middle,
+)
+from qconform.reference.tensors.blockwise.elements import Integers
 from qconform.reference.tensors.formats import REAL_FORMATS, RealFormatName
 
 #: Beside one for each addition: the zero point, two scales, their product, the offset, the activation and the bias.

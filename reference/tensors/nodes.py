@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from qconform.reference.core.arrays import Array
-from qconform.reference.tensors.convolution import Geometry
+from qconform.reference.tensors.kernels.convolution import Geometry
 
 Shape = tuple[int, ...]
 

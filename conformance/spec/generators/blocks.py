@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from qconform.reference.blocks.block_schemes import dequantized, quantized
+from qconform.reference.blocks.blockwise.schemes import dequantized, quantized
 from qconform.reference.core.arguments import require
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules
-from qconform.reference.tensors.blocking import Blocking
-from qconform.reference.tensors.elements import E8M0, Codebook, Element, Floats, Integers
+from qconform.reference.tensors.blockwise.blocking import Blocking
+from qconform.reference.tensors.blockwise.elements import E8M0, Codebook, Element, Floats, Integers
 from qconform.spec.generators import Source, check_shape, generator
 from qconform.spec.generators.basic import normal
 from qconform.spec.generators.quantize import nudge

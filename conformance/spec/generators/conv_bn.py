@@ -4,7 +4,7 @@ import numpy as np
 
 from qconform.reference.core.arguments import as_tensor, require
 from qconform.reference.core.arrays import Array
-from qconform.reference.tensors.convolution import Geometry
+from qconform.reference.tensors.kernels.convolution import Geometry
 from qconform.spec.generators import Source, generator
 from qconform.spec.generators.basic import uniform
 

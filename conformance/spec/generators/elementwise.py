@@ -8,7 +8,7 @@ import numpy as np
 from qconform.reference.core.arguments import as_tensor, require, require_choice
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.tensors.grid import ActivationType
-from qconform.reference.tensors.operands import whole_grid
+from qconform.reference.tensors.kernels.operands import whole_grid
 from qconform.spec.generators import Source, check_shape, generator
 
 Combination = Literal["sum", "difference", "product", "squared_difference"]

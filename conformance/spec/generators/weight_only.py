@@ -6,8 +6,8 @@ import numpy as np
 
 from qconform.reference.core.arguments import as_tensor, require, require_choice
 from qconform.reference.core.arrays import Array, f64
-from qconform.reference.tensors.block_weights import WEIGHT_FORMATS, code_values
-from qconform.reference.tensors.elements import Element, Floats
+from qconform.reference.tensors.blockwise.coded_weights import WEIGHT_FORMATS, code_values
+from qconform.reference.tensors.blockwise.elements import Element, Floats
 from qconform.spec.generators import Source, check_shape, generator
 
 #: How the codes of a block are shifted: not at all, by a whole or a fractional zero point, or by an offset, which is

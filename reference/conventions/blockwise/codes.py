@@ -11,9 +11,9 @@ from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import SMALLEST_NORMAL
-from qconform.reference.tensors.block_formats import Parts
-from qconform.reference.tensors.elements import E2M1, FP4, NF4, Codebook, Element, Floats
-from qconform.reference.tensors.weight_blocks import WeightBlocks
+from qconform.reference.tensors.blockwise.elements import E2M1, FP4, NF4, Codebook, Element, Floats
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.formats import Parts
 
 
 @Step

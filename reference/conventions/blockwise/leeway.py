@@ -14,8 +14,8 @@ from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.registry import ROUNDED_TWICE
 from qconform.reference.core.rules import CONVENTIONS, Rules, Step
 from qconform.reference.numerics.floats import gamma
-from qconform.reference.tensors.elements import E4M3
-from qconform.reference.tensors.weight_blocks import WeightBlocks
+from qconform.reference.tensors.blockwise.elements import E4M3
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
 
 #: A float32 logarithm is below 2^8, and right to an ulp.
 _LOGARITHM_ERROR = 2**8 * gamma(1)

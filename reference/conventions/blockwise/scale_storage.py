@@ -4,9 +4,9 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import Rules, Step
-from qconform.reference.tensors.elements import E4M3
+from qconform.reference.tensors.blockwise.elements import E4M3
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
 from qconform.reference.tensors.formats import Format
-from qconform.reference.tensors.weight_blocks import WeightBlocks
 
 
 @Step

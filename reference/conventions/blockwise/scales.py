@@ -8,9 +8,9 @@ from qconform.reference.conventions.blockwise.arithmetic import block_precision,
 from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
-from qconform.reference.tensors.elements import E4M3, Integers
+from qconform.reference.tensors.blockwise.elements import E4M3, Integers
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
 from qconform.reference.tensors.formats import Format
-from qconform.reference.tensors.weight_blocks import WeightBlocks
 
 
 @Step

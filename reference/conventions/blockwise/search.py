@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.rules import Step
-from qconform.reference.tensors.weight_blocks import WeightBlocks
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
 
 
 class Aim(NamedTuple):

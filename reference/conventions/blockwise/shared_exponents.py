@@ -5,8 +5,8 @@ import numpy as np
 from qconform.reference.conventions.blockwise.arithmetic import block_precision
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
-from qconform.reference.tensors.elements import Floats
-from qconform.reference.tensors.weight_blocks import WeightBlocks
+from qconform.reference.tensors.blockwise.elements import Floats
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
 
 #: E8M0 holds the exponents from -127 to 127.
 LARGEST_EXPONENT = 127

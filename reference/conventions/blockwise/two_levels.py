@@ -10,8 +10,8 @@ from qconform.reference.conventions.blockwise.codes import block_quotient
 from qconform.reference.conventions.blockwise.scales import scale_of_peak
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import Rules, Step
-from qconform.reference.tensors.elements import E4M3
-from qconform.reference.tensors.weight_blocks import WeightBlocks
+from qconform.reference.tensors.blockwise.elements import E4M3
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
 
 
 class Levels(NamedTuple):

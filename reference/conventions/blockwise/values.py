@@ -4,11 +4,11 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Step
-from qconform.reference.tensors.block_formats import BlockFormat
-from qconform.reference.tensors.blocking import Blocking
-from qconform.reference.tensors.elements import E4M3, E8M0
+from qconform.reference.tensors.blockwise.blocking import Blocking
+from qconform.reference.tensors.blockwise.elements import E4M3, E8M0
+from qconform.reference.tensors.blockwise.formats import BlockFormat
+from qconform.reference.tensors.blockwise.packing import Struct
 from qconform.reference.tensors.formats import FLOAT32, Format
-from qconform.reference.tensors.packing import Struct
 
 
 @Step

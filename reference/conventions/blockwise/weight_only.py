@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Step
-from qconform.reference.tensors.block_weights import WEIGHT_FORMATS, BlockWeights
+from qconform.reference.tensors.blockwise.coded_weights import WEIGHT_FORMATS, BlockWeights
 from qconform.reference.tensors.formats import REAL_FORMATS, Format
 
 

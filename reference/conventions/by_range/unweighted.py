@@ -16,9 +16,9 @@ from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import STANDARD, Rules, Step
 from qconform.reference.numerics.floats import fma
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.loops import Loop
-from qconform.reference.tensors.operands import Operand
-from qconform.reference.tensors.ranges import Range
+from qconform.reference.tensors.kernels.loops import Loop
+from qconform.reference.tensors.kernels.operands import Operand
+from qconform.reference.tensors.kernels.ranges import Range
 
 _COUNTED = (
     "The quantizer is given the ends of its range, and rounds x * f - min * f with f = steps / (max - min). Where a "

@@ -14,10 +14,10 @@ from qconform.reference.conventions.weighted.layer import fused_relu, weighted_k
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import fma
-from qconform.reference.tensors.convolution import padded
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.layer import Layer
-from qconform.reference.tensors.ranges import Range
+from qconform.reference.tensors.kernels.convolution import padded
+from qconform.reference.tensors.kernels.layer import Layer
+from qconform.reference.tensors.kernels.ranges import Range
 
 #: A shift below this share of the range is dropped, so that scaling is all that is left.
 _NEGLIGIBLE = 1e-5

@@ -23,10 +23,10 @@ from qconform.reference.numerics import fixed_functions as fixed
 from qconform.reference.numerics import tables
 from qconform.reference.numerics.fixed_point import i64, split_multiplier, wrap_int32
 from qconform.reference.numerics.real import FLOAT64
-from qconform.reference.tensors.activation import Activation
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.loops import Loop
-from qconform.reference.tensors.operands import Operand
+from qconform.reference.tensors.kernels.activation import Activation
+from qconform.reference.tensors.kernels.loops import Loop
+from qconform.reference.tensors.kernels.operands import Operand
 
 Kernel = Callable[[Operand, Activation, Grid, Rules], Interval]
 

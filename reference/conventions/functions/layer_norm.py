@@ -14,7 +14,7 @@ from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.numerics.real import Reals, Terms
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.operands import Operand
+from qconform.reference.tensors.kernels.operands import Operand
 
 
 class Affine(NamedTuple):

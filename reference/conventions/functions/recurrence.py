@@ -15,7 +15,7 @@ from qconform.reference.numerics.fixed_point import i64, shifted, split_multipli
 from qconform.reference.numerics.rational import exact_total, rational
 from qconform.reference.numerics.real import settled_steps
 from qconform.reference.numerics.tables import TABLE_UNIT, table_logistic, table_tanh
-from qconform.reference.tensors.activation import Activation
+from qconform.reference.tensors.kernels.activation import Activation
 
 #: The fraction bits of a gate's 16-bit code, before its function and after it.
 SUM_BITS, GATE_BITS = 12, 15

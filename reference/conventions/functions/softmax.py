@@ -24,7 +24,7 @@ from qconform.reference.numerics.fixed_point import i64, split_multiplier, wrap_
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.numerics.real import FLOAT64, LOWEST_EXPONENT, Reals, Terms
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.operands import Operand
+from qconform.reference.tensors.kernels.operands import Operand
 
 #: What the fixed-point logarithm gives for any negative number, with 26 fraction bits: about 8.53.
 _LOG_OF_NEGATIVE = 572457438

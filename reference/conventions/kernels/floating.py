@@ -10,8 +10,8 @@ from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import fma
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.loops import Loop
-from qconform.reference.tensors.operands import Operand
+from qconform.reference.tensors.kernels.loops import Loop
+from qconform.reference.tensors.kernels.operands import Operand
 
 Kernel = Callable[[Rules], Array]
 

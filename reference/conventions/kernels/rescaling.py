@@ -12,8 +12,8 @@ from qconform.reference.conventions.kernels.requantization import Scaled, ratio,
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.loops import Loop
-from qconform.reference.tensors.operands import Operand
+from qconform.reference.tensors.kernels.loops import Loop
+from qconform.reference.tensors.kernels.operands import Operand
 
 _FUSED_QUANTIZER = Rules.named("multiply-by-reciprocal", "zero-point-before-rounding", "fused-multiply-add")
 _IN_BLOCKS = Rules.named("multiply-by-reciprocal", "zero-point-premultiplied", "tail-of-8-zero-point-first")

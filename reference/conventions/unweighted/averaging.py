@@ -15,7 +15,7 @@ from qconform.reference.numerics.cascade import cascade_sum
 from qconform.reference.numerics.exact import exact_steps
 from qconform.reference.numerics.fixed_point import high_product, i64, split_multiplier
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.loops import Loop
+from qconform.reference.tensors.kernels.loops import Loop
 
 _UP_THEN_AWAY = Rules.named("ties-toward-positive", "tail-of-16-ties-away")
 

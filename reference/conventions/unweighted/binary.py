@@ -20,8 +20,8 @@ from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.exact import exact_steps
 from qconform.reference.numerics.fixed_point import high_product, i64, split_multiplier
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.loops import Loop
-from qconform.reference.tensors.operands import Operand
+from qconform.reference.tensors.kernels.loops import Loop
+from qconform.reference.tensors.kernels.operands import Operand
 
 _ROUNDED_ONCE = Rules.named("fixed-point-rounded-once", "ties-toward-positive")
 _KEEP_IN_RANGE = "Choose an output scale on which no result is 2^15 steps or more from zero."

@@ -13,8 +13,8 @@ from qconform.reference.numerics.fixed_point import i64
 from qconform.reference.numerics.floats import fma
 from qconform.reference.numerics.rational import exact_total, rational
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.operands import Operand
-from qconform.reference.tensors.sampling import Sampling, Taps
+from qconform.reference.tensors.kernels.operands import Operand
+from qconform.reference.tensors.kernels.sampling import Sampling, Taps
 
 #: A blend of two pixels, given the weight of the second.
 Between = Callable[[Array, Array, Array], Array]

@@ -13,8 +13,8 @@ from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.fixed_point import i64
 from qconform.reference.numerics.rational import exact_total, rational
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.loops import Loop
-from qconform.reference.tensors.operands import Operand
+from qconform.reference.tensors.kernels.loops import Loop
+from qconform.reference.tensors.kernels.operands import Operand
 
 
 @Step

@@ -6,7 +6,7 @@ from qconform.reference.conventions.codes.encoding import multiply_add
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.fixed_point import i64
-from qconform.reference.tensors.sampling import Axis, Taps
+from qconform.reference.tensors.kernels.sampling import Axis, Taps
 
 EXACT_STRIDE = "Resize by a power of two, or to a size at which 1024 * input size / output size is whole."
 

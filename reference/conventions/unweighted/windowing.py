@@ -4,7 +4,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.rules import Step
-from qconform.reference.tensors.convolution import Geometry, windows
+from qconform.reference.tensors.kernels.convolution import Geometry, windows
 
 
 @Step

@@ -8,7 +8,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
-from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.kernels.layer import Layer
 
 _ADVICE = "Keep activations or weights to 7 bits, or use a kernel that adds in 32 bits, as most do on CPUs with VNNI."
 

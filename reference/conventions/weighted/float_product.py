@@ -10,7 +10,7 @@ from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Step
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.kernels.layer import Layer
 
 #: How many interleaved parts a BLAS splits a sum into.
 _PARTS = (1, 2, 4, 8)

@@ -9,7 +9,7 @@ from qconform.reference.conventions.weighted.layer import fused_relu, output_cod
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.kernels.layer import Layer
 
 #: Far more than float64 can lose of a term, in the few operations that lead to it.
 _NEAR = 2.0**-46

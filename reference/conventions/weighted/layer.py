@@ -17,9 +17,9 @@ from qconform.reference.conventions.weighted.bias import biased
 from qconform.reference.conventions.weighted.wide_sums import wide_multiplier
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import STANDARD, Rules, Step
-from qconform.reference.numerics.estimates import rounded_in_floats
+from qconform.reference.numerics.fast_rounding import rounded_in_floats
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.kernels.layer import Layer
 
 _LARGE = 1 << 15
 _TIES_AWAY = Rules.named("ties-away-from-zero")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.core.rules import Step
-from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.kernels.layer import Layer
 
 
 @Step

@@ -10,7 +10,7 @@ from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.floats import SMALLEST_NORMAL
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.layer import Layer
+from qconform.reference.tensors.kernels.layer import Layer
 
 _HIGHEST = 127
 

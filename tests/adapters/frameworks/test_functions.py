@@ -7,7 +7,7 @@ import pytest
 
 from qconform.reference.core.compare import count_misses
 from qconform.reference.core.rules import Rules
-from qconform.reference.tensors.activation import FunctionName
+from qconform.reference.tensors.kernels.activation import FunctionName
 from qconform.spec.loader import load
 from qconform.targets.manifest import select_targets
 from support import one

@@ -7,7 +7,7 @@ from qconform.reference import InvalidArgument, block_dequantize, block_quantize
 from qconform.reference.core.compare import Tolerance, misses
 from qconform.reference.core.registry import OPS
 from qconform.reference.core.rules import Rules
-from qconform.reference.tensors.block_formats import BLOCK_FORMATS
+from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS
 
 F = np.float32
 WEIGHTS = F(np.random.RandomState(0).normal(0, 0.05, (8, 256)))

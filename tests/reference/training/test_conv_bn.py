@@ -10,7 +10,7 @@ from qconform.reference.blocks.convolution_gradients import input_gradient, weig
 from qconform.reference.core.compare import Tolerance, count_misses, misses
 from qconform.reference.core.registry import OPS
 from qconform.reference.core.rules import CONVENTIONS, RecordingRules, Rules
-from qconform.reference.tensors.convolution import Geometry, convolve
+from qconform.reference.tensors.kernels.convolution import Geometry, convolve
 from qconform.spec.loader import built_in_cases
 
 OP = OPS["conv_bn"]

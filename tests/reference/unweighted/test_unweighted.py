@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from qconform import reference
 from qconform.reference.core.registry import OPS
 from qconform.reference.core.rules import RecordingRules, Rules
-from qconform.reference.tensors.loops import Loop
+from qconform.reference.tensors.kernels.loops import Loop
 from qconform.spec.loader import built_in_cases
 
 seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)

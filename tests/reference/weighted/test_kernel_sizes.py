@@ -5,7 +5,7 @@ import pytest
 
 from faults.plain import implementation
 from qconform.reference.core.registry import OPS
-from qconform.reference.tensors import row_pairs
+from qconform.reference.tensors.kernels import row_pairs
 
 GRIDS = {
     "x_scale": 0.25,

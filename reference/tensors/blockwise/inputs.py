@@ -5,9 +5,9 @@ import numpy as np
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.registry import Arguments, InputType
-from qconform.reference.tensors.block_formats import BLOCK_FORMATS, BlockFormat
-from qconform.reference.tensors.blocking import Blocking
-from qconform.reference.tensors.elements import Element, Integers
+from qconform.reference.tensors.blockwise.blocking import Blocking
+from qconform.reference.tensors.blockwise.elements import Element, Integers
+from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS, BlockFormat
 
 _SCALES = ("scale", "zero_point", "offset", "tensor_scale")
 

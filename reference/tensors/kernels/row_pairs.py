@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from qconform.reference.core.arrays import Array, f32
-from qconform.reference.tensors.convolution import PIECE_BYTES, Geometry, evenly, padded
+from qconform.reference.tensors.kernels.convolution import PIECE_BYTES, Geometry, evenly, padded
 
 _MIXES = f32([[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]])
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qconform.reference.blocks.super_blocks import plain_super_blocks
+from qconform.reference.blocks.blockwise.super_blocks import plain_super_blocks
 from qconform.reference.conventions.blockwise.arithmetic import block_precision
 from qconform.reference.conventions.blockwise.codes import (
     block_divisor,
@@ -30,10 +30,10 @@ from qconform.reference.conventions.blockwise.two_levels import two_levels
 from qconform.reference.conventions.blockwise.values import block_product, scale_as_read, scale_of_values
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import STANDARD, Rules
-from qconform.reference.tensors.block_formats import Parts, Scheme
-from qconform.reference.tensors.blocking import Blocking
-from qconform.reference.tensors.elements import FLOAT16, Integers
-from qconform.reference.tensors.weight_blocks import WeightBlocks
+from qconform.reference.tensors.blockwise.blocking import Blocking
+from qconform.reference.tensors.blockwise.elements import FLOAT16, Integers
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.formats import Parts, Scheme
 
 
 def quantized(x: Array, blocking: Blocking, rules: Rules = STANDARD, given: Parts | None = None) -> Parts:

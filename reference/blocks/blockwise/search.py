@@ -3,9 +3,9 @@
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.tensors.block_formats import Parts
-from qconform.reference.tensors.blocking import Blocking
-from qconform.reference.tensors.elements import Floats
+from qconform.reference.tensors.blockwise.blocking import Blocking
+from qconform.reference.tensors.blockwise.elements import Floats
+from qconform.reference.tensors.blockwise.formats import Parts
 
 SEARCH_BASIS = "a block's mean squared error is at most what plain rounding guarantees: half a step on every value"
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f32
-from qconform.reference.tensors.block_formats import BlockFormat
+from qconform.reference.tensors.blockwise.formats import BlockFormat
 from qconform.reference.tensors.formats import Format
 
 

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.tensors import row_pairs
-from qconform.reference.tensors.convolution import PIECE_BYTES, Geometry, as_forward, convolve, windows
+from qconform.reference.tensors.kernels import row_pairs
+from qconform.reference.tensors.kernels.convolution import PIECE_BYTES, Geometry, as_forward, convolve, windows
 
 #: Float32 holds every integer up to this.
 _FLOAT32_INTEGERS = 2**24

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from qconform.reference.core.arrays import Array
-from qconform.reference.tensors.elements import (
+from qconform.reference.tensors.blockwise.elements import (
     E2M1,
     E2M3,
     E3M2,
@@ -19,11 +19,11 @@ from qconform.reference.tensors.elements import (
     Integers,
     signed,
 )
-from qconform.reference.tensors.packing import Field, Layout, Stream, Struct, half_field
+from qconform.reference.tensors.blockwise.packing import Field, Layout, Stream, Struct, half_field
 
 #: The numbers that a quantized matrix is stored as, by name. Each is a matrix, but for `tensor_scale`.
 Parts = dict[str, Array]
-#: How a block's scale is chosen. `reference/blocks/block_schemes.py` has a function for each.
+#: How a block's scale is chosen. `reference/blocks/blockwise/schemes.py` has a function for each.
 Scheme = Literal[
     "peak",
     "zero_point",

@@ -7,7 +7,7 @@ import numpy as np
 from qconform.reference.core.arguments import require, require_choice, require_room
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.registry import Arguments
-from qconform.reference.tensors.block_formats import BLOCK_FORMATS, BlockFormat, Parts
+from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS, BlockFormat, Parts
 from qconform.reference.tensors.formats import REAL_FORMATS, Format
 
 

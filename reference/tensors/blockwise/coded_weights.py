@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f64
-from qconform.reference.tensors.elements import E2M1, E4M3, NF4, Codebook, Element, Integers, signed
+from qconform.reference.tensors.blockwise.elements import E2M1, E4M3, NF4, Codebook, Element, Integers, signed
 
 WEIGHT_FORMATS: dict[str, Element] = {
     **{f"uint{bits}": Integers(bits) for bits in (2, 3, 4, 5, 6, 8)},

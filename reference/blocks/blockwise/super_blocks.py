@@ -5,10 +5,10 @@ import numpy as np
 from qconform.reference.conventions.blockwise.arithmetic import over
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import STANDARD
-from qconform.reference.tensors.block_formats import Parts
-from qconform.reference.tensors.elements import Element
-from qconform.reference.tensors.packing import Struct
-from qconform.reference.tensors.weight_blocks import WeightBlocks
+from qconform.reference.tensors.blockwise.elements import Element
+from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.formats import Parts
+from qconform.reference.tensors.blockwise.packing import Struct
 
 
 def plain_super_blocks(blocks: WeightBlocks) -> Parts:

@@ -8,7 +8,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array
 from qconform.reference.numerics.real import LOWEST_EXPONENT, Reals, Terms
-from qconform.reference.tensors.operands import Operand
+from qconform.reference.tensors.kernels.operands import Operand
 
 FunctionName = Literal[
     "sigmoid", "tanh", "hard_swish", "hard_sigmoid", "gelu", "leaky_relu", "prelu", "elu", "exp", "rsqrt"

@@ -1,0 +1,1 @@
+"""Block formats: their records, their elements and bytes, and matrices cut into blocks."""

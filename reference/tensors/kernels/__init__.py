@@ -1,0 +1,1 @@
+"""The operands and the geometry of kernels."""

@@ -150,7 +150,7 @@ class Node:
     name: str
     #: What the runtime calls it.
     kernel: str
-    #: What it does, in a word that its float twin shares: conv, linear, add, clamp, quantize, move and so on.
+    #: What it does, in a word that the float model's layer shares: conv, linear, add, clamp, quantize, move and so on.
     role: str
     #: Tensors that are not constants.
     reads: list[str]

@@ -1,6 +1,6 @@
 """What `qconform.live` and a framework's `live` module say to each other.
 
-That module has `pair(float_model, quantized_model)`, a context manager that yields `Twins` and afterwards leaves both
+That module has `pair(float_model, quantized_model)`, a context manager that yields `Pair` and afterwards leaves both
 models as they were. It runs in the user's process, and raises `ValueError` for models that it cannot compare.
 """
 
@@ -39,7 +39,7 @@ class Limits:
         return cls((qmin - zero_point) * scale, (qmax - zero_point) * scale, qmax - qmin)
 
     @property
-    def step(self) -> Any:
+    def scale(self) -> Any:
         return (self.high - self.low) / self.steps
 
 
@@ -132,8 +132,8 @@ class Tensors(Protocol):
         """The real numbers in a tensor, or None if it holds indices or flags."""
 
 
-class Twins(Protocol):
-    """A float model and its quantized twin."""
+class Pair(Protocol):
+    """A float model and its quantized form."""
 
     #: The framework's name and version.
     framework: str

@@ -8,13 +8,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from qconform.base.errors import UserError
-from qconform.checkpoints.damage import CAUSES
-from qconform.checkpoints.gguf_files import read_gguf
-from qconform.checkpoints.paths import is_checkpoint, is_gguf
-from qconform.checkpoints.safetensors_files import read_safetensors
-from qconform.checkpoints.stored import Checkpoint, Quantized
-from qconform.checkpoints.tensors import FEW_DOUBTS, TARGET, Finding, check, missing, unchecked
-from qconform.checkpoints.twins import Twins, kind_of
+from qconform.checkpoints.judging.damage import CAUSES
+from qconform.checkpoints.originals import Originals, kind_of
+from qconform.checkpoints.reading.gguf_files import read_gguf
+from qconform.checkpoints.reading.paths import is_checkpoint, is_gguf
+from qconform.checkpoints.reading.safetensors_files import read_safetensors
+from qconform.checkpoints.reading.stored import Checkpoint, Quantized
+from qconform.checkpoints.tensors import FEW_DOUBTS, TARGET, Draft, check, missing, unchecked
 from qconform.results import outcome
 from qconform.results.known import Known
 from qconform.results.records import Flaw, Inspection, LayerResult, Results, TargetInfo
@@ -43,8 +43,8 @@ def read_floats(path: Path) -> Checkpoint:
 def examine(
     checkpoint: Checkpoint, floats: Checkpoint | None, known: Known, advance: Callable[[float, str], None]
 ) -> Results:
-    twins, findings = Twins(checkpoint, floats) if floats else None, []
-    if twins and floats and not any(map(twins.of, checkpoint.tensors)):
+    originals, drafts = Originals(checkpoint, floats) if floats else None, []
+    if originals and floats and not any(map(originals.of, checkpoint.tensors)):
         examples = " and ".join(next(iter(each.tensors), "nothing") for each in (checkpoint, floats))
         raise UserError(
             f"--float: no tensor of {floats.path} pairs with one of {checkpoint.path}, such as {examples}; "
@@ -52,16 +52,16 @@ def examine(
         )
     with np.errstate(all="ignore"):
         for name in checkpoint.tensors:
-            findings.append(check(name, checkpoint, twins))
+            drafts.append(check(name, checkpoint, originals))
             advance(1, name)
-    findings += map(missing, twins.missing() if twins else ())
+    drafts += map(missing, originals.missing() if originals else ())
     for settle in (_lone_doubts, _smoothing, _odd_ones, _unknown_conversions):
-        settle(findings, checkpoint)
+        settle(drafts, checkpoint)
 
     info, command = TargetInfo(), ["inspect", str(checkpoint.path), *(["--float", str(floats.path)] if floats else [])]
     name = checkpoint.path.resolve().name.removesuffix(".index.json")
     stem = name if checkpoint.path.is_dir() else Path(name).stem
-    layers = [replace(found.result, case=f"{stem}/{found.result.case}", command=command) for found in findings]
+    layers = [replace(draft.result, case=f"{stem}/{draft.result.case}", command=command) for draft in drafts]
     results = outcome.assemble([], {TARGET: info}, complete=True)
     results.results = [_accepted(layer, known, info) for layer in layers]
     results.causes = outcome.causes(layers) | {
@@ -75,10 +75,10 @@ def examine(
             inputs="",
             float_model=str(floats.path) if floats else "",
             checkpoint=True,
-            left_out=twins.left_out() if twins else [],
+            left_out=originals.left_out() if originals else [],
         )
     ]
-    if floats and (problem := _other_model(findings)):
+    if floats and (problem := _other_model(drafts)):
         results.problems = [
             f"--float: {floats.path} seems to be another model, since {problem}; give the one that was quantized"
         ]
@@ -94,57 +94,57 @@ def _accepted(layer: LayerResult, known: Known, info: TargetInfo) -> LayerResult
     return marked
 
 
-def _unknown_conversions(findings: Sequence[Finding], checkpoint: Checkpoint) -> None:
+def _unknown_conversions(drafts: Sequence[Draft], checkpoint: Checkpoint) -> None:
     """Where we do not know the converter, what it does to every layer alike is no damage."""
-    fitting = {kind_of(found.result.case) for found in findings if not (found.is_foreign and found.is_unlike)}
-    for found in findings:
-        if kind_of(found.result.case) not in fitting:
+    fitting = {kind_of(draft.result.case) for draft in drafts if not (draft.is_foreign and draft.is_unlike)}
+    for draft in drafts:
+        if kind_of(draft.result.case) not in fitting:
             reason = (
                 f"qconform does not know what the converter does to it for {checkpoint.architecture or 'this model'}"
             )
-            found.result = unchecked(found.result, reason, is_quantized=not found.is_float)
+            draft.result = unchecked(draft.result, reason, is_quantized=not draft.is_float)
 
 
-def _lone_doubts(findings: Sequence[Finding], checkpoint: Checkpoint) -> None:
+def _lone_doubts(drafts: Sequence[Draft], checkpoint: Checkpoint) -> None:
     """Another arithmetic would show in many cells. One or two, where all others pass a strict test, were changed."""
-    passing = sum(found.cells for found in findings if found.level in ("reproduced", "nearest"))
-    calibrated = any(found.level == "bounded" and not found.result.is_finding for found in findings)
-    if sum(found.doubts for found in findings) <= FEW_DOUBTS and passing >= _ENOUGH_CELLS and not calibrated:
-        for found in findings:
-            found.result = found.if_few_doubts or found.result
+    passing = sum(draft.cells for draft in drafts if draft.level in ("reproduced", "nearest"))
+    calibrated = any(draft.level == "bounded" and not draft.result.is_finding for draft in drafts)
+    if sum(draft.doubts for draft in drafts) <= FEW_DOUBTS and passing >= _ENOUGH_CELLS and not calibrated:
+        for draft in drafts:
+            draft.result = draft.if_few_doubts or draft.result
 
 
-def _smoothing(findings: Sequence[Finding], checkpoint: Checkpoint) -> None:
+def _smoothing(drafts: Sequence[Draft], checkpoint: Checkpoint) -> None:
     """Rows and norms may be scaled only where columns are, since the two make up for each other."""
-    changed = [found for found in findings if found.if_smoothed]
-    calibrated = any(found.level == "bounded" and not found.result.is_finding for found in findings)
-    evident = checkpoint.smoothed or any(found.has_scaled_columns for found in findings)
-    if evident or (calibrated and sum(found.is_float for found in changed) > 1):
-        for found in changed:
-            found.result = found.if_smoothed or found.result
+    changed = [draft for draft in drafts if draft.if_smoothed]
+    calibrated = any(draft.level == "bounded" and not draft.result.is_finding for draft in drafts)
+    evident = checkpoint.smoothed or any(draft.has_scaled_columns for draft in drafts)
+    if evident or (calibrated and sum(draft.is_float for draft in changed) > 1):
+        for draft in changed:
+            draft.result = draft.if_smoothed or draft.result
 
 
-def _odd_ones(findings: Sequence[Finding], checkpoint: Checkpoint) -> None:
+def _odd_ones(drafts: Sequence[Draft], checkpoint: Checkpoint) -> None:
     """A tensor that only keeps the error bound, among fellows that are plainly rounded.
 
     No tool of GGUF gives such a file. Other tools can calibrate single layers.
     """
-    sound = [found for found in findings if found.level and found.result.verdict != "deviates"]
-    counts = Counter((found.result.kernel, found.level == "bounded") for found in sound)
-    for found in sound:
-        kernel, result = found.result.kernel, found.result
-        if found.level == "bounded" and counts[kernel, False] >= _ENOUGH_PEERS * counts[kernel, True]:
+    sound = [draft for draft in drafts if draft.level and draft.result.verdict != "deviates"]
+    counts = Counter((draft.result.kernel, draft.level == "bounded") for draft in sound)
+    for draft in sound:
+        kernel, result = draft.result.kernel, draft.result
+        if draft.level == "bounded" and counts[kernel, False] >= _ENOUGH_PEERS * counts[kernel, True]:
             message = f"it is not plainly rounded, as {counts[kernel, False]:,} others of its format are"
             if checkpoint.architecture is not None:
-                found.result = replace(result, verdict="deviates", mismatches=result.elements, message=message)
+                draft.result = replace(result, verdict="deviates", mismatches=result.elements, message=message)
             elif not checkpoint.smoothed:
                 advice = "That is as it should be if only this layer was calibrated. If not, quantize the model again."
-                found.result = replace(result, flaws=[Flaw("calibrated-alone", message, advice)])
+                draft.result = replace(result, flaws=[Flaw("calibrated-alone", message, advice)])
 
 
-def _other_model(findings: Sequence[Finding]) -> str:
+def _other_model(drafts: Sequence[Draft]) -> str:
     """Quantizing leaves most float tensors as they are, so many that differ do not point at the quantizer."""
-    paired = [found.result for found in findings if found.is_float and found.result.is_compared]
+    paired = [draft.result for draft in drafts if draft.is_float and draft.result.is_compared]
     differing = sum(result.is_finding and result.mismatches > result.elements / 2 for result in paired)
     if differing > max(len(paired) / 2, _ENOUGH_PEERS - 1):
         return f"{differing:,} of the {len(paired):,} tensors that are not quantized differ"

@@ -9,10 +9,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from qconform.base.errors import counted
-from qconform.checkpoints.errors import Errors
-from qconform.checkpoints.judge import Judgement, cause_of, judge
-from qconform.checkpoints.stored import Checkpoint, Quantized, Span, Unreadable, WrongSize
-from qconform.checkpoints.twins import Twin, Twins
+from qconform.checkpoints.judging.errors import Errors
+from qconform.checkpoints.judging.judge import Judgement, cause_of, judge
+from qconform.checkpoints.originals import Original, Originals
+from qconform.checkpoints.reading.stored import Checkpoint, Quantized, Span, Unreadable, WrongSize
 from qconform.checkpoints.weights import Weights, any_in_cell, cell_size, chunks, sample
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.tensors.formats import REAL_FORMATS
@@ -30,12 +30,12 @@ _METHODS = {"nearest": "nearest codes", "ordered": "fitted scales", "bounded": "
 _ALONE = "its sizes fit, and its scales and values are finite"
 #: Smoothing scales the rows only of a layer whose outputs the next one takes as they are, but for a factor.
 _FEEDS_NO_LAYER = re.compile(r"\.(q|k|o|gate|down)_proj\.")
-#: How many weights choose among the arrangements of a twin.
+#: How many weights choose among the arrangements of an original.
 _SAMPLE = 1 << 13
 
 
 @dataclass
-class Finding:
+class Draft:
     """A result, with what the other tensors may yet change about it."""
 
     result: LayerResult
@@ -53,7 +53,7 @@ class Finding:
 
     @property
     def is_unlike(self) -> bool:
-        """It differs from its twin as a whole, and not by a mistake in storing it."""
+        """It differs from its original as a whole, and not by a mistake in storing it."""
         result = self.result
         is_wide = result.mismatches > result.elements / 2 or not result.mismatches
         return result.verdict == "deviates" and is_wide and set(result.explanation) <= {"wrong-scale", "wrong-size"}
@@ -74,43 +74,47 @@ def _wrong(result: LayerResult, cause: str, message: str) -> LayerResult:
     return replace(result, verdict="deviates", explanation=[cause] * bool(cause), message=message)
 
 
-def missing(name: str) -> Finding:
-    return Finding(_wrong(_blank(name, ""), "tensor-missing", "the checkpoint lacks it"))
+def missing(name: str) -> Draft:
+    return Draft(_wrong(_blank(name, ""), "tensor-missing", "the checkpoint lacks it"))
 
 
-def check(name: str, checkpoint: Checkpoint, twins: Twins | None) -> Finding:
+def check(name: str, checkpoint: Checkpoint, originals: Originals | None) -> Draft:
     """A bug of ours costs one tensor, and the gate reports it."""
     try:
-        return _check(name, checkpoint, twins)
+        return _check(name, checkpoint, originals)
     except Exception as error:
-        return Finding(replace(_blank(name, ""), verdict="error", message=f"{type(error).__name__}: {error}"))
+        return Draft(replace(_blank(name, ""), verdict="error", message=f"{type(error).__name__}: {error}"))
 
 
-def _check(name: str, checkpoint: Checkpoint, twins: Twins | None) -> Finding:
-    tensor, twin = checkpoint.tensors[name], twins.of(name) if twins else None
+def _check(name: str, checkpoint: Checkpoint, originals: Originals | None) -> Draft:
+    tensor, original = checkpoint.tensors[name], originals.of(name) if originals else None
     is_quantized = isinstance(tensor, Quantized)
     result = _blank(name, tensor.layout if isinstance(tensor, Quantized) else tensor.dtype.name)
     try:
-        w = tensor.load(twin.columns if twin else None) if isinstance(tensor, Quantized) else _matrix(tensor, twin)
+        w = (
+            tensor.load(original.columns if original else None)
+            if isinstance(tensor, Quantized)
+            else _matrix(tensor, original)
+        )
     except WrongSize as error:
-        return Finding(_wrong(result, "wrong-size", str(error)))
+        return Draft(_wrong(result, "wrong-size", str(error)))
     except Unreadable as error:
-        return Finding(unchecked(result, str(error)))
+        return Draft(unchecked(result, str(error)))
     size = math.prod(w.shape)
     result = replace(result, elements=size, params={"shape": list(w.shape)})
     if not isinstance(w, np.ndarray):
         result = replace(result, kernel=w.label, metrics={"bits": round(8 * tensor.size / size, 3)})
-    if twin and not checkpoint.transformed:
-        return _against(result, w, twin)
-    if (spoilt := _not_finite(result, w)) or not twins:
-        return Finding(spoilt or replace(result, basis=_ALONE, unchecked={"values": "there is no float model"}))
+    if original and not checkpoint.transformed:
+        return _against(result, w, original)
+    if (spoilt := _not_finite(result, w)) or not originals:
+        return Draft(spoilt or replace(result, basis=_ALONE, unchecked={"values": "there is no float model"}))
     reason = checkpoint.transformed or "the float model has no tensor for it"
-    return Finding(unchecked(result, reason, is_quantized=is_quantized))
+    return Draft(unchecked(result, reason, is_quantized=is_quantized))
 
 
-def _matrix(span: Span, twin: Twin | None) -> Array:
+def _matrix(span: Span, original: Original | None) -> Array:
     """A tensor that is not quantized. Small integers are the codes of a layout that we do not know."""
-    is_copy = twin and twin.spans[0].dtype == span.dtype
+    is_copy = original and original.spans[0].dtype == span.dtype
     if not span.is_float and span.dtype.name not in ("bool", "int64") and not is_copy and span.size > 8:
         raise Unreadable("it is packed in a way that qconform does not know")
     return span.read().reshape(math.prod(span.shape[:-1]), math.prod(span.shape[-1:]))
@@ -128,18 +132,18 @@ def _not_finite(result: LayerResult, w: Weights | Array) -> LayerResult | None:
     return _marked(result, marks, w, "not-finite") if marks.any() else None
 
 
-def _against(result: LayerResult, w: Weights | Array, twin: Twin) -> Finding:
-    is_float, ways = isinstance(w, np.ndarray), twin.arrangements(w.shape)
+def _against(result: LayerResult, w: Weights | Array, original: Original) -> Draft:
+    is_float, ways = isinstance(w, np.ndarray), original.arrangements(w.shape)
     if not ways:
-        message = f"it has the shape {list(w.shape)}, and {twin.name} has {list(twin.spans[0].shape)}"
-        return Finding(_wrong(result, "wrong-size", message), is_float, is_foreign=twin.change is None)
+        message = f"it has the shape {list(w.shape)}, and {original.name} has {list(original.spans[0].shape)}"
+        return Draft(_wrong(result, "wrong-size", message), is_float, is_foreign=original.change is None)
     way, x = _arranged(ways, w)
-    found = _of_floats(result, x, w) if isinstance(w, np.ndarray) else _of_quantized(result, judge(x, w))
-    if twin.change is not None and way != twin.change:
-        what = f"{way}, against the float weights" if way else f"the converter should see to it that {twin.change}"
-        return Finding(replace(_wrong(result, "wrong-arrangement", what), mismatches=result.elements), is_float)
-    found.is_foreign = twin.change is None
-    return found
+    draft = _of_floats(result, x, w) if isinstance(w, np.ndarray) else _of_quantized(result, judge(x, w))
+    if original.change is not None and way != original.change:
+        what = f"{way}, against the float weights" if way else f"the converter should see to it that {original.change}"
+        return Draft(replace(_wrong(result, "wrong-arrangement", what), mismatches=result.elements), is_float)
+    draft.is_foreign = original.change is None
+    return draft
 
 
 def _arranged(ways: dict[str, Callable[[], Array]], w: Weights | Array) -> tuple[str, Array]:
@@ -162,18 +166,20 @@ def _arranged(ways: dict[str, Callable[[], Array]], w: Weights | Array) -> tuple
     return best[1:]
 
 
-def _of_floats(result: LayerResult, x: Array, y: Array) -> Finding:
+def _of_floats(result: LayerResult, x: Array, y: Array) -> Draft:
     """It is a copy, perhaps by way of a narrower type, or of a float32 computation."""
     result = replace(result, verdict="exact", api="copied", basis="it equals the float weights")
-    wrong, step = np.zeros(y.shape, bool), max((1 << 18) // max(y.shape[1], 1), 1)
+    wrong, chunk = np.zeros(y.shape, bool), max((1 << 18) // max(y.shape[1], 1), 1)
     is_copy = x.dtype == y.dtype and np.array_equal(np.ascontiguousarray(x).view(np.uint8), y.view(np.uint8))
     for route in () if is_copy else ("float32", "float16", "bfloat16"):
-        marks = np.concatenate([_unlike(x[at : at + step], y[at : at + step], route) for at in range(0, len(y), step)])
+        marks = np.concatenate(
+            [_unlike(x[at : at + chunk], y[at : at + chunk], route) for at in range(0, len(y), chunk)]
+        )
         wrong = marks if route == "float32" or marks.sum() < wrong.sum() else wrong
         if not wrong.any():
             break
     if not wrong.any():
-        return Finding(result, is_float=True)
+        return Draft(result, is_float=True)
     index = np.unravel_index(wrong.argmax(), wrong.shape)
     due, given, count = f32(x[wrong]), f32(y[wrong]), int(wrong.sum())
     cause = "not-finite" if not np.isfinite(given).all() else "" if given.any() else "values-zeroed"
@@ -181,11 +187,11 @@ def _of_floats(result: LayerResult, x: Array, y: Array) -> Finding:
         result, cause, f"{count:,} of {counted(y.size, 'value')}, first at row {index[0]}, column {index[1]}"
     )
     worst = Worst("y", list(map(int, index)), _number(due[0]), _number(given[0]))
-    found = Finding(replace(differing, mismatches=count, worst=worst), is_float=True)
+    draft = Draft(replace(differing, mismatches=count, worst=worst), is_float=True)
     # Some norms store their weights less one.
     if not cause and count > y.size / 4 and (np.all(due * given >= 0) or np.all((due + 1) * (given + 1) > 0)):
-        found.if_smoothed = unchecked(result, "calibration has scaled it", is_quantized=False)
-    return found
+        draft.if_smoothed = unchecked(result, "calibration has scaled it", is_quantized=False)
+    return draft
 
 
 def _unlike(x: Array, y: Array, route: str) -> Array:
@@ -195,9 +201,9 @@ def _unlike(x: Array, y: Array, route: str) -> Array:
     return np.asarray(unequal)
 
 
-def _of_quantized(result: LayerResult, judgement: Judgement) -> Finding:
+def _of_quantized(result: LayerResult, judgement: Judgement) -> Draft:
     errors, level, doubts = judgement.errors, judgement.level, judgement.doubts
-    found = Finding(
+    draft = Draft(
         _judged(result, judgement),
         level=level,
         cells=judgement.marks.size,
@@ -205,12 +211,12 @@ def _of_quantized(result: LayerResult, judgement: Judgement) -> Finding:
         if_smoothed=_judged(result, judgement.if_smoothed) if judgement.if_smoothed else None,
     )
     if _FEEDS_NO_LAYER.search(result.case) and not judgement.marks.all():
-        found.if_smoothed = None
-    if doubts is not None and not found.result.is_finding:
-        found.doubts = int(doubts.sum())
-        if 0 < found.doubts <= FEW_DOUBTS:
-            found.if_few_doubts = _damaged(replace(found.result, note=""), errors, doubts, cause_of(errors, doubts))
-    return found
+        draft.if_smoothed = None
+    if doubts is not None and not draft.result.is_finding:
+        draft.doubts = int(doubts.sum())
+        if 0 < draft.doubts <= FEW_DOUBTS:
+            draft.if_few_doubts = _damaged(replace(draft.result, note=""), errors, doubts, cause_of(errors, doubts))
+    return draft
 
 
 def _judged(result: LayerResult, judgement: Judgement) -> LayerResult:

@@ -126,8 +126,8 @@ def any_in_cell(marks: Array, w: Weights) -> Array:
 
 
 def chunks(w: Weights) -> list[slice]:
-    step = max(_CHUNK // (w.shape[1] * w.block_rows), 1) * w.block_rows
-    return [slice(start, start + step) for start in range(0, w.shape[0], step)]
+    count = max(_CHUNK // (w.shape[1] * w.block_rows), 1) * w.block_rows
+    return [slice(start, start + count) for start in range(0, w.shape[0], count)]
 
 
 def by_rows(measure: Callable[..., Array], x: Array, w: Weights) -> Array:

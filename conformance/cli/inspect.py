@@ -58,7 +58,7 @@ def inspect(
     Exits 0 if every quantized layer was checked and is right, 1 if a layer or the file is wrong, and 2 on bad input or
     if a quantized layer could not be checked.
     """
-    from qconform.checkpoints.paths import is_checkpoint
+    from qconform.checkpoints.reading.paths import is_checkpoint
     from qconform.cli.display import conclude, progress_bar, say
     from qconform.run.out_folder import OutFolder
 

@@ -24,14 +24,14 @@ def examine(
     runtime: Runtime,
     outline: Outline,
     samples: Samples,
-    twin: Runtime | None,
+    original: Runtime | None,
     command: list[str],
     progress: Progress,
     *,
     experiments: bool = True,
 ) -> tuple[Inspection, list[Result]]:
     """`progress` is told of each layer, as a share of one sample, and of each experiment."""
-    float_model = FloatModel(twin, outline.inputs) if twin else None
+    float_model = FloatModel(original, outline.inputs) if original else None
     blame = Blame(runtime, float_model, progress) if float_model and experiments else None
     layers: dict[str, LayerResult] = {}
     shown_by: dict[str, int] = {}

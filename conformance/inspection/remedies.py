@@ -90,8 +90,8 @@ def _search(trials: _Trials, first: LayerResult, names: list[str], tuning: Tunin
     """The fields that change, for each layer that the remedy puts right."""
     name, failed = first.case, list[str]()
     passes = functools.cache(lambda: trials.passes(name, tuning.passes))
-    is_suspect = not first.explanation or BIAS_SCALE_IGNORED in first.explanation
-    blamed = _blaming(passes()) if is_suspect else {}
+    may_be_rewritten = not first.explanation or BIAS_SCALE_IGNORED in first.explanation
+    blamed = _blaming(passes()) if may_be_rewritten else {}
     for words, variant, settings in _options(trials, first, tuning, passes):
         right = trials.right(names, variant, **settings)
         if right and name in right:

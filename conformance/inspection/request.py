@@ -76,9 +76,9 @@ def runtimes_of(
 
 @contextmanager
 def opened(request: Request, known: Known, say: Callable[[str], None]) -> Iterator[Opened]:
-    model, twin, kind = request.model, request.float_model, format_of(request.model)
-    if twin and format_of(twin) != kind:
-        raise UserError(f"--float: {twin} is not {kind}, as {model} is; export both in one format")
+    model, original, kind = request.model, request.float_model, format_of(request.model)
+    if original and format_of(original) != kind:
+        raise UserError(f"--float: {original} is not {kind}, as {model} is; export both in one format")
     targets = targets_for(model, kind, request.targets)
     frameworks = list(dict.fromkeys(target.framework for target in targets))
     if request.provider and all(framework.name != "onnxruntime" for framework in frameworks):
@@ -92,13 +92,13 @@ def opened(request: Request, known: Known, say: Callable[[str], None]) -> Iterat
     ):
         scratch = Path(folder)
         runtimes = runtimes_of(session, model, kind, targets, scratch, request.provider)
-        twins = runtimes_of(session, twin, kind, targets, scratch) if twin else [None] * len(targets)
+        originals = runtimes_of(session, original, kind, targets, scratch) if original else [None] * len(targets)
         outline = runtimes[0].read()
         if request.inputs:
             samples = read_samples(request.inputs, outline.inputs, scratch, request.pixels, request.seed)
         else:
             samples = random_samples(model, outline.inputs, request.seed)
-        yield Opened(list(zip(runtimes, twins, strict=True)), outline, samples)
+        yield Opened(list(zip(runtimes, originals, strict=True)), outline, samples)
 
 
 def inspected(
@@ -112,9 +112,11 @@ def inspected(
 ) -> Results:
     inspections, layers = [], []
     with progress_bar(len(model.runtimes) * len(model.samples)) as advance:
-        for runtime, twin in model.runtimes:
+        for runtime, original in model.runtimes:
             command = request.command(runtime.target)
-            found, own = examine(runtime, model.outline, model.samples, twin, command, advance, experiments=experiments)
+            found, own = examine(
+                runtime, model.outline, model.samples, original, command, advance, experiments=experiments
+            )
             inspections.append(replace(found, strict=strict, allow_unchecked=allow_unchecked))
             layers += own
     infos = {runtime.target.name: runtime.session.info(runtime.target.framework) for runtime, _ in model.runtimes}

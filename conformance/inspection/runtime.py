@@ -62,7 +62,7 @@ class Runtime:
         return outputs
 
     def restored(
-        self, layer: Node | None, twin: tuple[Node, Node] | None, floating: "Runtime"
+        self, layer: Node | None, original: tuple[Node, Node] | None, floating: "Runtime"
     ) -> Callable[[Feeds], list[Array]]:
         """What gives the model's outputs with this layer, if any, put back to float. Only if it `can_restore`."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Compare a float model with its quantized twin, in your own process: PyTorch, Paddle, MegEngine or Keras.
+"""Compare a float model with its quantized form, in your own process: PyTorch, Paddle, MegEngine or Keras.
 
 Each function leaves both models as they were, and raises `ValueError`, with the next step, for bad input.
 
@@ -32,5 +32,5 @@ def compare_activations(
 def compare_shadow(
     float_model: Any, quantized_model: Any, batches: Iterable[Any], *, layers: Iterable[str | type] | None = None
 ) -> Comparison:
-    """Give each quantized layer and its float twin the same input, so that a row shows only that layer's error."""
+    """Give each quantized layer and its float original the same input, so that a row shows only that layer's error."""
     return measure("shadow", float_model, quantized_model, batches, layers)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.live.contract import Arguments, Tensors, Twins
+from qconform.adapters.live.contract import Arguments, Pair, Tensors
 from qconform.adapters.live.nests import leaves, mapped
 from qconform.base.errors import unknown
 
@@ -23,8 +23,8 @@ _BASES = {
 }
 
 
-def paired(float_model: Any, quantized_model: Any) -> AbstractContextManager[Twins]:
-    """The models as twins. The framework is one that the caller has imported already."""
+def paired(float_model: Any, quantized_model: Any) -> AbstractContextManager[Pair]:
+    """The models as a pair. The framework is one that the caller has imported already."""
     first, second = _framework(float_model, "float_model"), _framework(quantized_model, "quantized_model")
     if first != second:
         raise ValueError(
@@ -34,8 +34,8 @@ def paired(float_model: Any, quantized_model: Any) -> AbstractContextManager[Twi
     if float_model is quantized_model:
         raise ValueError("both arguments are the same model; quantizing may work in place, so quantize a copy")
     adapter = importlib.import_module(f"qconform.adapters.frameworks.{first}.live")
-    twins: AbstractContextManager[Twins] = adapter.pair(float_model, quantized_model)
-    return twins
+    models: AbstractContextManager[Pair] = adapter.pair(float_model, quantized_model)
+    return models
 
 
 def _framework(model: Any, argument: str) -> str:
@@ -46,11 +46,11 @@ def _framework(model: Any, argument: str) -> str:
     raise ValueError(f"{argument}: {problem}; for a file, run `qconform inspect`")
 
 
-def picked(twins: Twins, layers: Iterable[str | type] | None) -> list[str] | None:
+def picked(models: Pair, layers: Iterable[str | type] | None) -> list[str] | None:
     """The names of the layers that were asked for."""
     if layers is None:
         return None
-    known, names = twins.layers(), []
+    known, names = models.layers(), []
     for layer in layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]:
         if isinstance(layer, type):
             names += (found := [name for name, kind in known.items() if kind and issubclass(kind, layer)])

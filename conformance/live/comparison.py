@@ -39,7 +39,7 @@ class Row(Struct, frozen=True, kw_only=True):
     cosine: float
     #: The share of values beyond the quantizer's range. None where there is no fixed range.
     clipped: float | None
-    #: The step of the grid that the values lie on; with one a channel, the largest. None where there is no such grid.
+    #: The scale of the grid that the values lie on; with one a channel, the largest. None where there is no such grid.
     step: float | None
 
 
@@ -53,7 +53,7 @@ def score(row: Row) -> float:
 
 
 class Comparison(Struct, frozen=True):
-    """How far a quantized model is from its float twin. Print it for a table."""
+    """How far a quantized model is from its float original. Print it for a table."""
 
     mode: Mode
     framework: str

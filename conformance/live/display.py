@@ -74,7 +74,7 @@ def _advice(comparison: Comparison, row: Row) -> str:
         remedy = (
             "try a scale for each channel" if comparison.mode == "weights" else "narrow its range, or keep it in float"
         )
-        return f"Layer {row.layer} only rounds, but its step of {row.step:.3g} is too coarse: {remedy}."
+        return f"Layer {row.layer} only rounds, but its scale of {row.step:.3g} is too coarse: {remedy}."
     if comparison.mode == "weights":
         return f"If layer {row.layer} was not trained further, check that both models come from the same checkpoint."
     return (

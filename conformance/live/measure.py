@@ -1,4 +1,4 @@
-"""The three comparisons, for any framework's twins."""
+"""The three comparisons, for any framework's models."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from qconform.live.statistics import Clipping, Sums, decibels, energy
 
 
 class _Mismatch(Exception):
-    """The twins of one layer cannot be compared. The message says why."""
+    """The two forms of one layer cannot be compared. The message says why."""
 
 
 @dataclass
@@ -25,18 +25,18 @@ class _Tally:
 
     sums: Sums = field(default_factory=Sums)
     clipping: Clipping = field(default_factory=Clipping)
-    #: In shadow mode: the twins on the float model's input, and the energy of the float model's own output.
+    #: In shadow mode: both layers on the float model's input, and the energy of the float model's own output.
     alone: Sums = field(default_factory=Sums)
     healthy: float = 0.0
     #: In shadow mode: the layer's input in the two models.
     inputs: Sums = field(default_factory=Sums)
-    step: float | None = None
+    scale: float | None = None
 
     def add(self, original: Array, quantized: Array, limits: Limits | None) -> None:
         self.sums.add(original, quantized)
         if limits:
             self.clipping.add(original, limits)
-            self.step = float(np.max(limits.step, initial=self.step or 0))
+            self.scale = float(np.max(limits.scale, initial=self.scale or 0))
 
 
 class _Measurement:
@@ -87,8 +87,8 @@ class _Measurement:
 
         try:
             expected = shadowed(quantized.inputs)
-        except Exception as error:  # the twin is the user's code, and was not written for this input
-            raise _Mismatch(f"its float twin cannot be run on the same input: {first_line(error)}") from None
+        except Exception as error:  # the original is the user's code, and was not written for this input
+            raise _Mismatch(f"its float original cannot be run on the same input: {first_line(error)}") from None
         self._outputs(meeting, expected)
         theirs, ours = (list(leaves(tensors, half.inputs).values()) for half in (original, quantized))
         if [tuple(tensor.shape) for tensor in theirs] != [tuple(tensor.shape) for tensor in ours]:
@@ -107,7 +107,7 @@ class _Measurement:
 
     def _pairs(self, originals: dict[str, Any], quantized: dict[str, Any]) -> dict[str, tuple[Array, Array]]:
         if originals.keys() != quantized.keys():
-            raise _Mismatch("it returns other tensors than its float twin, or nests them in another way")
+            raise _Mismatch("it returns other tensors than its float original, or nests them in another way")
         pairs = {}
         for path in quantized:
             original, actual = self.tensors.array(originals[path]), self.tensors.array(quantized[path])
@@ -137,7 +137,7 @@ class _Measurement:
                     max_abs_error=tally.sums.max_abs_error,
                     cosine=tally.sums.cosine,
                     clipped=tally.clipping.share,
-                    step=tally.step,
+                    step=tally.scale,
                 )
             )
         return [row for row in rows if row.elements]
@@ -151,16 +151,16 @@ def _check_shapes(original: Array, quantized: Array) -> None:
 def measure(
     mode: Mode, float_model: Any, quantized_model: Any, batches: Any, layers: Iterable[str | type] | None
 ) -> Comparison:
-    with arguments.paired(float_model, quantized_model) as twins:
-        picks = arguments.picked(twins, layers)
-        measurement, count = _Measurement(twins.tensors), 0
+    with arguments.paired(float_model, quantized_model) as models:
+        picks = arguments.picked(models, layers)
+        measurement, count = _Measurement(models.tensors), 0
         if mode == "weights":
-            for weights in twins.weights(picks):
+            for weights in models.weights(picks):
                 measurement.take(mode, weights, picked=picks is not None)
         else:
-            for batch in arguments.each_batch(twins.tensors, float_model, batches):
+            for batch in arguments.each_batch(models.tensors, float_model, batches):
                 count += 1
-                for meeting in twins.meetings(batch, picks):
+                for meeting in models.meetings(batch, picks):
                     measurement.take(mode, meeting, picked=picks is not None)
     rows = measurement.rows()
     compared = {row.layer for row in rows}
@@ -178,4 +178,4 @@ def measure(
             raise ValueError("batches: they hold no values; pass batches with at least one sample")
         where = "the quantized model" if picks is None else "layers: what was picked"
         raise ValueError(f"{where} has no quantized weight; use compare_activations or compare_shadow")
-    return Comparison(mode, twins.framework, count, tuple(rows), tuple(unmatched), tuple(twins.notes))
+    return Comparison(mode, models.framework, count, tuple(rows), tuple(unmatched), tuple(models.notes))

@@ -90,7 +90,7 @@ class Clipping:
     seen: int = 0
 
     def add(self, values: Array, limits: Limits) -> None:
-        slack = _HALF_STEP * limits.step
+        slack = _HALF_STEP * limits.scale
         self.clipped += int(np.count_nonzero((values < limits.low - slack) | (values > limits.high + slack)))
         self.seen += values.size
 

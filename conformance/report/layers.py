@@ -243,7 +243,9 @@ class Model:
             for layer in self.layers
             if not (layer.metrics or layer.hidden or layer.op in ("dequantize", "requantize"))
         ]
-        details = [f"no twin in {self.inspection.float_model}: {_names(unmatched)}"] if unmatched else []
+        details = (
+            [f"no float layer to match in {self.inspection.float_model}: {_names(unmatched)}"] if unmatched else []
+        )
         yield from self._outputs()
         tried = sorted(
             (x for x in self.layers if GAIN in x.metrics), key=lambda x: (-_level(x, GAIN), not x.in_float_by)

@@ -1,4 +1,4 @@
-"""From the steps of a transcript to code as a person would write it: few variables, with names that say something."""
+"""From a transcript to code as a person would write it: few variables, with names that say something."""
 
 import ast
 import builtins
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from qconform.repro.excerpt import Excerpt
 from qconform.repro.layout import WIDTH, wrapped
-from qconform.repro.steps import VARIABLE, Step, Transcript, walk
+from qconform.repro.transcript import VARIABLE, Statement, Transcript, walk
 
 _COMPUTED = ("call", "value")
 #: An array whose literal is longer than this gets a line of its own.
@@ -30,95 +30,99 @@ def condense(transcript: Transcript, output: str | None, lean: bool, excerpt: Ex
     The imports, and the adapter's own classes where the framework was handed one, are added to `excerpt`.
     """
     if output is not None:
-        transcript.steps.append(goal := Step("output", "_v0000", transcript.outputs[output]))
+        transcript.statements.append(goal := Statement("output", "_v0000", transcript.outputs[output]))
     else:
-        goal = transcript.last or Step("effect", "", "")
+        goal = transcript.last or Statement("effect", "", "")
         goal.kind = "effect"
     transcript.keep(goal.variable, lean)
-    steps = transcript.steps
-    steps.sort(key=lambda step: step.kind not in ("data", "definition"))
+    statements = transcript.statements
+    statements.sort(key=lambda statement: statement.kind not in ("data", "definition"))
     names = {goal.variable: variable_for(output)} if output else {}
-    for step in [step for step in steps if step.kind == "definition"]:
-        name, _, path = step.code.partition(" ")
-        names[step.variable] = excerpt.include(Path(path), name)
-        steps.remove(step)
+    for statement in [statement for statement in statements if statement.kind == "definition"]:
+        name, _, path = statement.code.partition(" ")
+        names[statement.variable] = excerpt.include(Path(path), name)
+        statements.remove(statement)
     if lean:
-        _drop_last_copies(steps, goal)
-    _inline(steps, steps, transcript.hints, transcript.inputs)
+        _drop_last_copies(statements, goal)
+    _inline(statements, statements, transcript.hints, transcript.inputs)
 
-    text = "\n".join(step.code for step in walk(steps) if step.kind != "function")
+    text = "\n".join(statement.code for statement in walk(statements) if statement.kind != "function")
     mentioned = set(re.findall(r"(?<![\w.'])[A-Za-z_]\w*(?![\w=])", text))
     excerpt.imports |= {line for line, name in transcript.imports.items() if not name or name in mentioned}
     bound = re.findall(r"(?:import|as|^class|^def) (\w+)", "\n".join([*excerpt.imports, *excerpt.definitions]), re.M)
     taken = {*bound, *names.values(), *dir(builtins), *keyword.kwlist, "np", "os"}
-    used = Counter(name for step in walk(steps) for name in step.uses)
-    for step in walk(steps):
-        for variable in [step.variable, *step.parameters]:
-            if variable not in names and (used[variable] or variable in step.parameters):
-                names[variable] = _fresh(transcript.hints.get(variable) or _guess(step, text), taken)
-    return list(_lines(steps, names, ""))
+    used = Counter(name for statement in walk(statements) for name in statement.uses)
+    for statement in walk(statements):
+        for variable in [statement.variable, *statement.parameters]:
+            if variable not in names and (used[variable] or variable in statement.parameters):
+                names[variable] = _fresh(transcript.hints.get(variable) or _guess(statement, text), taken)
+    return list(_lines(statements, names, ""))
 
 
-def _drop_last_copies(steps: list[Step], goal: Step) -> None:
+def _drop_last_copies(statements: list[Statement], goal: Statement) -> None:
     """An adapter copies what it reads, in case the framework writes there again. After the last effect it cannot.
 
     The type in which the answer travels does not matter either.
     """
     passed_on = {goal.variable}
-    for step in reversed(list(walk(steps))):
-        if step.kind == "effect":
+    for statement in reversed(list(walk(statements))):
+        if statement.kind == "effect":
             return
-        step.code = re.sub(r"^(_v\d+)\.(copy\(\)|to\('cpu', copy=True\))$", r"\1", step.code)
-        if step.variable in passed_on and (
-            plain := re.fullmatch(r"(_v\d+(?:\[\d+])?)(\.astype\(.*|(\.transpose\(.*))?", step.code)
+        statement.code = re.sub(r"^(_v\d+)\.(copy\(\)|to\('cpu', copy=True\))$", r"\1", statement.code)
+        if statement.variable in passed_on and (
+            plain := re.fullmatch(r"(_v\d+(?:\[\d+])?)(\.astype\(.*|(\.transpose\(.*))?", statement.code)
         ):
-            step.code = plain[1] + (plain[3] or "")
+            statement.code = plain[1] + (plain[3] or "")
             passed_on.add(plain[1])
 
 
-def _inline(steps: list[Step], everything: list[Step], hints: dict[str, str], inputs: Collection[str]) -> None:
+def _inline(
+    statements: list[Statement], everything: list[Statement], hints: dict[str, str], inputs: Collection[str]
+) -> None:
     """Move each value that is used once into its use, if that fits on a line and no effect lies between them."""
-    for step in list(steps):
-        _inline(step.body, everything, hints, inputs)
-        users = [other for other in walk(everything) for name in other.uses if name == step.variable]
-        later = steps[steps.index(step) + 1 :]
-        if step.kind == "data":
-            fits = len(users) == 1 and len(step.code) <= _SHORT_DATA and hints.get(step.variable) not in inputs
+    for statement in list(statements):
+        _inline(statement.body, everything, hints, inputs)
+        users = [other for other in walk(everything) for name in other.uses if name == statement.variable]
+        later = statements[statements.index(statement) + 1 :]
+        if statement.kind == "data":
+            fits = (
+                len(users) == 1 and len(statement.code) <= _SHORT_DATA and hints.get(statement.variable) not in inputs
+            )
         elif (
-            step.kind not in _COMPUTED
+            statement.kind not in _COMPUTED
             or len(users) != 1
             or users[0] not in later
-            or any(_may_affect(other, step) for other in later[: later.index(users[0])])
+            or any(_may_affect(other, statement) for other in later[: later.index(users[0])])
         ):
             fits = False
         else:
-            length = len(step.code) + len(users[0].code)
-            fits = users[0].code == step.variable or length <= (60 if step.variable in hints else WIDTH - 16)
-            fits |= step.variable not in hints and len(step.code) <= _SHORT_CALL
+            length = len(statement.code) + len(users[0].code)
+            fits = users[0].code == statement.variable or length <= (60 if statement.variable in hints else WIDTH - 16)
+            fits |= statement.variable not in hints and len(statement.code) <= _SHORT_CALL
         if fits:
-            code = step.code
-            merged = VARIABLE.sub(lambda m: f"({code})" if m[0] == step.variable else m[0], users[0].code)  # noqa: B023
+            code = statement.code
+            merged = VARIABLE.sub(lambda m: f"({code})" if m[0] == statement.variable else m[0], users[0].code)  # noqa: B023
             users[0].code = ast.unparse(ast.parse(merged))
-            steps.remove(step)
+            statements.remove(statement)
 
 
-def _may_affect(other: Step, step: Step) -> bool:
+def _may_affect(other: Statement, statement: Statement) -> bool:
     sets_an_option = other.kind == "effect" and re.match(r"_v\d+\.\w+ = ", other.code)
-    return other.kind not in _COMPUTED and not (sets_an_option and not step.uses)
+    return other.kind not in _COMPUTED and not (sets_an_option and not statement.uses)
 
 
-def _guess(step: Step, text: str) -> str:
+def _guess(statement: Statement, text: str) -> str:
     """A name for a value that the adapter gave none: the keyword that it is passed as, or what made it."""
-    if passed := re.search(rf"(\w+)={step.variable}[,)]", text):
+    if passed := re.search(rf"(\w+)={statement.variable}[,)]", text):
         return passed[1]
-    if step.kind in ("data", "function"):
-        return "values" if step.kind == "data" else step.code.replace("<lambda>", "function")
-    node = ast.parse(step.code, mode="eval").body
+    if statement.kind in ("data", "function"):
+        return "values" if statement.kind == "data" else statement.code.replace("<lambda>", "function")
+    node = ast.parse(statement.code, mode="eval").body
     made = re.findall(r"[A-Za-z]\w*", ast.unparse(node.func if isinstance(node, ast.Call) else node))
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", re.sub(r"(?<=[a-z])T$", "", made[-1] if made else "")).lower()
     words = re.sub(r"^((make|create|get|from|to|convert|as)_)+|_$", "", words)
     if words == "numpy":
-        return "tensor" if "from_" in step.code else "array"
+        return "tensor" if "from_" in statement.code else "array"
     return "value" if re.fullmatch(r"(v\d+)?", words) else words
 
 
@@ -131,16 +135,18 @@ def _fresh(wanted: str, taken: set[str]) -> str:
     return name
 
 
-def _lines(steps: list[Step], names: dict[str, str], indent: str) -> Iterator[str]:
-    for step in steps:
-        code, name = VARIABLE.sub(lambda match: names[match[0]], step.code), names.get(step.variable)
-        if step.kind == "function":
+def _lines(statements: list[Statement], names: dict[str, str], indent: str) -> Iterator[str]:
+    for statement in statements:
+        code, name = VARIABLE.sub(lambda match: names[match[0]], statement.code), names.get(statement.variable)
+        if statement.kind == "function":
             yield ""
-            yield f"{indent}def {name}({', '.join(map(names.__getitem__, step.parameters)) or '*arguments'}):"
-        elif step.kind == "with":
+            yield f"{indent}def {name}({', '.join(map(names.__getitem__, statement.parameters)) or '*arguments'}):"
+        elif statement.kind == "with":
             yield f"{indent}with {code}{f' as {name}' if name else ''}:"
         else:
-            yield wrapped(f"return {code}" if step.kind == "return" else f"{name} = {code}" if name else code, indent)
-        if step.kind in ("function", "with"):
-            yield from list(_lines(step.body, names, indent + "    ")) or [f"{indent}    pass"]
-            yield from [""] * (step.kind == "function")
+            yield wrapped(
+                f"return {code}" if statement.kind == "return" else f"{name} = {code}" if name else code, indent
+            )
+        if statement.kind in ("function", "with"):
+            yield from list(_lines(statement.body, names, indent + "    ")) or [f"{indent}    pass"]
+            yield from [""] * (statement.kind == "function")

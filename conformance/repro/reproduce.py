@@ -1,4 +1,4 @@
-"""The steps of `qconform repro`."""
+"""`qconform repro` for a case: find where it fails, shrink it, and write a script that is seen to fail alike."""
 
 import shlex
 from collections.abc import Sequence

@@ -16,7 +16,7 @@ from qconform.report import wording
 from qconform.repro.condense import condense, variable_for
 from qconform.repro.excerpt import Excerpt
 from qconform.repro.layout import WIDTH, wrapped
-from qconform.repro.steps import Transcript
+from qconform.repro.transcript import Transcript
 from qconform.results.records import Results
 from qconform.run.executor import Settings, request_for
 from qconform.spec.case import Prepared

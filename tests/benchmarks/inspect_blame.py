@@ -24,18 +24,18 @@ MODELS = (
 )
 
 
-def brute_force(runtime, twin, outline, feeds):
+def brute_force(runtime, original, outline, feeds):
     trace = runtime.trace(feeds)
     names = case_names(runtime.path.stem, trace.nodes)
-    compared = FloatModel(twin, outline.inputs).compare(feeds, trace, names)
+    compared = FloatModel(original, outline.inputs).compare(feeds, trace, names)
 
     def noise(node=None, own=None):
-        return np.sum((runtime.restored(node, own, twin)(feeds)[0] - np.float64(compared.outputs[0][2])) ** 2)
+        return np.sum((runtime.restored(node, own, original)(feeds)[0] - np.float64(compared.outputs[0][2])) ** 2)
 
     before, gains = noise(), {}
     for row in (row for row in rows(trace, names) if not row.node.in_float):
         try:
-            gains[row.name] = 10 * np.log10(before / noise(row.node, compared.twins.get(row.name)))
+            gains[row.name] = 10 * np.log10(before / noise(row.node, compared.originals.get(row.name)))
         except RunFailed:  # a dequantizer or a pooling of codes, which loses nothing
             continue
     return gains
@@ -49,9 +49,9 @@ def main(folder, models):
         inputs = folder / ("sentences/0.npz" if "minilm" in name else "cat.npy")
         request = Request(folder / f"{name}.onnx", [str(inputs)], folder / f"{name.partition('-')[0]}.onnx")
         with opened(request, Known(), print) as model:
-            [(runtime, twin)] = model.runtimes
-            inspection, layers = examine(runtime, model.outline, model.samples, twin, [], lambda *_: None)
-            gains = brute_force(runtime, twin, model.outline, model.samples[0])
+            [(runtime, original)] = model.runtimes
+            inspection, layers = examine(runtime, model.outline, model.samples, original, [], lambda *_: None)
+            gains = brute_force(runtime, original, model.outline, model.samples[0])
         blamed = max((x for x in layers if "gain" in x.metrics), key=lambda x: float(x.metrics["gain"])).case
         best = max(gains, key=gains.get)
         print(f"{blamed} gains {gains[blamed]:.1f} dB; the best of {len(gains)} is {best} with {gains[best]:.1f} dB")

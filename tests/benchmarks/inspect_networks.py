@@ -31,9 +31,9 @@ def main(folder):
     for build in (networks.resnet18, networks.minilm, networks.mobilenets_in_torch, networks.mobilenets_as_tflite):
         build(folder)
     failed = False
-    for model, twin, inputs, framework in NETWORKS:
+    for model, original, inputs, framework in NETWORKS:
         out = folder / f"{model}.results"
-        command = ["inspect", model, "--inputs", inputs, "--float", twin, "--target", framework, "--out", out]
+        command = ["inspect", model, "--inputs", inputs, "--float", original, "--target", framework, "--out", out]
         done = subprocess.run(
             [sys.executable, "-m", "qconform", *command, "--install", "--no-experiments"],
             cwd=folder,

@@ -1,4 +1,4 @@
-"""A MegEngine model and its twin from `quantize_qat` or `quantize`."""
+"""A MegEngine model and its quantized form from `quantize_qat` or `quantize`."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from megengine.quantization import Observer
 from megengine.quantization.fake_quant import _FakeQuantize
 
 from qconform.adapters.api import Array
-from qconform.adapters.live.contract import Limits, Twins, Weight
+from qconform.adapters.live.contract import Limits, Pair, Weight
 from qconform.adapters.live.modules import CALL, Enter, Leave, Modules, borrowed, report_calls
-from qconform.adapters.live.tree import TreeTwins
+from qconform.adapters.live.tree import TreePair
 
 _STUBS = (modules.QuantStub, modules.DequantStub, quantized.QuantStub, quantized.DequantStub)
 #: The names under which a fused module holds the layer before its batch norm.
@@ -167,13 +167,13 @@ def _factors(norm: Any) -> megengine.Tensor:
 
 
 @contextmanager
-def pair(float_model: Any, quantized_model: Any) -> Iterator[Twins]:
+def pair(float_model: Any, quantized_model: Any) -> Iterator[Pair]:
     models = (float_model, quantized_model)
     found = list({id(module): module for model in models for module in model.modules()}.values())
     with borrowed(found):
         for module in found:
             _hold_still(module)
-        yield TreeTwins(MegEngineModules(), *models)
+        yield TreePair(MegEngineModules(), *models)
 
 
 def _hold_still(module: Any) -> None:

@@ -1,4 +1,4 @@
-"""A Paddle model and its twin from `QAT`, `PTQ` or `ImperativeQuantAware`, converted or not.
+"""A Paddle model and its quantized form from `QAT`, `PTQ` or `ImperativeQuantAware`, converted or not.
 
 These layers quantize their input and their weight, and leave their output in float.
 """
@@ -19,9 +19,9 @@ from paddle.quantization import BaseObserver, BaseQuanter
 from paddle.quantization.wrapper import ObserveWrapper
 
 from qconform.adapters.api import Array
-from qconform.adapters.live.contract import Arguments, Limits, Twins, Weight
+from qconform.adapters.live.contract import Arguments, Limits, Pair, Weight
 from qconform.adapters.live.modules import CALL, Enter, Leave, Modules, borrowed
-from qconform.adapters.live.tree import TreeTwins
+from qconform.adapters.live.tree import TreePair
 
 _LEARNED = (lsq.FakeQuantActLSQPlus, lsq.FakeQuantWeightLSQPlus)
 _QUANTIZERS = (
@@ -112,7 +112,7 @@ class PaddleModules(Modules):
 
     def is_calibrated(self, layer: Any) -> bool:
         quantizers = list(filter(_rounds, layer.sublayers(include_self=True)))
-        # A moving average starts with a count of 1, and a learned step counts its calls.
+        # A moving average starts with a count of 1, and a learned scale counts its calls.
         fresh = [float(part._state) == 1 for part in quantizers if "_state" in part._parameters]
         return not any(fresh) and all(part.init_state for part in quantizers if isinstance(part, _LEARNED))
 
@@ -165,7 +165,7 @@ class PaddleModules(Modules):
 
 
 @contextmanager
-def pair(float_model: Any, quantized_model: Any) -> Iterator[Twins]:
+def pair(float_model: Any, quantized_model: Any) -> Iterator[Pair]:
     models = (float_model, quantized_model)
     layers = list({id(layer): layer for model in models for layer in model.sublayers(include_self=True)}.values())
     if not paddle.in_dynamic_mode() or any(_is_static(layer) for layer in layers):
@@ -175,7 +175,7 @@ def pair(float_model: Any, quantized_model: Any) -> Iterator[Twins]:
     with borrowed(layers), paddle.no_grad():
         for layer in layers:
             _hold_still(layer)
-        yield TreeTwins(PaddleModules(), *models)
+        yield TreePair(PaddleModules(), *models)
 
 
 def _is_static(layer: Any) -> bool:

@@ -1,4 +1,4 @@
-"""A Keras model and its quantization-aware twin from tfmot. The converted twin is a TFLite file, not a live model."""
+"""A Keras model and its quantization-aware form from tfmot. The converted model is a TFLite file, not a live model."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from qconform.adapters.api import Array
-from qconform.adapters.live.contract import Arguments, Limits, Twins, Weight
+from qconform.adapters.live.contract import Arguments, Limits, Pair, Weight
 from qconform.adapters.live.modules import CALL, Enter, Leave, Modules, borrowed, report_calls
-from qconform.adapters.live.tree import TreeTwins
+from qconform.adapters.live.tree import TreePair
 
 _FAR = 1e20
 
@@ -138,7 +138,7 @@ class KerasModules(Modules):
 
 
 @contextmanager
-def pair(float_model: Any, quantized_model: Any) -> Iterator[Twins]:
+def pair(float_model: Any, quantized_model: Any) -> Iterator[Pair]:
     models = (float_model, quantized_model)
     if any(kind.__module__.startswith("keras.") and hasattr(kind, "quantize") for kind in map(type, models)):
         raise ValueError("tfmot quantizes tf_keras models, not those of Keras 3; build both models with tf_keras")
@@ -152,7 +152,7 @@ def pair(float_model: Any, quantized_model: Any) -> Iterator[Twins]:
     activations = [activation for layer in layers for activation in getattr(layer, "_quantize_activations", [])]
     try:
         with borrowed([*layers, *activations], containers=False):
-            yield TreeTwins(KerasModules(), *models)
+            yield TreePair(KerasModules(), *models)
     finally:
         for variable, value in saved:
             if not np.array_equal(variable.numpy(), value):

@@ -156,14 +156,14 @@ def _scan(op: Op, given: list[Array | None], run: Run) -> list[Array]:
         return ((axis, -1 if backward else 1) for axis, backward in zip(axes, directions, strict=False))
 
     scanned = (
-        np.moveaxis(x, axis, 0)[::step] for x, (axis, step) in zip(arrays[-count:], settings("input"), strict=False)
+        np.moveaxis(x, axis, 0)[::way] for x, (axis, way) in zip(arrays[-count:], settings("input"), strict=False)
     )
     for pieces in zip(*scanned, strict=True):
         outputs = run("body", *carried, *map(np.asarray, pieces))
         carried = outputs[: len(carried)]
         rows.append(outputs[len(carried) :])
     stacks = zip(_stacked(rows, len(op.outputs) - len(carried)), settings("output"), strict=False)
-    return [*carried, *(np.moveaxis(y[::step], 0, axis) for y, (axis, step) in stacks)]
+    return [*carried, *(np.moveaxis(y[::way], 0, axis) for y, (axis, way) in stacks)]
 
 
 _DRIVERS = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -22,13 +22,13 @@ def excerpts(walk: Walk, layer: Layer, expected: Range) -> Iterator[tuple[Excerp
     The optimizer moves int8 codes to its uint8 kernels only between a quantizer and a dequantizer. So the second
     excerpt takes and gives real values.
     """
-    graph, finding = walk.graph, walk.findings[layer]
-    own = {name for each in (layer, *finding.region) for op in each.ops for name in op.outputs}
+    graph, evidence = walk.graph, walk.evidence[layer]
+    own = {name for each in (layer, *evidence.region) for op in each.ops for name in op.outputs}
     own |= {name for name in walk.seen if graph.producer(name, "DynamicQuantizeLinear")}
-    nodes = needed_for([finding.tensor], graph.nodes, walk.seen - own)
+    nodes = needed_for([evidence.tensor], graph.nodes, walk.seen - own)
     reads = dict.fromkeys(name for node in nodes for name in read_by(node) if name in walk.seen - own)
     inputs = {name: walk.range(name).centre for name in reads}
-    yield _excerpt(walk, nodes, inputs, finding.tensor, expected.centre), expected
+    yield _excerpt(walk, nodes, inputs, evidence.tensor, expected.centre), expected
 
     def converted(type: str, name: str, values: Range) -> Range:
         """Adds a node of this type between the codes and their real values."""
@@ -38,7 +38,7 @@ def excerpts(walk: Walk, layer: Layer, expected: Range) -> Iterator[tuple[Excerp
         nodes.append(helper.make_node(type, [ends[0], *grid.inputs[1:]], ends[1:], **settings))
         return evaluate(Op("", DQ, [], [], settings), [values, *map(walk.range, filter(None, grid.inputs[1:]))])[0]
 
-    nodes, output = list(graph.nodes), finding.tensor
+    nodes, output = list(graph.nodes), evidence.tensor
     for name in (name for name in reads if name in walk.layers.grids):
         inputs[f"{name} real"] = converted(Q, name, Range.exact(inputs.pop(name))).centre
     if output in walk.layers.grids:

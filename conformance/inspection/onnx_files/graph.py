@@ -82,15 +82,15 @@ class Graph:
         #: The file's nodes that an output depends on.
         self.nodes = needed_for(self.outputs, model.graph.node)
         opsets = {item.domain.removeprefix("ai.onnx"): item.version for item in model.opset_import}
-        steps = [op for node in self.nodes for op in lowered(Op.of(node, opsets.get(node.domain, opsets.get("", 1))))]
+        parts = [op for node in self.nodes for op in lowered(Op.of(node, opsets.get(node.domain, opsets.get("", 1))))]
         #: The stored tensors, and those that are computed from them alone.
         self.constants = {*self.stored, *(tensor.values.name for tensor in model.graph.sparse_initializer)}
         #: The ops that depend on the model's inputs.
         self.ops: list[Op] = []
-        self.producers = {name: op for op in steps for name in op.outputs if name}
+        self.producers = {name: op for op in parts for name in op.outputs if name}
         self.readers: dict[str, list[Op]] = defaultdict(list)
         self._kept: dict[str, Range] = {}
-        for op in steps:
+        for op in parts:
             if self.reads(op) or has_bodies(op) or op.type.startswith("Random"):
                 self.ops.append(op)
                 for name in self.reads(op):

@@ -36,19 +36,19 @@ def float_nodes(layers: Layers, values: Mapping[str, Array]) -> list[Node]:
 
 
 def node_of(walk: Walk, layer: Layer) -> HeldNode:
-    node, finding, kernel = outline_of(walk.graph, layer), walk.findings.get(layer), walk.kernel(layer)
-    deviates = finding is not None and finding.held.verdict == "deviates"
+    node, evidence, kernel = outline_of(walk.graph, layer), walk.evidence.get(layer), walk.kernel(layer)
+    deviates = evidence is not None and evidence.held.verdict == "deviates"
     y = walk.ranges.get(layer.output)
     is_shape = y is not None and y.dtype == np.int64 and not layer.quantized
     if not deviates and (
-        layer.role == MOVE or is_shape or (layer in walk.absorbed and not finding and layer.quantized)
+        layer.role == MOVE or is_shape or (layer in walk.absorbed and not evidence and layer.quantized)
     ):
         return replace(node, role=MOVE)
     node.role, node.output = "moved" if layer.role == MOVE else layer.role, _output(walk, layer)
     if not (deviates or layer.quantized):
         return node
-    node.held, node.error = finding.held if finding else None, walk.errors.get(layer, "")
-    node.unchecked = finding.held.message if finding else "its output reaches no tensor that the runtime shows"
+    node.held, node.error = evidence.held if evidence else None, walk.errors.get(layer, "")
+    node.unchecked = evidence.held.message if evidence else "its output reaches no tensor that the runtime shows"
     node.multiply_adds = multiply_adds(layer.core, lambda name: _shape(walk, name))
     if layer.core.type == Q and layer.core.inputs[0] in walk.ranges:
         node.real_input = walk.ranges[layer.core.inputs[0]].centre
@@ -57,14 +57,14 @@ def node_of(walk: Walk, layer: Layer) -> HeldNode:
         node.kernel, node.variant = kernel.op if is_own else node.kernel, kernel.variant
         node.simulated = layer.core.type not in (Q, DQ) and layer.ends_in_codes and not (is_own and kernel.api)
         node.saturates_on = kernel.saturates_on
-    if finding and finding.region:
-        others = [each.core.name for each in finding.region]
-        node.note = f"it is judged at {finding.tensor}, as one with {', '.join(others[:_NAMED])}"
+    if evidence and evidence.region:
+        others = [each.core.name for each in evidence.region]
+        node.note = f"it is judged at {evidence.tensor}, as one with {', '.join(others[:_NAMED])}"
         node.note += f" and {len(others) - _NAMED} more" * (len(others) > _NAMED)
-    if finding:
+    if evidence:
         with node.describing():
             try:
-                node.checks = checks_of(walk, layer, finding.tensor, kernel.api if kernel else "")
+                node.checks = checks_of(walk, layer, evidence.tensor, kernel.api if kernel else "")
             except (Unsupported, NoRule) as reason:
                 node.unchecked = str(reason) if layer.core.type == "DynamicQuantizeLSTM" else node.unchecked
     return node

@@ -113,20 +113,20 @@ class OnnxRuntime(Runtime):
         return [list(values.values()) for values in self.run(path, feeds | given, changes)]
 
     def restored(
-        self, layer: Node | None, twin: tuple[Node, Node] | None, floating: Runtime
+        self, layer: Node | None, original: tuple[Node, Node] | None, floating: Runtime
     ) -> Callable[[Feeds], list[Array]]:
         assert isinstance(floating, OnnxRuntime)
         layers, path = self.file.layers, self.graph.path
         if layer:
             own = layers.of[self.graph.producers[layer.writes[0]]]
-            path = self.graph.write(with_layer_in_float(layers, own, twin, floating.graph))
+            path = self.graph.write(with_layer_in_float(layers, own, original, floating.graph))
         return lambda feeds: list(self.run(path, feeds)[0].values())
 
     def excerpts(self, feeds: Feeds, node: Node, expected: Range | None) -> Iterator[tuple[Excerpt, Range]]:
         """Models of this layer alone, each with what it should give: by default, what the file allows."""
         layers = self.file.layers
         walk, layer = self.walk(layers, feeds)[0], layers.of[self.graph.producers[node.writes[0]]]
-        expected = expected or walk.findings[layer].expected
+        expected = expected or walk.evidence[layer].expected
         assert expected is not None
         return excerpts(walk, layer, expected)
 

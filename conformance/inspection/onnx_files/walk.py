@@ -25,7 +25,7 @@ _WEIGHTED = ("linear", "conv", "lstm", "attention")
 
 
 @dataclass(frozen=True)
-class Finding:
+class Evidence:
     """How one layer stands, and at which tensor that showed."""
 
     held: Held
@@ -46,10 +46,10 @@ class Walk:
         self.ranges = {name: Range.exact(values) for name, values in feeds.items()}
         #: The tensors whose values are the runtime's own.
         self.seen = set(feeds)
-        self.findings: dict[Layer, Finding] = {}
+        self.evidence: dict[Layer, Evidence] = {}
         #: What went wrong in qconform while it evaluated a layer.
         self.errors: dict[Layer, str] = {}
-        #: Those that are part of another's finding.
+        #: Those that are part of another's evidence.
         self.absorbed: set[Layer] = set()
         self._unknown: dict[str, str] = {}
         #: By tensor, the layers that nothing has confirmed on the way to it.
@@ -57,7 +57,7 @@ class Walk:
         self._ranks: dict[Layer, int] = {}
         self._places = {layer: at for at, layer in enumerate(layers.all)}
         for op in self.graph.ops:
-            self._step(op, layers.of[op])
+            self._visit(op, layers.of[op])
 
     def range(self, name: str) -> Range:
         if name in self.graph.constants:
@@ -76,10 +76,10 @@ class Walk:
         """The one that computed the layer."""
         if named := self.matcher.named[layer.core.name]:
             return named[-1]
-        finding = self.findings.get(layer)
-        return self.matcher.writers.get(finding.seen_as) if finding else None
+        evidence = self.evidence.get(layer)
+        return self.matcher.writers.get(evidence.seen_as) if evidence else None
 
-    def _step(self, op: Op, layer: Layer) -> None:
+    def _visit(self, op: Op, layer: Layer) -> None:
         reads = [] if op.type in ("Shape", "Size") else self.graph.reads(op)
         origins = frozenset([layer]).union(*(self._pending.get(name, ()) for name in reads))
         outputs, reason = list[Range](), f"qconform does not evaluate every output of {op.written_as}"
@@ -99,7 +99,7 @@ class Walk:
                     held = hold(expected, found[0]) if expected else Held("not_run", message=reason)
                     if is_subject or (expected and held.verdict == "deviates" and _is_gross(held, expected)):
                         self._record(
-                            Finding(held, name, found[1], expected if held.verdict == "deviates" else None),
+                            Evidence(held, name, found[1], expected if held.verdict == "deviates" else None),
                             layer,
                             origins,
                         )
@@ -140,24 +140,24 @@ class Walk:
         is_rounded = name in self.matcher.writers and self.matcher.writers[name].op == DQ and op.type != DQ
         return None if layer.role == MOVE or layer.ends_in_codes or is_rounded else by_name
 
-    def _record(self, finding: Finding, writer: Layer, origins: frozenset[Layer]) -> None:
-        held = finding.held
+    def _record(self, evidence: Evidence, writer: Layer, origins: frozenset[Layer]) -> None:
+        held = evidence.held
         if held.verdict == "deviates":
-            blamed = max(origins, key=self._suspicion)
+            blamed = max(origins, key=self._precedence)
             region = sorted((each for each in origins - {blamed} if each.role != MOVE), key=self._places.__getitem__)
             self.absorbed.update(region)
             if self._ranks.get(blamed, 0) < 6:
-                self.findings[blamed], self._ranks[blamed] = replace(finding, region=region), 6
+                self.evidence[blamed], self._ranks[blamed] = replace(evidence, region=region), 6
             return
         for layer in origins:
             own = {"exact": 3, "close": 4, "not_run": 5}[held.verdict]
             rank = own if layer is writer else 1 + held.passed
             if rank >= self._ranks.get(layer, 0):
                 plain = Held(held.verdict, held.elements, message=held.message, basis=held.basis)
-                self.findings[layer] = finding if layer is writer else replace(finding, held=plain)
+                self.evidence[layer] = evidence if layer is writer else replace(evidence, held=plain)
                 self._ranks[layer] = rank
 
-    def _suspicion(self, layer: Layer) -> tuple[bool, bool, bool, bool, int]:
+    def _precedence(self, layer: Layer) -> tuple[bool, bool, bool, bool, int]:
         """Of a region, the last layer with weights stands for all, or else the last that rounds."""
         is_row = layer.quantized and layer.role != MOVE
         rounds = is_row and layer.core.type != DQ

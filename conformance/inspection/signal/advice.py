@@ -7,13 +7,13 @@ from qconform.adapters.inspection.records import UNNAMED, Node
 from qconform.inspection.model import ONNX, PT2, TFLITE, Format
 
 
-def in_float_by(kind: Format, twins: Sequence[Node]) -> str:
-    """`twins` are the layers in the float model, whose names the tools go by."""
-    names = json.dumps([twin.name for twin in twins], ensure_ascii=False)
-    if not twins:
+def in_float_by(kind: Format, originals: Sequence[Node]) -> str:
+    """`originals` are the layers in the float model, whose names the tools go by."""
+    names = json.dumps([original.name for original in originals], ensure_ascii=False)
+    if not originals:
         return ""
     if kind == ONNX:
-        unnamed = ", once that node has this name" * any(twin.note == UNNAMED for twin in twins)
+        unnamed = ", once that node has this name" * any(original.note == UNNAMED for original in originals)
         return f"give ONNX Runtime's quantizer nodes_to_exclude={names}{unnamed}"
     if kind == TFLITE:
         return f"convert with tf.lite.experimental.QuantizationDebugger and denylisted_nodes={names}"

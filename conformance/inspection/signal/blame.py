@@ -61,9 +61,9 @@ class Blame:
         except (Absent, RunFailed) as error:
             self._candidates, self.cost = [], f"no experiment could run: {error}"
         self._seconds += time.monotonic() - started
-        twins = {name: (_bare(ends[0]), _bare(ends[1])) for name, ends in sample.twins.items()}
+        originals = {name: (_bare(ends[0]), _bare(ends[1])) for name, ends in sample.originals.items()}
         nodes = {name: _bare(node) for name, node in sample.nodes.items()}
-        self._kept.append(Compared(nodes, {}, sample.outputs, sample.grids, twins))
+        self._kept.append(Compared(nodes, {}, sample.outputs, sample.grids, originals))
 
     def _count(self, found: Iterable[tuple[str, Array]]) -> None:
         for name, sums in found:
@@ -105,7 +105,7 @@ class Blame:
         for at, name in enumerate([_UNCHANGED, *self._candidates]):
             self._progress(0, f"putting layers back to float: {at} of {len(self._candidates)}")
             try:
-                run = self._runtime.restored(first.nodes.get(name), first.twins.get(name), self._float)
+                run = self._runtime.restored(first.nodes.get(name), first.originals.get(name), self._float)
                 found = [_powers_of(run(samples[index]), sample) for index, sample in enumerate(self._kept)]
             except RunFailed:
                 continue
@@ -127,8 +127,8 @@ class Blame:
             gain = 1.0 if before == noise else before / noise if noise else math.inf
             found[name] = replace(found[name], metrics=found[name].metrics | {GAIN: decibels(gain)})
         best, first = min(noises, key=noises.__getitem__), self._kept[0]
-        twins = [first.twins[name][0] for name in self._readers.get(best, [best]) if name in first.twins]
-        found[best] = replace(found[best], in_float_by=in_float_by(self._runtime.kind, twins))
+        originals = [first.originals[name][0] for name in self._readers.get(best, [best]) if name in first.originals]
+        found[best] = replace(found[best], in_float_by=in_float_by(self._runtime.kind, originals))
         tried, seconds = counted(len(noises), "likely layer"), self._seconds + time.monotonic() - started
         how = "put back to float in the model" if self._runtime.can_restore else "left exact in a simulation"
         self.cost = (

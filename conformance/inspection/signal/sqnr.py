@@ -17,7 +17,7 @@ from qconform.base.errors import UserError
 from qconform.inspection.inputs.ports import expectation
 from qconform.inspection.replay import HeldNode
 from qconform.inspection.runtime import Feeds, Runtime
-from qconform.inspection.signal.twins import find_twins
+from qconform.inspection.signal.originals import find_originals
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.results.records import Inspection, Number
 
@@ -67,8 +67,8 @@ class Compared:
     outputs: list[tuple[int, int, Array]]
     #: The quantized model's outputs, for their grids.
     grids: list[Tensor]
-    #: By layer, the first and the last node of its twin.
-    twins: dict[str, tuple[Node, Node]] = field(default_factory=dict)
+    #: By layer, the first and the last node of its original.
+    originals: dict[str, tuple[Node, Node]] = field(default_factory=dict)
     #: By layer, the float model's tensor, and what the layer alone adds to it.
     errors: dict[str, tuple[str, Array]] = field(default_factory=dict)
 
@@ -103,25 +103,25 @@ class FloatModel:
         free = self.runtime.trace_float(fed, {})
         nodes = dict(zip(names, trace.nodes, strict=True))
         compared = Compared(nodes, fed, list(self._paired(trace, free)), list(trace.outputs.values()))
-        #: By layer, its twin's last node and its own output.
+        #: By layer, its original's last node and its own output.
         outputs: dict[str, tuple[int, Array]] = {}
-        for index, (first, last) in find_twins(trace.nodes, free.nodes).items():
+        for index, (first, last) in find_originals(trace.nodes, free.nodes).items():
             ours = trace.nodes[index].output
             fitted = _fitted(real(ours), _values(free.nodes[last])) if ours and np.size(ours.scale) == 1 else None
             if fitted is not None:
                 outputs[names[index]] = last, fitted
-                compared.twins[names[index]] = free.nodes[first], free.nodes[last]
+                compared.originals[names[index]] = free.nodes[first], free.nodes[last]
         rounded, behind = self._quantizers(compared, trace, given, free, outputs)
         handed_on = {free.nodes[at].writes[0]: y for at, y in (outputs | behind).values()}
         forced = self.runtime.trace_float(self._fed(rounded), handed_on)
         same_path = [node.kernel for node in forced.nodes] == [node.kernel for node in free.nodes]
-        for name, (twin, y) in outputs.items():
-            ends = _kept_range(free.nodes, twin)
+        for name, (original, y) in outputs.items():
+            ends = _kept_range(free.nodes, original)
             for metric, run in ((ACCUMULATED, free), (ALONE, forced))[: 1 + same_path]:
-                self._powers[name][metric] += powers(_values(run.nodes[twin]).clip(*ends), y.clip(*ends))
-        for name, (twin, y) in (outputs | behind).items() if same_path else ():
+                self._powers[name][metric] += powers(_values(run.nodes[original]).clip(*ends), y.clip(*ends))
+        for name, (original, y) in (outputs | behind).items() if same_path else ():
             if not nodes[name].in_float:
-                compared.errors[name] = free.nodes[twin].writes[0], _error(y, _values(forced.nodes[twin]))
+                compared.errors[name] = free.nodes[original].writes[0], _error(y, _values(forced.nodes[original]))
         return compared
 
     def _quantizers(
@@ -143,8 +143,8 @@ class FloatModel:
                 if np.array_equal(pair[0], given[source]) and rounded[source] is given[source]:
                     rounded[source], compared.errors[name] = pair[1], (tensors[source], _error(pair[1], pair[0]))
             elif node.reads[0] in writers and readers[node.reads[0]] == 1:
-                twin, before = outputs[writers[node.reads[0]]]
-                behind[name] = twin, pair[1].reshape(before.shape)
+                original, before = outputs[writers[node.reads[0]]]
+                behind[name] = original, pair[1].reshape(before.shape)
         return rounded, behind
 
     def _paired(self, trace: Trace, free: Trace) -> Iterator[tuple[int, int, Array]]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.inspection.standard import attention, elementwise, products, quantizers, rows, windows  # noqa: F401
+from qconform.inspection.standard import attention, elementwise, products, quantizers, reductions, windows  # noqa: F401
 from qconform.inspection.standard.borrowed import guessed
 from qconform.inspection.standard.ops import RULES, NoRule, Op
 from qconform.inspection.standard.ranges import Range

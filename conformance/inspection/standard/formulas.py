@@ -37,12 +37,12 @@ def _readings(x: Range, formula: Formula) -> Iterator[Range]:
     if formula.on_the_fly and values.size:
         rows = values.reshape(formula.on_the_fly, -1)
         low, high = rows.min(1, keepdims=True, initial=0), rows.max(1, keepdims=True, initial=0)
-        for step in ((high - low) / 255, np.maximum(high, -low) / 127):
-            steps = np.nan_to_num(rows / step)
-            may_be_cut = (rows > high - step) | (rows < low + step)
-            error = step * (may_be_cut | (np.abs(steps % 1 - 0.5) < _NEAR_A_TIE))
-            yield Range.around((np.rint(steps) * step).reshape(values.shape), error.reshape(values.shape), x.dtype)
-        yield Range.around(values, np.broadcast_to(step, rows.shape).reshape(values.shape), x.dtype)
+        for scale in ((high - low) / 255, np.maximum(high, -low) / 127):
+            steps = np.nan_to_num(rows / scale)
+            may_be_cut = (rows > high - scale) | (rows < low + scale)
+            error = scale * (may_be_cut | (np.abs(steps % 1 - 0.5) < _NEAR_A_TIE))
+            yield Range.around((np.rint(steps) * scale).reshape(values.shape), error.reshape(values.shape), x.dtype)
+        yield Range.around(values, np.broadcast_to(scale, rows.shape).reshape(values.shape), x.dtype)
     else:
         yield x
 

@@ -29,12 +29,12 @@ def output_grid(type: str, inputs: Sequence[str]) -> tuple[str, str] | None:
     return (scale, zero_point) if scale else None
 
 
-class _Steps:
+class _Parts:
     def __init__(self, whole: Op) -> None:
         self.whole, self.ops = whole, list[Op]()
 
     def add(self, type: str, *inputs: str, outputs: int = 1, precise: bool = False, **attributes: Any) -> Op:
-        names = [f"{self.whole.outputs[0]} step {len(self.ops)}.{index}" for index in range(outputs)]
+        names = [f"{self.whole.outputs[0]} part {len(self.ops)}.{index}" for index in range(outputs)]
         given = list(inputs)
         while not given[-1]:
             given.pop()
@@ -50,43 +50,43 @@ class _Steps:
 
 
 def lowered(op: Op) -> list[Op]:
-    """The last step writes the op's output. Any other op is its own only step."""
+    """The last part writes the op's output. Any other op is its own only part."""
     if op.type in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat"):
         return _to_float(op)
     if op.type not in _FORMS or op.get("channels_last"):
         return [op]
-    steps, (plain, places, _) = _Steps(op), _FORMS[op.type]
+    parts, (plain, places, _) = _Parts(op), _FORMS[op.type]
     precise, attributes = plain in ("Conv", "MatMul", "Gemm"), dict(op.attributes)
     axes = {"Conv": (1, 0), "MatMul": (-2, -1), "Gemm": (0, 1 - op.get("transB", 0))}.get(plain, (1, 1))
     operands = [
-        steps.value("DequantizeLinear", *map(op.input, range(at, at + 3)), precise=precise, axis=axes[at > 0])
+        parts.value("DequantizeLinear", *map(op.input, range(at, at + 3)), precise=precise, axis=axes[at > 0])
         for at in places or range(2, len(op.inputs), 3)
     ]
     if bias := op.input(_BIASES.get(op.type, len(op.inputs))):
-        scale = steps.value("Mul", op.inputs[1], op.inputs[4], precise=True)
-        operands.append(steps.value("DequantizeLinear", bias, scale, precise=True, axis=-1))
+        scale = parts.value("Mul", op.inputs[1], op.inputs[4], precise=True)
+        operands.append(parts.value("DequantizeLinear", bias, scale, precise=True, axis=-1))
     attributes.pop("channels_last", None)
     if plain == "Gemm":
         attributes["beta"] = op.get("alpha", 1.0)  # its bias counts steps of the scaled product
     opset = attributes.pop("opset", 13 if plain == "ReduceMean" else OPSET)
-    core = steps.add(plain, *op.inputs[: plain == "Where"], *operands, precise=precise, **attributes)
+    core = parts.add(plain, *op.inputs[: plain == "Where"], *operands, precise=precise, **attributes)
     core.opset = opset
     if grid := output_grid(op.type, op.inputs):
-        steps.add("QuantizeLinear", core.outputs[0], *grid, axis=-2)
+        parts.add("QuantizeLinear", core.outputs[0], *grid, axis=-2)
     else:
-        steps.add("Cast", core.outputs[0], to=TensorProto.FLOAT)
-    return steps.done()
+        parts.add("Cast", core.outputs[0], to=TensorProto.FLOAT)
+    return parts.done()
 
 
 def _to_float(op: Op) -> list[Op]:
-    steps = _Steps(op)
+    parts = _Parts(op)
     if op.type == "DynamicQuantizeMatMul":
-        a, a_scale, a_zero = steps.add("DynamicQuantizeLinear", op.inputs[0], outputs=3).outputs
+        a, a_scale, a_zero = parts.add("DynamicQuantizeLinear", op.inputs[0], outputs=3).outputs
         b, b_scale, b_zero, bias = map(op.input, range(1, 5))
     else:
         a, b, a_scale, b_scale, a_zero, b_zero, bias = map(op.input, range(7))
-    sums = steps.value("Cast", steps.value("MatMulInteger", a, b, a_zero, b_zero), to=TensorProto.FLOAT)
-    y = steps.value("Mul", sums, steps.value("Mul", a_scale, b_scale))
+    sums = parts.value("Cast", parts.value("MatMulInteger", a, b, a_zero, b_zero), to=TensorProto.FLOAT)
+    y = parts.value("Mul", sums, parts.value("Mul", a_scale, b_scale))
     if bias:
-        steps.add("Add", y, bias)
-    return steps.done()
+        parts.add("Add", y, bias)
+    return parts.done()

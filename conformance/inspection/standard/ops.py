@@ -30,9 +30,9 @@ class Op:
     attributes: dict[str, Any] = field(default_factory=dict)
     domain: str = ""
     opset: int = OPSET
-    #: It is a step of an integer kernel, whose sums have no rounding.
+    #: It is a part of an integer kernel, whose sums have no rounding.
     precise: bool = False
-    #: The file's node that it is, or is a step of.
+    #: The file's node that it is, or is a part of.
     source: onnx.NodeProto | None = None
 
     @classmethod

@@ -53,7 +53,7 @@ class Window:
         """Each place of the kernel, and the elements of a padded tensor that it meets, both as indices."""
         for tap in np.ndindex(*self.kernel):
             axes = zip(self.dilation * tap, counts, self.stride, strict=True)
-            places = (slice(start, start + (count - 1) * step + 1, step) for start, count, step in axes)
+            places = (slice(start, start + (count - 1) * stride + 1, stride) for start, count, stride in axes)
             yield (..., *tap), (..., *places)
 
     def padded(self, x: Array, fill: float) -> Array:
@@ -91,7 +91,7 @@ def _pooled(op: Op, x: Array) -> Array:
     counts = window.counts(x.shape[2:], bool(op.get("ceil_mode")) and op.get("auto_pad", "NOTSET") == "NOTSET")
 
     def fold(combine: np.ufunc, values: Array, padding: float, beyond: float) -> Array:
-        spare = [(0, 0), (0, 0), *((0, step) for step in window.stride)]
+        spare = [(0, 0), (0, 0), *((0, stride) for stride in window.stride)]
         padded = np.pad(window.padded(values, padding), spare, constant_values=beyond)
         y = np.full((*values.shape[:2], *counts), beyond)
         for _, places in window.taps(counts):

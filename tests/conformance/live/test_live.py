@@ -38,7 +38,9 @@ ROWS = (
     replace(SOUND, name="lstm[0]", layer="lstm", sqnr=math.inf, sqnr_alone=math.inf, clipped=None),
     replace(SOUND, name="lstm[1]", layer="lstm", kind=HOSTILE),
 )
-RESULT = live.Comparison("shadow", "torch 2", 3, ROWS, (Unmatched("extra", "it has no twin"),), ("Left in float: fc.",))
+RESULT = live.Comparison(
+    "shadow", "torch 2", 3, ROWS, (Unmatched("extra", "it has no original"),), ("Left in float: fc.",)
+)
 #: As format 1 stores it. It must open in every later release.
 FORMAT_1 = """{"format": 1, "mode": "weights", "framework": "torch 2", "batches": 0,
 "rows": [{"name": "fc.weight", "layer": "fc", "kind": "Linear", "float_layers": ["fc"], "elements": 4, "sqnr": "-inf",
@@ -100,7 +102,7 @@ def test_only_a_spoiled_input_excuses_a_layer_and_nan_is_the_worst():
 
 def test_rows_by_name():
     assert RESULT["lstm[1]"] is ROWS[4]
-    for name, message in [("lstm", r"choose from lstm\[0\]"), ("extra", "it has no twin"), ("cnv", "did you mean")]:
+    for name, message in [("lstm", r"choose from lstm\[0\]"), ("extra", "it has no original"), ("cnv", "did you mean")]:
         with pytest.raises(KeyError, match=message):
             RESULT[name]
 
@@ -109,7 +111,7 @@ def test_the_table():
     lines = [" ".join(line.split()) for line in str(RESULT).splitlines()]
     assert "! culprit quantized ConvReLU2d 5.0 4.0 30.0 0.02 0.99980 25.00%" in lines
     assert "lstm[0] quantized ConvReLU2d exact exact 30.0 0.02 0.99980 -" in lines
-    assert "extra: it has no twin" in lines
+    assert "extra: it has no original" in lines
     assert "Below 20 dB: culprit. Layer culprit clips 25.00%" in " ".join(lines)
     assert str(replace(RESULT, rows=())).endswith("Nothing could be compared.")
 
@@ -158,7 +160,7 @@ def test_the_page_needs_nothing_else_and_shows_names_as_text(tmp_path):
         page.goto((tmp_path / "shadow.html").as_uri())
         assert page.locator("tr.suspect th").all_inner_texts() == ["✗ culprit"]
         assert HOSTILE in page.locator("#rows").inner_text()
-        assert "it has no twin" in page.locator("#unmatched").inner_text()
+        assert "it has no original" in page.locator("#unmatched").inner_text()
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
     assert len(requests) == 1
 

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from qconform.adapters.frameworks.torch.inspection.steps import Step, as_tensor
+from qconform.adapters.frameworks.torch.inspection.dispatch import Dispatch, as_tensor
 from qconform.adapters.inspection.records import Excerpt
 
 
 class _Layer(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, step: Step) -> None:
+    def __init__(self, dispatch: Dispatch) -> None:
         super().__init__()
-        self._op = step.op
-        self._leaves, self._nesting = tree_flatten(step.arguments)
+        self._op = dispatch.op
+        self._leaves, self._nesting = tree_flatten(dispatch.arguments)
         for place, leaf in enumerate(self._leaves):
             if isinstance(leaf, torch.ScriptObject):  # a trace finds packed weights only as attributes
                 setattr(self, f"packed_{place}", leaf)
@@ -38,9 +38,9 @@ def _like(values: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
     return torch._make_per_tensor_quantized_tensor(values, original.q_scale(), original.q_zero_point())
 
 
-def alone(step: Step) -> Excerpt:
-    tensors: list[Any] = [leaf for leaf in tree_leaves(step.arguments) if isinstance(leaf, torch.Tensor)]
+def alone(dispatch: Dispatch) -> Excerpt:
+    tensors: list[Any] = [leaf for leaf in tree_leaves(dispatch.arguments) if isinstance(leaf, torch.Tensor)]
     inputs, file = [np.ascontiguousarray(as_tensor(x).values) for x in tensors], io.BytesIO()
     examples = tuple(torch.from_numpy(values.copy()) for values in inputs)
-    torch.jit.save(torch.jit.trace(_Layer(step), examples, check_trace=False), file)
+    torch.jit.save(torch.jit.trace(_Layer(dispatch), examples, check_trace=False), file)
     return Excerpt(np.frombuffer(file.getvalue(), np.uint8), inputs)

@@ -12,6 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.frameworks.torch.inspection.dispatch import Dispatch, as_tensor
 from qconform.adapters.frameworks.torch.inspection.formulas import FORMULAS, Arguments, limits
 from qconform.adapters.frameworks.torch.inspection.layers import (
     Onward,
@@ -21,7 +22,6 @@ from qconform.adapters.frameworks.torch.inspection.layers import (
     role,
 )
 from qconform.adapters.frameworks.torch.inspection.program import Json, Program, modules, names, nodes
-from qconform.adapters.frameworks.torch.inspection.steps import Step, as_tensor
 from qconform.adapters.inspection import checks
 from qconform.adapters.inspection.records import (
     DEQUANTIZED,
@@ -100,16 +100,16 @@ class _Tracer:
         if outputs:
             with node.describing():
                 node.output = as_tensor(outputs[0]) if outputs[0].dtype == torch.float32 and reads else None
-                describe(node, Step(node.kernel, arguments, outputs))
+                describe(node, Dispatch(node.kernel, arguments, outputs))
         if outputs and reads:
             self._nodes.append(node)
             self._flowing |= {id(y): (name, y) for name, y in zip(writes, outputs, strict=True)}
             hand_on(self._onward, node, outputs[0])
         return result
 
-    def _describer(self, op: Any, arguments: Arguments) -> Callable[[Node, Step], None]:
+    def _describer(self, op: Any, arguments: Arguments) -> Callable[[Node, Dispatch], None]:
         """Is called before the op, which may work in place."""
-        return lambda node, step: None
+        return lambda node, dispatch: None
 
     def _name(self, entry: Json) -> str:
         """That of its module, if it is the only op there."""
@@ -127,7 +127,7 @@ class _QuantizedTracer(_Tracer):
         #: By the tensor that a clamp writes, its limits.
         self._limits: dict[str, tuple[Any, Any]] = {}
 
-    def _describer(self, op: Any, arguments: Arguments) -> Callable[[Node, Step], None]:
+    def _describer(self, op: Any, arguments: Arguments) -> Callable[[Node, Dispatch], None]:
         name, tensors = op._schema.name.partition("::")[2].strip("_"), _tensors(arguments)
         known = [self._dequantized[id(x)][1] for x in tensors if id(x) in self._dequantized]
         is_weighted = any(id(x) in self._dequantized and id(x) not in self._flowing for x in tensors)
@@ -139,8 +139,8 @@ class _QuantizedTracer(_Tracer):
             kept = self._dequantized.items()
             self._dequantized = {key: item for key, item in kept if item[0].untyped_storage().data_ptr() != written}
 
-        def describe(node: Node, step: Step) -> None:
-            y = step.outputs[0]
+        def describe(node: Node, dispatch: Dispatch) -> None:
+            y = dispatch.outputs[0]
             if name in _CONVERSIONS:
                 self._conversion(name, node, given, y)
             elif "quantize" in node.kernel and node.role != MOVE:
@@ -151,7 +151,7 @@ class _QuantizedTracer(_Tracer):
             elif known and not node.reads:
                 self._dequantized[id(y)] = y, None
             elif known and node.role != MOVE:
-                node.multiply_adds, node.simulated = multiply_adds(step), True
+                node.multiply_adds, node.simulated = multiply_adds(dispatch), True
                 supported_if(name in FORMULAS and all(known), DEQUANTIZED if is_weighted or given else IN_FLOAT)
                 node.formulas = [FORMULAS[name](given, as_tensor(y))]
             if ends := limits(name, arguments):

@@ -12,9 +12,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from qconform.adapters.api import Array, Call, Unsupported, supported_if
+from qconform.adapters.frameworks.torch.inspection.dispatch import Dispatch, as_tensor, plain
 from qconform.adapters.frameworks.torch.inspection.kernels import CHECKS
 from qconform.adapters.frameworks.torch.inspection.other_kernels import FORMULAS
-from qconform.adapters.frameworks.torch.inspection.steps import Step, as_tensor, plain
 from qconform.adapters.inspection.records import DEQUANTIZED, IN_FLOAT, MOVE, WITHOUT_VNNI, Node, Tensor
 
 _MOVES = {
@@ -58,35 +58,35 @@ def holds_codes(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_quantized or tensor.dtype == torch.int8)
 
 
-def describe(call: Call, node: Node, step: Step) -> None:
-    tensors = [leaf for leaf in tree_leaves([step.arguments, step.outputs]) if isinstance(leaf, torch.Tensor)]
-    is_kernel = any(x.is_quantized for x in tensors) or "quantized" in step.kernel
+def describe(call: Call, node: Node, dispatch: Dispatch) -> None:
+    tensors = [leaf for leaf in tree_leaves([dispatch.arguments, dispatch.outputs]) if isinstance(leaf, torch.Tensor)]
+    is_kernel = any(x.is_quantized for x in tensors) or "quantized" in dispatch.kernel
     in_other_ways = (
-        step.quantized_weights or any(map(holds_codes, tensors)) or re.search("quantize|pack_mm", step.kernel)
+        dispatch.quantized_weights or any(map(holds_codes, tensors)) or re.search("quantize|pack_mm", dispatch.kernel)
     )
     supported_if(is_kernel or in_other_ways, IN_FLOAT)
-    node.multiply_adds = multiply_adds(step)
-    supported_if(is_kernel and "decomposed" not in step.kernel, DEQUANTIZED)
-    name = plain(step.kernel)
+    node.multiply_adds = multiply_adds(dispatch)
+    supported_if(is_kernel and "decomposed" not in dispatch.kernel, DEQUANTIZED)
+    name = plain(dispatch.kernel)
     with contextlib.suppress(*[Unsupported] * (name in FORMULAS)):
-        node.checks = CHECKS[name](call, step) if name in CHECKS else []
+        node.checks = CHECKS[name](call, dispatch) if name in CHECKS else []
     if not node.checks and name in FORMULAS:
-        node.formulas = [replace(FORMULAS[name](step), limits=(0 if step.relu else None, None))]
+        node.formulas = [replace(FORMULAS[name](dispatch), limits=(0 if dispatch.relu else None, None))]
     if call.variant != "qnnpack" and node.checks and "w" in node.checks[0].arguments:
         given = node.checks[0].arguments
         is_depthwise = given.get("groups", 1) > 1 == given["w"].shape[1]
         node.saturates_on = "every x86 CPU" if is_depthwise and "FBGEMM" in node.checks[0].api else WITHOUT_VNNI
 
 
-def multiply_adds(step: Step) -> int:
-    name, y = plain(step.kernel), step.outputs[0]
+def multiply_adds(dispatch: Dispatch) -> int:
+    name, y = plain(dispatch.kernel), dispatch.outputs[0]
     if re.match(r"conv(\dd|_transpose|olution)", name):
-        w = step[1] if isinstance(step[1], torch.Tensor) else step[1].unpack()[0]
-        return int((step[0] if "transpose" in name else y).numel() * w[0].numel())
+        w = dispatch[1] if isinstance(dispatch[1], torch.Tensor) else dispatch[1].unpack()[0]
+        return int((dispatch[0] if "transpose" in name else y).numel() * w[0].numel())
     if re.search("linear$|linear_dynamic|mm$|matmul", name) and "bilinear" not in name:
-        return int(y.numel() * step[int(name == "addmm")].shape[-1])
+        return int(y.numel() * dispatch[int(name == "addmm")].shape[-1])
     if re.fullmatch("quantized_(lstm|gru)", name):
-        gates, (cells, _, hidden), width = 4 if "lstm" in name else 3, step.outputs[1].shape, y.shape[-1]
-        inputs = [step[0].shape[-1] if cell * hidden < width else width for cell in range(cells)]
+        gates, (cells, _, hidden), width = 4 if "lstm" in name else 3, dispatch.outputs[1].shape, y.shape[-1]
+        inputs = [dispatch[0].shape[-1] if cell * hidden < width else width for cell in range(cells)]
         return int(y.numel() // width * sum(gates * hidden * (size + hidden) for size in inputs))
     return 0

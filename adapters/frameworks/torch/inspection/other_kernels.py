@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from qconform.adapters.api import supported_if
-from qconform.adapters.frameworks.torch.inspection.steps import Step, as_tensor
+from qconform.adapters.frameworks.torch.inspection.dispatch import Dispatch, as_tensor
 from qconform.adapters.inspection.records import Formula, Tensor
 
 
@@ -27,41 +27,43 @@ def _laid_out(tensor: torch.Tensor) -> Tensor:
     return Tensor(x.values, np.asarray(x.scale, np.float32).reshape(shape), np.reshape(x.zero_point, shape))
 
 
-def _formula(op: str, step: Step, *inputs: torch.Tensor | None, **attributes: Any) -> Formula:
-    return Formula(op, list(map(_given, inputs)), _laid_out(step.outputs[0]), attributes)
+def _formula(op: str, dispatch: Dispatch, *inputs: torch.Tensor | None, **attributes: Any) -> Formula:
+    return Formula(op, list(map(_given, inputs)), _laid_out(dispatch.outputs[0]), attributes)
 
 
-def _affine(step: Step, channels: int) -> list[torch.Tensor]:
-    gain, shift = step.arguments["weight"], step.arguments["bias"]
+def _affine(dispatch: Dispatch, channels: int) -> list[torch.Tensor]:
+    gain, shift = dispatch.arguments["weight"], dispatch.arguments["bias"]
     return [torch.ones(channels) if gain is None else gain, torch.zeros(channels) if shift is None else shift]
 
 
-def _batch_norm(step: Step) -> Formula:
-    given, affine = step.arguments, _affine(step, step[0].shape[1])
-    return _formula("BatchNormalization", step, step[0], *affine, given["mean"], given["var"], epsilon=given["eps"])
+def _batch_norm(dispatch: Dispatch) -> Formula:
+    given, affine = dispatch.arguments, _affine(dispatch, dispatch[0].shape[1])
+    return _formula(
+        "BatchNormalization", dispatch, dispatch[0], *affine, given["mean"], given["var"], epsilon=given["eps"]
+    )
 
 
-def _group_norm(step: Step) -> Formula:
-    channels = step[0].shape[1]
-    settings = {"num_groups": step.arguments.get("num_groups", channels), "epsilon": step.arguments["eps"]}
-    return _formula("GroupNormalization", step, step[0], *_affine(step, channels), **settings)
+def _group_norm(dispatch: Dispatch) -> Formula:
+    channels = dispatch[0].shape[1]
+    settings = {"num_groups": dispatch.arguments.get("num_groups", channels), "epsilon": dispatch.arguments["eps"]}
+    return _formula("GroupNormalization", dispatch, dispatch[0], *_affine(dispatch, channels), **settings)
 
 
-def _convolution(step: Step) -> Formula:
-    packed = step[1]
+def _convolution(dispatch: Dispatch) -> Formula:
+    packed = dispatch[1]
     window = {"strides": packed.stride(), "dilations": packed.dilation(), "pads": 2 * packed.padding()}
-    return _formula("Conv", step, step[0], *packed.unpack(), group=packed.groups(), **window)
+    return _formula("Conv", dispatch, dispatch[0], *packed.unpack(), group=packed.groups(), **window)
 
 
-def _half_linear(step: Step) -> Formula:
-    w, bias = torch.ops.quantized.linear_unpack_fp16(step[1])
-    return _formula("Gemm", step, step[0].reshape(-1, w.shape[1]), w, bias, transB=1)
+def _half_linear(dispatch: Dispatch) -> Formula:
+    w, bias = torch.ops.quantized.linear_unpack_fp16(dispatch[1])
+    return _formula("Gemm", dispatch, dispatch[0].reshape(-1, w.shape[1]), w, bias, transB=1)
 
 
-def _embedding(step: Step) -> Formula:
+def _embedding(dispatch: Dispatch) -> Formula:
     """Its zero points are floats, which it stores times the scale, in float16 for 4-bit codes."""
-    supported_if(not step.arguments.get("pruned_weights"), "its table is pruned")
-    table, ids = torch.ops.quantized.embedding_bag_unpack(step[0]), step[1].reshape(-1)
+    supported_if(not dispatch.arguments.get("pruned_weights"), "its table is pruned")
+    table, ids = torch.ops.quantized.embedding_bag_unpack(dispatch[0]), dispatch[1].reshape(-1)
     codes = table.int_repr().reshape(len(table), -1)[ids]
     if table.dtype == torch.quint4x2:
         codes = torch.stack([codes & 15, codes >> 4], -1).flatten(1)
@@ -69,31 +71,31 @@ def _embedding(step: Step) -> Formula:
         grid[ids, None].float() for grid in (table.q_per_channel_scales(), table.q_per_channel_zero_points())
     )
     rows = torch.stack([codes.float(), -zeros.expand(codes.shape)], -1)
-    return _formula("MatMul", step, rows, scales[:, None].expand(-1, 2, 1))
+    return _formula("MatMul", dispatch, rows, scales[:, None].expand(-1, 2, 1))
 
 
-def _pool(op: str, step: Step) -> Formula:
-    given, rank = step.arguments, step[0].ndim - 2
-    supported_if(not given.get("divisor_override") and step.kernel.endswith(f"{rank}d"), "it has no plain windows")
+def _pool(op: str, dispatch: Dispatch) -> Formula:
+    given, rank = dispatch.arguments, dispatch[0].ndim - 2
+    supported_if(not given.get("divisor_override") and dispatch.kernel.endswith(f"{rank}d"), "it has no plain windows")
     window = {"kernel_shape": given["kernel_size"], "strides": given["stride"] or given["kernel_size"]}
     window |= {"dilations": given.get("dilation", [1]), "pads": given["padding"]}
     settings: dict[str, Any] = {name: list(values) * (rank // len(values)) for name, values in window.items()}
     settings |= {"pads": 2 * settings["pads"], "count_include_pad": int(given.get("count_include_pad", 0))}
-    return _formula(op, step, step[0], ceil_mode=int(given["ceil_mode"]), **settings)
+    return _formula(op, dispatch, dispatch[0], ceil_mode=int(given["ceil_mode"]), **settings)
 
 
-def _adaptive_pool(step: Step) -> Formula:
+def _adaptive_pool(dispatch: Dispatch) -> Formula:
     """As a product with the weight of each element in each window."""
-    x, y = step[0], step.outputs[0]
-    rank, weights = len(step[1]), torch.ones(1, 1, dtype=torch.float64)
+    x, y = dispatch[0], dispatch.outputs[0]
+    rank, weights = len(dispatch[1]), torch.ones(1, 1, dtype=torch.float64)
     for length, size in zip(x.shape[-rank:], y.shape[-rank:], strict=True):
         places, windows = torch.arange(length)[:, None], torch.arange(size)
         inside = (places >= windows * length // size) & (places < -(-(windows + 1) * length // size))
         weights = torch.kron(weights, inside / inside.sum(0).double())
-    return _formula("MatMul", step, x.reshape(-1, len(weights)), weights.float())
+    return _formula("MatMul", dispatch, x.reshape(-1, len(weights)), weights.float())
 
 
-FORMULAS: dict[str, Callable[[Step], Formula]] = {
+FORMULAS: dict[str, Callable[[Dispatch], Formula]] = {
     **dict.fromkeys(["batch_norm", "batch_norm1d", "batch_norm2d", "batch_norm3d"], _batch_norm),
     **dict.fromkeys(["group_norm", "instance_norm"], _group_norm),
     **dict.fromkeys(["embedding_byte", "embedding_4bit"], _embedding),
@@ -102,5 +104,5 @@ FORMULAS: dict[str, Callable[[Step], Formula]] = {
     **{f"avg_pool{rank}d": partial(_pool, "AveragePool") for rank in (1, 3)},
     "conv3d": _convolution,
     "linear_dynamic_fp16": _half_linear,
-    "matmul": lambda step: _formula("MatMul", step, step[0], step[1]),
+    "matmul": lambda dispatch: _formula("MatMul", dispatch, dispatch[0], dispatch[1]),
 }

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from qconform.adapters.api import Array, Call, Outputs, Unavailable, supported_if
 from qconform.adapters.frameworks.torch import select
 from qconform.adapters.frameworks.torch.inspection.alone import alone
+from qconform.adapters.frameworks.torch.inspection.dispatch import Dispatch, as_tensor
 from qconform.adapters.frameworks.torch.inspection.layers import (
     Onward,
     as_outputs,
@@ -27,7 +28,6 @@ from qconform.adapters.frameworks.torch.inspection.layers import (
     role,
 )
 from qconform.adapters.frameworks.torch.inspection.names import callers, name_nodes
-from qconform.adapters.frameworks.torch.inspection.steps import Step, as_tensor
 from qconform.adapters.frameworks.torch.inspection.unreached import PackedLayer, packed_layers, unreached
 from qconform.adapters.inspection.records import MOVE, Excerpt, Node, Outline, Port, Trace, disturbance, has_nan
 
@@ -62,11 +62,11 @@ def trace(call: Call, path: str, feeds: Outputs) -> Trace:
     untouched = _run(model, _tensors(feeds))
     transposed = _transposed_weights(call, model, path, feeds)
 
-    def described(node: Node, step: Step) -> None:
-        if transposed is not None and step.kernel in _TRANSPOSED:
+    def described(node: Node, dispatch: Dispatch) -> None:
+        if transposed is not None and dispatch.kernel in _TRANSPOSED:
             supported_if(transposed, "FBGEMM may not unpack its weights, and QNNPACK cannot run the model to show them")
-            step.arguments["packed_weight"] = transposed.pop(0)
-        describe(call, node, step)
+            dispatch.arguments["packed_weight"] = transposed.pop(0)
+        describe(call, node, dispatch)
 
     watcher = _Watcher(_tensors(feeds), None, described)
     with watcher:
@@ -78,22 +78,24 @@ def trace(call: Call, path: str, feeds: Outputs) -> Trace:
 
 
 def excerpt(call: Call, path: str, feeds: Outputs, tensor: str) -> Excerpt:
-    model, steps = _load(call, path), list[Step]()
+    model, dispatches = _load(call, path), list[Dispatch]()
 
-    def described(node: Node, step: Step) -> None:
+    def described(node: Node, dispatch: Dispatch) -> None:
         if tensor in node.writes:
-            steps.append(replace(step, arguments=tree_map_only(torch.Tensor, torch.Tensor.clone, step.arguments)))
+            dispatches.append(
+                replace(dispatch, arguments=tree_map_only(torch.Tensor, torch.Tensor.clone, dispatch.arguments))
+            )
 
     with _Watcher(_tensors(feeds), None, described) as watcher:
         _run(model, watcher.inputs)
-    return alone(steps[0])
+    return alone(dispatches[0])
 
 
 def float_tracer(call: Call, path: str) -> Callable[[Outputs, Onward], Trace]:
     model = _load(call, path)
 
     def tracer(feeds: Outputs, onward: Onward) -> Trace:
-        watcher = _Watcher(_tensors(feeds), onward, lambda node, step: None)
+        watcher = _Watcher(_tensors(feeds), onward, lambda node, dispatch: None)
         with watcher:
             outputs = _run(model, watcher.inputs)
         found: Trace = watcher.trace(model, "")
@@ -115,16 +117,16 @@ def _transposed_weights(call: Call, model: torch.jit.ScriptModule, path: str, fe
     """
     if call.variant not in ("x86", "fbgemm") or not any(map(model.inlined_graph.findAllNodes, _TRANSPOSED)):
         return None
-    steps: list[Step] = []
+    dispatches: list[Dispatch] = []
     try:
         copy = _load(replace(call, variant="qnnpack"), path)
-        with _Watcher(_tensors(feeds), None, lambda node, step: steps.append(step)) as watcher:
+        with _Watcher(_tensors(feeds), None, lambda node, dispatch: dispatches.append(dispatch)) as watcher:
             _run(copy, watcher.inputs)
     except (RuntimeError, Unavailable):
         return []
     finally:
         select(call)
-    return [step.arguments["packed_weight"] for step in steps if step.kernel in _TRANSPOSED]
+    return [dispatch.arguments["packed_weight"] for dispatch in dispatches if dispatch.kernel in _TRANSPOSED]
 
 
 def _tensors(feeds: Outputs) -> list[torch.Tensor]:
@@ -146,7 +148,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
     """Makes a node of each call that depends on the inputs."""
 
     def __init__(
-        self, inputs: list[torch.Tensor], onward: Onward | None, describe: Callable[[Node, Step], None]
+        self, inputs: list[torch.Tensor], onward: Onward | None, describe: Callable[[Node, Dispatch], None]
     ) -> None:
         super().__init__()
         self.inputs, self._onward, self._describe = inputs, onward, describe
@@ -174,26 +176,26 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
         if not reads and (from_codes or "quantiz" in schema.name):
             self._dequantized |= {id(output): output for output in outputs}
-        step = Step(schema.name, arguments, outputs, from_codes, func)
-        node = self._node(schema.name, reads, step) if reads and outputs else None
+        dispatch = Dispatch(schema.name, arguments, outputs, from_codes, func)
+        node = self._node(schema.name, reads, dispatch) if reads and outputs else None
         self._calls[schema.name].append(node)
         for leaf in leaves:
             if isinstance(leaf, torch.ScriptObject):
                 self.packed[hash(leaf)] += [node] if node else []
         return result
 
-    def _node(self, kernel: str, reads: list[str], step: Step) -> Node:
-        writes = [f"{len(self._nodes)}.{index}" for index in range(len(step.outputs))]
+    def _node(self, kernel: str, reads: list[str], dispatch: Dispatch) -> Node:
+        writes = [f"{len(self._nodes)}.{index}" for index in range(len(dispatch.outputs))]
         node = Node(kernel.partition("::")[2].strip("_"), kernel, role(kernel), reads, writes)
         self._nodes.append(node)
         if node.role != MOVE:
             with node.describing():
-                y = step.outputs[0]
+                y = dispatch.outputs[0]
                 node.output = as_tensor(y) if y.is_quantized or y.dtype == torch.float32 else None
-                self._describe(node, step)
-        for name, output in zip(writes, step.outputs, strict=True):
+                self._describe(node, dispatch)
+        for name, output in zip(writes, dispatch.outputs, strict=True):
             self._names[id(output)] = name, output
-        hand_on(self._onward, node, step.outputs[0])
+        hand_on(self._onward, node, dispatch.outputs[0])
         return node
 
     def trace(self, model: torch.jit.ScriptModule, changed: str, packed: Sequence[PackedLayer] = ()) -> Trace:

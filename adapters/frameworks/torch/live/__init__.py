@@ -1,4 +1,4 @@
-"""A torch model and its quantized twin: eager, FX or PT2E, fake-quantized or converted."""
+"""A torch model and its quantized form: eager, FX or PT2E, fake-quantized or converted."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from qconform.adapters.frameworks.torch.live.graph import GraphTwins
+from qconform.adapters.frameworks.torch.live.graph import GraphPair
 from qconform.adapters.frameworks.torch.live.layers import TorchModules, is_fake_quantizer, is_quantized_graph
-from qconform.adapters.live.contract import Twins
+from qconform.adapters.live.contract import Pair
 from qconform.adapters.live.modules import borrowed
-from qconform.adapters.live.tree import TreeTwins
+from qconform.adapters.live.tree import TreePair
 
 
 @contextmanager
-def pair(float_model: Any, quantized_model: Any) -> Iterator[Twins]:
+def pair(float_model: Any, quantized_model: Any) -> Iterator[Pair]:
     float_model, quantized_model = _unwrapped(float_model), _unwrapped(quantized_model)
     modules = list(dict.fromkeys([*float_model.modules(), *quantized_model.modules()]))
     if any(isinstance(module, torch.jit.ScriptModule) for module in modules):
@@ -30,9 +30,9 @@ def pair(float_model: Any, quantized_model: Any) -> Iterator[Twins]:
         for module in modules:
             _hold_still(module)
         if is_quantized_graph(quantized_model):
-            yield GraphTwins(TorchModules(), float_model, quantized_model)
+            yield GraphPair(TorchModules(), float_model, quantized_model)
         else:
-            yield TreeTwins(TorchModules(), float_model, quantized_model)
+            yield TreePair(TorchModules(), float_model, quantized_model)
 
 
 def _unwrapped(model: Any) -> Any:

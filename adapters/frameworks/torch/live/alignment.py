@@ -110,16 +110,16 @@ class Alignment:
     def _span(self, node: Node) -> list[Node] | str:
         """The float nodes that it stands for, or why they cannot be found."""
         if (weight := self.weight_quantizer(node)) and any(
-            spelling(step) == "sqrt" for step in self.quantized.between((), [weight]) or ()
+            spelling(part) == "sqrt" for part in self.quantized.between((), [weight]) or ()
         ):
             return "QAT has spread this layer and its batch norm over several ops; compare the model after convert_pt2e"
         head = self._head(node)
         if isinstance(head, str):
             return head
         span = [head]
-        module, twin = self.quantized.module(node), self.original.module(head)
+        module, original = self.quantized.module(node), self.original.module(head)
         name = spelling(node) if is_lowered(node) else type(module).__name__.lower()
-        inside = type(twin).__name__.lower() + self.original.op(head)
+        inside = type(original).__name__.lower() + self.original.op(head)
         keeps_norm = any(self.quantized.op(after) == "batch_norm" for after in self.quantized.successors(node))
         if not keeps_norm and (norm := self._next(head, "batch_norm")):
             span.append(norm)

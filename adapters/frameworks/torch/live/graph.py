@@ -1,4 +1,4 @@
-"""Twins of which the quantized one is an FX or PT2E graph. The float model is traced, and the graphs are aligned."""
+"""A quantized model that is an FX or PT2E graph. The float model is traced, and the graphs are aligned."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from qconform.adapters.live.contract import (
 from qconform.adapters.live.nests import copied, leaves
 
 
-class GraphTwins:
+class GraphPair:
     def __init__(self, kit: TorchModules, float_model: Any, quantized_model: GraphModule) -> None:
         self.kit, self.framework, self.tensors = kit, kit.framework, kit.tensors
         self.quantized = Nodes(quantized_model, quantized_model.graph)
@@ -78,7 +78,7 @@ class GraphTwins:
                 if name in originals:
                     yield Weights(self.alignment.site(unit), name, originals[name], weight)
                 else:
-                    yield Unmatched(unit.name, f"its float twin has no {name}")
+                    yield Unmatched(unit.name, f"its float original has no {name}")
         yield from self._unmatched(picks)
 
     def _quantized_weights(self, node: Node) -> dict[str, Weight] | str:

@@ -78,7 +78,7 @@ def tampered(runtime, change):
 
 @pytest.fixture
 def inspect(runtimes, folder, tmp_path):
-    def run(model, target=None, twin=None, runs=None, tamper=None, experiments=False, **flags):
+    def run(model, target=None, original=None, runs=None, tamper=None, experiments=False, **flags):
         path, kind = folder / model, format_of(folder / model)
         [chosen] = targets_for(path, kind, [target] if target else [])
         [own] = runtimes_of(runtimes, path, kind, [chosen], tmp_path)
@@ -86,7 +86,7 @@ def inspect(runtimes, folder, tmp_path):
             own = tampered(own, tamper)
         outline = own.read()
         samples = given_samples(runs, "given") if runs else random_samples(path, outline.inputs, 0)
-        floating = twin and runtimes_of(runtimes, folder / twin, kind, [chosen], tmp_path)[0]
+        floating = original and runtimes_of(runtimes, folder / original, kind, [chosen], tmp_path)[0]
         inspection, layers = examine(
             own, outline, samples, floating, ["inspect"], lambda *_: None, experiments=experiments
         )

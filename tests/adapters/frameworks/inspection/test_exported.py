@@ -22,7 +22,7 @@ def programs(runtimes, tmp_path_factory):
 
 
 def test_every_quantized_layer_is_checked_and_the_coarse_one_is_named(inspect, programs):
-    found = inspect(programs / "cnn.pt2", twin=programs / "cnn-float.pt2", runs=IMAGES, experiments=True)
+    found = inspect(programs / "cnn.pt2", original=programs / "cnn-float.pt2", runs=IMAGES, experiments=True)
     assert found.status == 0, found.reasons
     assert all(found.layers[name].in_float for name in found.having("not_run"))
     assert {"stem.0", "branch", "add", "spiky", "average", "fc"} <= found.layers.keys()
@@ -34,7 +34,7 @@ def test_every_quantized_layer_is_checked_and_the_coarse_one_is_named(inspect, p
 
 def test_dynamic_quantization_runs_at_another_length(inspect, programs):
     runs = [{"tokens": np.arange(26).reshape(2, 13)}]
-    found = inspect(programs / "attention.pt2", twin=programs / "attention-float.pt2", runs=runs)
+    found = inspect(programs / "attention.pt2", original=programs / "attention-float.pt2", runs=runs)
     assert found.status == 0, found.reasons
     assert all(25 < found.sqnr("alone")[name] < 70 for name in ("qkv", "out"))
 

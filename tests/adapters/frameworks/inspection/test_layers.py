@@ -22,7 +22,7 @@ CHAIN = ["x_QuantizeLinear", "first", "second", "third", "third.relu.out_Dequant
 
 
 @pytest.mark.parametrize(
-    ("model", "target", "twin", "islands"),
+    ("model", "target", "original", "islands"),
     [
         ("zoo-qdq.onnx", "onnxruntime/optimized", "zoo-float.onnx", []),
         ("zoo-qdq.onnx", "onnxruntime/unoptimized", "zoo-float.onnx", []),
@@ -43,13 +43,13 @@ CHAIN = ["x_QuantizeLinear", "first", "second", "third", "third.relu.out_Dequant
         ("dynamic.pt", "torch/fbgemm", None, []),
     ],
 )
-def test_a_sound_model_has_no_layer_accused(inspect, model, target, twin, islands):
-    found = inspect(model, target, twin, [IMAGE] if model.startswith("zoo") and model.endswith(".pt") else None)
+def test_a_sound_model_has_no_layer_accused(inspect, model, target, original, islands):
+    found = inspect(model, target, original, [IMAGE] if model.startswith("zoo") and model.endswith(".pt") else None)
     assert found.blamed == {}
     assert found.having("not_run") == islands
     assert [name for name, flaw in sorted(found.flaws) if flaw == "float-island"] == islands
     assert found.status == 0
-    if twin:  # a wrong twin or layout would leave no signal
+    if original:  # a wrong original or layout would leave no signal
         paired = [name for name, layer in found.layers.items() if "quantize" not in layer.op]
         assert min(found.sqnr("alone")[name] for name in paired) > 8
 
@@ -175,7 +175,7 @@ def test_sqnr_agrees_with_onnx_reference_and_blames_a_narrow_range_alone(inspect
             "third.2_quantized": lambda bias: bias * 8,
         }
     )
-    found = inspect(narrow, twin="chain-float.onnx", runs=[{"x": x[:1]}, {"x": x[1:]}])
+    found = inspect(narrow, original="chain-float.onnx", runs=[{"x": x[:1]}, {"x": x[1:]}])
     exact, rounded = (
         ReferenceEvaluator(str(path)).run(None, {"x": x})[0] for path in (folder / "chain-float.onnx", narrow)
     )
@@ -229,9 +229,9 @@ def test_torchscript_says_what_it_expects(inspect):
 def test_models_that_were_mixed_up(inspect):
     assert "no layer could be checked" in inspect("chain-float.onnx").reasons
     with pytest.raises(UserError, match="is quantized itself"):
-        inspect("chain.onnx", twin="chain.onnx")
+        inspect("chain.onnx", original="chain.onnx")
     with pytest.raises(UserError, match="has other inputs"):
-        inspect("chain.onnx", twin="zoo-float.onnx")
+        inspect("chain.onnx", original="zoo-float.onnx")
 
 
 def test_the_command_and_its_report(planted, folder, tmp_path):

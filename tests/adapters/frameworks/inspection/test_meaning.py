@@ -140,8 +140,8 @@ def test_a_mask_does_not_hide_the_layer_that_it_ruins(inspect, written):
         **stored, none=np.uint8(0),
     )  # fmt: skip
     nodes = "[masked] m = Add(x, mask)\n[softmax] p = Softmax(m)\n[mix] y = MatMul(p, f)"
-    twin = written(nodes, name="float", mask=mask, f=W * np.float32(0.03))
-    found = inspect(model, twin=twin, runs=[{"x": X}], experiments=True)
+    original = written(nodes, name="float", mask=mask, f=W * np.float32(0.03))
+    found = inspect(model, original=original, runs=[{"x": X}], experiments=True)
     [culprit] = (point for point in found.model.points() if point.headline.startswith("Most signal"))
     assert culprit.headline.startswith("Most signal is lost in masked: ")
     assert 'nodes_to_exclude=["masked"]' in culprit.details[0]
@@ -159,14 +159,14 @@ def test_the_gain_is_that_of_the_model_with_the_layer_in_float(inspect, written)
         coarse=np.float32(4), fine=np.float32(0.7),
     )  # fmt: skip
     w = W * np.float32(0.03)
-    twin = written("[first] d = MatMul(x, v)\n e = Transpose(d)\n[second] y = MatMul(e, v)", name="float", v=w)
+    original = written("[first] d = MatMul(x, v)\n e = Transpose(d)\n[second] y = MatMul(e, v)", name="float", v=w)
 
     def rounded(values, step):
         return np.rint(values / step).clip(-128, 127) * step
 
     first = rounded(X, 0.07) @ w
     before, after = (np.sum((rounded(d.T @ w, 0.7) - (X @ w).T @ w) ** 2) for d in (rounded(first, 4), first))
-    found = inspect(model, twin=twin, runs=[{"x": X}], experiments=True)
+    found = inspect(model, original=original, runs=[{"x": X}], experiments=True)
     assert found.layers["first_quant"].metrics["gain"] == pytest.approx(10 * np.log10(before / after), abs=0.05)
     assert found.layers["first_quant"].in_float_by.endswith('nodes_to_exclude=["first"]')
 

@@ -46,20 +46,20 @@ def model():
 
 def qat(model, qconfig=quantization.min_max_fakequant_qconfig):
     """Calibrated with the batch norms as they were, and left in training mode."""
-    twin = quantize_qat(model, inplace=False, qconfig=qconfig)
-    twin.eval()
-    enable_observer(twin)
-    disable_fake_quant(twin)
-    twin(megengine.Tensor(np.concatenate(DATA)))
-    enable_fake_quant(twin)
-    twin.train()
-    return twin
+    network = quantize_qat(model, inplace=False, qconfig=qconfig)
+    network.eval()
+    enable_observer(network)
+    disable_fake_quant(network)
+    network(megengine.Tensor(np.concatenate(DATA)))
+    enable_fake_quant(network)
+    network.train()
+    return network
 
 
 def int8(model):
-    twin = qat(model)
-    twin.eval()
-    return quantize(twin)
+    network = qat(model)
+    network.eval()
+    return quantize(network)
 
 
 def synchronized(model):
@@ -81,7 +81,9 @@ def test_every_quantized_layer_is_compared(model, workflow):
     result = live.compare_activations(model, quantized, DATA)
     assert_sound(result, f"{LAYERS} (model)")
     quantized.eval()
-    outputs = [np.concatenate([twin(megengine.Tensor(batch)).numpy() for batch in DATA]) for twin in (model, quantized)]
+    outputs = [
+        np.concatenate([network(megengine.Tensor(batch)).numpy() for batch in DATA]) for network in (model, quantized)
+    ]
     assert_figures(result["(model)"], *outputs)
     wide = DATA[0] * 3
     share = live.compare_shadow(model, quantized, [wide])["quant"].clipped
@@ -102,7 +104,7 @@ def test_a_fault_is_blamed_on_its_layer_alone(model, workflow):
 @pytest.mark.parametrize("workflow", [qat, int8, synchronized])
 def test_the_models_are_left_as_they_were(model, workflow):
     def state():
-        values = [tensor.numpy().tolist() for twin in (model, quantized) for tensor in twin.tensors()]
+        values = [tensor.numpy().tolist() for network in (model, quantized) for tensor in network.tensors()]
         return attributes([*model.modules(), *quantized.modules()]), values
 
     quantized = workflow(model)

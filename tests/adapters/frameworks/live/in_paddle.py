@@ -132,8 +132,10 @@ def learned(model):
 @pytest.mark.parametrize("quantize", [qat, ptq, imperative, learned])
 def test_the_models_are_left_as_they_were(model, quantize):
     def state():
-        layers = [layer for twin in (model, quantized) for layer in twin.sublayers(include_self=True)]
-        return attributes(layers), [tensor.tolist() for twin in (model, quantized) for tensor in twin.parameters()]
+        layers = [layer for network in (model, quantized) for layer in network.sublayers(include_self=True)]
+        return attributes(layers), [
+            tensor.tolist() for network in (model, quantized) for tensor in network.parameters()
+        ]
 
     quantized = quantize(model)
     model.train()

@@ -1,4 +1,4 @@
-"""Keras models and their twins from tfmot."""
+"""Keras models and their quantized forms from tfmot."""
 
 import importlib
 
@@ -16,7 +16,7 @@ WEIGHTS = "conv.kernel depthwise.depthwise_kernel up.kernel fc.kernel"
 
 
 @pytest.fixture(scope="module")
-def twins():
+def pair():
     keras.utils.set_random_seed(0)
     given = keras.Input((6, 6, 3))
     x = layers.Conv2D(8, 3, name="conv")(given)
@@ -34,44 +34,44 @@ def twins():
     return model, quantized
 
 
-def test_every_quantized_layer_is_compared(twins):
-    result = live.compare_weights(*twins)
+def test_every_quantized_layer_is_compared(pair):
+    result = live.compare_weights(*pair)
     assert_sound(result, WEIGHTS)
     assert {row.clipped for row in result.rows} == {0}
-    assert_sound(live.compare_shadow(*twins, DATA), "quantize_layer conv relu depthwise add cat up fc")
-    result = live.compare_activations(*twins, DATA)
+    assert_sound(live.compare_shadow(*pair, DATA), "quantize_layer conv relu depthwise add cat up fc")
+    result = live.compare_activations(*pair, DATA)
     assert_sound(result, "quantize_layer conv bn relu depthwise add cat up flat fc (model)")
-    assert_figures(result["(model)"], *(twin(np.concatenate(DATA)) for twin in twins))
+    assert_figures(result["(model)"], *(network(np.concatenate(DATA)) for network in pair))
     wide = DATA[0] * 3
-    share = live.compare_shadow(*twins, [wide])["quantize_layer"].clipped
+    share = live.compare_shadow(*pair, [wide])["quantize_layer"].clipped
     assert share == pytest.approx(np.mean((wide > np.max(DATA)) | (wide < np.min(DATA))), abs=0.01)
 
 
 @pytest.mark.parametrize("name", ["conv", "depthwise", "up"])
-def test_a_fault_is_blamed_on_its_layer_alone(twins, name):
-    [kernel] = [weight for weight in twins[1].get_layer(f"quant_{name}").weights if weight.name.endswith("kernel:0")]
+def test_a_fault_is_blamed_on_its_layer_alone(pair, name):
+    [kernel] = [weight for weight in pair[1].get_layer(f"quant_{name}").weights if weight.name.endswith("kernel:0")]
     before = kernel.numpy()
     kernel.assign(np.abs(before))
     try:
-        assert_blamed(live.compare_shadow(*twins, DATA), name)
-        assert [row.layer for row in live.compare_weights(*twins).suspects()] == [name]
+        assert_blamed(live.compare_shadow(*pair, DATA), name)
+        assert [row.layer for row in live.compare_weights(*pair).suspects()] == [name]
     finally:
         kernel.assign(before)
 
 
-def test_the_models_are_left_as_they_were(twins):
+def test_the_models_are_left_as_they_were(pair):
     def state():
-        found = [layer for twin in twins for layer in twin._flatten_layers()]
-        return attributes(found), [weight.tolist() for twin in twins for weight in twin.get_weights()]
+        found = [layer for network in pair for layer in network._flatten_layers()]
+        return attributes(found), [weight.tolist() for network in pair for weight in network.get_weights()]
 
     before, wild = state(), [DATA[0] * 9]
-    live.compare_weights(*twins)
+    live.compare_weights(*pair)
     for compare in (live.compare_activations, live.compare_shadow):
-        compare(*twins, wild)
+        compare(*pair, wild)
         with pytest.raises(OSError, match="the loader broke"):
-            compare(*twins, then_failing(wild))
+            compare(*pair, then_failing(wild))
         with pytest.raises(ValueError, match="incompatible"):
-            compare(*twins, [np.ones((1, 7, 7, 3))])
+            compare(*pair, [np.ones((1, 7, 7, 3))])
     assert state() == before
 
 
@@ -81,9 +81,9 @@ def test_a_nested_and_partly_quantized_model_with_state():
     inner = keras.Sequential(
         [keras.Input((6, 3)), annotate(layers.Dense(8, name="a")), layers.Dense(8, name="b")], "inner"
     )
-    twin, rnn = tfmot.quantization.keras.quantize_apply(inner), layers.SimpleRNN(4, stateful=True, name="rnn")
-    twin(np.concatenate(data), training=True)
-    model, quantized = (keras.Sequential([keras.Input((6, 3), 4), first, rnn]) for first in (inner, twin))
+    network, rnn = tfmot.quantization.keras.quantize_apply(inner), layers.SimpleRNN(4, stateful=True, name="rnn")
+    network(np.concatenate(data), training=True)
+    model, quantized = (keras.Sequential([keras.Input((6, 3), 4), first, rnn]) for first in (inner, network))
     result = live.compare_shadow(model, quantized, data)
     assert [row.layer.rstrip("_0123456789") for row in result.rows] == ["inner.quantize_layer", "inner.a"], str(result)
     assert result.notes == ("Left in float: inner.b, rnn.",)
@@ -104,8 +104,8 @@ def test_two_inputs_and_a_layer_that_tfmot_splits():
     assert (len(result.unmatched), result.unmatched[-1].layer) == (3, "separable")
 
 
-def test_bad_input(twins):
-    model, quantized = twins
+def test_bad_input(pair):
+    model, quantized = pair
     with pytest.raises(ValueError, match="no quantized layer"):
         live.compare_weights(model, keras.models.clone_model(model))
     with pytest.raises(ValueError, match="leave out any labels"):

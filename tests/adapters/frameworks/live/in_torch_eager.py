@@ -151,7 +151,7 @@ def test_a_wrapper_in_the_middle_of_the_model():
     assert_sound(live.compare_shadow(model, quantized, DATA, layers=["1", "1.module"]), "1.module 1")
 
 
-def test_a_partly_quantized_model_and_what_has_no_twin():
+def test_a_partly_quantized_model_and_what_has_no_original():
     model = seeded(lambda: nn.Sequential(nn.Linear(8, 8), nn.Sequential(nn.Linear(8, 8)), nn.Linear(8, 8)))
     quantized, data = tq.quantize_dynamic(model, {"1.0"}), batches(shape=(4, 8))
     result = live.compare_shadow(model, quantized, data)
@@ -206,7 +206,7 @@ def test_batches_of_every_form():
     quantized = converted(model, DATA)
     forms = [DATA[0], (DATA[1],), {"x": DATA[2]}, [DATA[0].double().numpy()]]
     with torch.no_grad():
-        outputs = [twin(torch.cat([*DATA, DATA[0]])) for twin in (model, quantized)]
+        outputs = [network(torch.cat([*DATA, DATA[0]])) for network in (model, quantized)]
     assert_figures(live.compare_activations(model, quantized, iter(forms))["(model)"], *outputs)
 
 
@@ -267,7 +267,7 @@ def test_bad_input():
     ]:
         with pytest.raises(ValueError, match=message):
             live.compare_shadow(*arguments, layers=layers)
-    # With fake quantization off, a QAT model is the float twin of what it is converted to.
+    # With fake quantization off, a QAT model is the float original of what it is converted to.
     assert_sound(live.compare_shadow(switched_off, tq.convert(copy.deepcopy(switched_off).eval()), DATA), LAYERS)
 
 

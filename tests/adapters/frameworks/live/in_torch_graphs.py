@@ -102,7 +102,7 @@ def test_the_figures_are_those_of_the_real_models(engine):
         lambda _, x, y: seen["quantized"].append(y.dequantize())
     )
     with torch.no_grad():
-        outputs = [torch.cat([twin(batch) for batch in DATA]) for twin in (model, quantized)]
+        outputs = [torch.cat([network(batch) for batch in DATA]) for network in (model, quantized)]
     assert_figures(result["(model)"], *outputs)
     assert_figures(result["blocks.1.conv"], torch.cat(seen["float"]), torch.cat(seen["quantized"]))
 
@@ -153,7 +153,7 @@ def test_a_graph_inside_an_eager_model_is_compared_whole():
     model = seeded(lambda: nn.Sequential(Plain(), nn.Tanh()))
     quantized = nn.Sequential(lowered(model[0]), nn.Tanh())
     assert_sound(live.compare_shadow(model, quantized, DATA), "0")
-    with pytest.raises(ValueError, match="pass it and its twin"):
+    with pytest.raises(ValueError, match="pass it and its float original"):
         live.compare_weights(model, quantized)
 
 

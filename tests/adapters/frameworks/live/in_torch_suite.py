@@ -18,7 +18,7 @@ LAYERS = {nn.Conv2d, nn.ConvTranspose2d, nn.Linear, nn.LSTM, FloatFunctional, to
 each_engine = pytest.mark.parametrize("engine", ENGINES)
 
 
-def twins(build, engine):
+def models(build, engine):
     """The suite needs the float model fused as the quantized one is, and its shadow mode reads one sample a batch."""
     model = seeded(build)
     if build is Recurrent:
@@ -37,7 +37,7 @@ def assert_agrees(row, originals, quantized):
 @each_engine
 @pytest.mark.parametrize(("build", "count"), [(Net, 5), (Recurrent, 2)])
 def test_weights(build, count, engine):
-    model, quantized, _ = twins(build, engine)
+    model, quantized, _ = models(build, engine)
     ours, theirs = (
         live.compare_weights(model, quantized),
         suite.compare_weights(model.state_dict(), quantized.state_dict()),
@@ -53,7 +53,7 @@ def test_weights(build, count, engine):
 @each_engine
 @pytest.mark.parametrize(("build", "count"), [(Net, 7), (Functionals, 5), (Recurrent, 2)])
 def test_activations(build, count, engine):
-    model, quantized, data = twins(build, engine)
+    model, quantized, data = models(build, engine)
     ours = live.compare_activations(model, quantized, data)
     model = copy.deepcopy(model)
     suite.prepare_model_outputs(model, quantized)
@@ -75,7 +75,7 @@ def test_activations(build, count, engine):
     ("build", "kinds", "count"), [(Net, LAYERS, 6), (Net, {Block}, 1), (Functionals, LAYERS, 6), (Recurrent, LAYERS, 2)]
 )
 def test_shadow(build, kinds, count, engine):
-    model, quantized, data = twins(build, engine)
+    model, quantized, data = models(build, engine)
     ours = live.compare_shadow(model, quantized, data, layers=None if kinds is LAYERS else kinds)
     suite.prepare_model_with_stubs(model, quantized, kinds, suite.ShadowLogger)
     for batch in data:

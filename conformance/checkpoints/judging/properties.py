@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconform.checkpoints.quantizers import NOISE, ROUTES
+from qconform.checkpoints.judging.quantizers import NOISE, ROUTES
 from qconform.checkpoints.weights import Coded, Weights, any_in_cell, cells
 from qconform.reference.blocks.blockwise.schemes import terms
 from qconform.reference.core.arrays import Array, f32
@@ -36,23 +36,23 @@ class NearestCodes:
         parts = blocking.split_parts(w.parts)
         codes, zero_point = f32(parts["codes"]), f32(parts.get("zero_point", 0))
         without_zero_point = {name: part for name, part in parts.items() if name != "zero_point"}
-        step, offset = terms(without_zero_point | {"codes": np.ones_like(codes)}, blocking, STANDARD)
-        shift = zero_point if offset is None else -offset / step
-        steps = blocking.split(ROUTES[self.route](x)) / step + shift
+        scale, offset = terms(without_zero_point | {"codes": np.ones_like(codes)}, blocking, STANDARD)
+        shift = zero_point if offset is None else -offset / scale
+        steps = blocking.split(ROUTES[self.route](x)) / scale + shift
         if isinstance(element, Integers):  # some tools leave out the lowest signed code
             lowest, highest = element.limits
             best = np.clip(np.rint(steps), lowest + (lowest < 0 and not w.is_gguf), highest)
         else:
             best = element.nearest(np.nan_to_num(steps))
-        if not (doubts := (best != codes) & (step != 0)).any():
+        if not (doubts := (best != codes) & (scale != 0)).any():
             return any_in_cell(blocking.join(doubts), w)
-        steps, codes, best, shift, step = (
-            np.broadcast_to(a, doubts.shape)[doubts] for a in (steps, codes, best, shift, step)
+        steps, codes, best, shift, scale = (
+            np.broadcast_to(a, doubts.shape)[doubts] for a in (steps, codes, best, shift, scale)
         )
         precision = REAL_FORMATS[self.arithmetic].precision
         share = NOISE + _HALF_ROUNDINGS * precision.unit_roundoff
         if w.float_dtype == "float16":  # a subnormal scale is rounded further
-            share = share + 2.0**-25 / np.abs(step)
+            share = share + 2.0**-25 / np.abs(scale)
         slack = share * (np.abs(steps - shift) + np.abs(shift) + np.abs(steps))
         slack = np.minimum(slack, self.most_slack * element.spacing(best))
         doubts[doubts] = ~(
@@ -96,8 +96,8 @@ class FittedScales:
         counts = codes != 0 if "offset" in w.parts else np.ones(codes.shape, bool)
         across, along = ((part - _mean(part, counts)) * counts for part in (weights, codes))
         slope = np.nan_to_num(_mean(across * along, counts) / _mean(along * along, counts))
-        step = np.maximum(peak * 2.0 ** (1 - element.bits), np.abs(slope))
-        is_off_line = _mean(np.square(across - slope * along), counts) > np.square(step)
+        scale = np.maximum(peak * 2.0 ** (1 - element.bits), np.abs(slope))
+        is_off_line = _mean(np.square(across - slope * along), counts) > np.square(scale)
 
         # A route through bfloat16, and the float16 of the scale and the offset, move each value so far.
         slack, pull = 2.0**-8 * peak + 2.0**-19, np.where(codes == 0, np.nan, (values - weights) * np.sign(codes))

@@ -10,9 +10,9 @@ from typing import Literal, Protocol, TypeVar
 
 import numpy as np
 
-from qconform.checkpoints import damage
-from qconform.checkpoints.errors import Errors
-from qconform.checkpoints.properties import (
+from qconform.checkpoints.judging import damage
+from qconform.checkpoints.judging.errors import Errors
+from qconform.checkpoints.judging.properties import (
     FittedScales,
     KeptOrder,
     NearestCodes,
@@ -20,8 +20,8 @@ from qconform.checkpoints.properties import (
     has_fitted_scales,
     rounds_one_by_one,
 )
-from qconform.checkpoints.quantizers import Quantizer, quantizers, routes
-from qconform.checkpoints.smoothing import CLEARLY_LESS, has_wrong_scales, smoothed, typical_error
+from qconform.checkpoints.judging.quantizers import Quantizer, quantizers, routes
+from qconform.checkpoints.judging.smoothing import CLEARLY_LESS, has_wrong_scales, smoothed, typical_error
 from qconform.checkpoints.weights import Coded, Weights, by_rows, cell_size, sample, whole_blocks
 from qconform.reference.core.arrays import Array, f32
 

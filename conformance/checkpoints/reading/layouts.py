@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.checkpoints.stored import Quantized, Span, Unreadable, WrongSize
+from qconform.checkpoints.reading.stored import Quantized, Span, Unreadable, WrongSize
 from qconform.checkpoints.weights import Coded
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.tensors.blockwise.elements import E4M3, E8M0

@@ -1,4 +1,4 @@
-"""Finding the float weights of each tensor, through the renamings and rearrangements that converters make."""
+"""Draft the float weights of each tensor, through the renamings and rearrangements that converters make."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import gguf
 import numpy as np
 
-from qconform.checkpoints.stored import Checkpoint, Span
+from qconform.checkpoints.reading.stored import Checkpoint, Span
 from qconform.reference.core.arrays import Array, f32
 
 PERMUTED = "the rows of each head are interleaved"
@@ -32,7 +32,7 @@ _OUTPUTS, _EMBEDDINGS = ("output.weight", "lm_head.weight"), ("token_embd.weight
 
 
 @dataclass(frozen=True)
-class Twin:
+class Original:
     name: str
     #: Several, if the converter stacks experts.
     spans: Sequence[Span]
@@ -66,7 +66,7 @@ class Twin:
         return dict(sorted(ways.items(), key=lambda way: way[0] != self.change))
 
 
-class Twins:
+class Originals:
     def __init__(self, checkpoint: Checkpoint, floats: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._spans = {name: span for name, span in floats.tensors.items() if isinstance(span, Span)}
@@ -75,7 +75,7 @@ class Twins:
         for name in self._spans:
             self._sources[self._key(name)].append(name)
 
-    def of(self, name: str) -> Twin | None:
+    def of(self, name: str) -> Original | None:
         key, checkpoint = self._key(name), self._checkpoint
         tied = _EMBEDDINGS if key in _OUTPUTS else _OUTPUTS if key in _EMBEDDINGS else ()
         sources = next(filter(None, map(self._sources.get, (key, *tied))), [])
@@ -84,7 +84,7 @@ class Twins:
             return None
         heads = checkpoint.heads.get(name.rpartition(".")[0].rpartition(".")[2])
         is_vocabulary = bool(tied) and checkpoint.architecture is not None
-        return Twin(sources[0], spans, self._change(name, sources[0], heads), heads, is_vocabulary)
+        return Original(sources[0], spans, self._change(name, sources[0], heads), heads, is_vocabulary)
 
     def missing(self) -> Iterator[str]:
         """The float tensors that are gone, although their layer is there and other layers have their like."""

@@ -11,8 +11,8 @@ import safetensors
 
 from qconform.base.errors import UserError
 from qconform.base.files import convert, read_json, read_text
-from qconform.checkpoints.layouts import Settings, grouped
-from qconform.checkpoints.stored import Checkpoint, Span, damaged
+from qconform.checkpoints.reading.layouts import Settings, grouped
+from qconform.checkpoints.reading.stored import Checkpoint, Span, damaged
 
 _INDEX = ".safetensors.index.json"
 _TYPES = {

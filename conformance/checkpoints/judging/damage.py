@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.checkpoints.errors import Errors
-from qconform.checkpoints.layouts import AWQ_ORDER
+from qconform.checkpoints.judging.errors import Errors
+from qconform.checkpoints.reading.layouts import AWQ_ORDER
 from qconform.checkpoints.weights import Coded, Weights, cells
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.tensors.blockwise.elements import Integers

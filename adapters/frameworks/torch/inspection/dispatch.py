@@ -13,7 +13,7 @@ from qconform.adapters.inspection.records import Tensor
 
 
 @dataclass
-class Step:
+class Dispatch:
     """One call, with its arguments in the order of its schema and as they were before it."""
 
     kernel: str

@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from qconform.base.errors import UserError
-from qconform.checkpoints.stored import Checkpoint, Quantized, Span, Unreadable, damaged
+from qconform.checkpoints.reading.stored import Checkpoint, Quantized, Span, Unreadable, damaged
 from qconform.checkpoints.weights import Coded, Packed, Weights
 from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS
 

@@ -14,7 +14,7 @@ from qconform.reference.core.arrays import Array
 
 
 class WrongSize(Exception):
-    """The parts of a tensor do not fit each other, or its float twin."""
+    """The parts of a tensor do not fit each other, or its original."""
 
 
 class Unreadable(Exception):
@@ -55,7 +55,7 @@ class Quantized:
     layout: str
     #: In bytes.
     size: int
-    #: It gets the row length of the float twin, if there is one, for the layouts that do not tell it.
+    #: It gets the row length of the original, if there is one, for the layouts that do not tell it.
     load: Callable[[int | None], Weights]
 
 

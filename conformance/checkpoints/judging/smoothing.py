@@ -5,7 +5,7 @@ The file does not hold the factors, so they are fitted. One factor for the whole
 
 import numpy as np
 
-from qconform.checkpoints.errors import Errors
+from qconform.checkpoints.judging.errors import Errors
 from qconform.checkpoints.weights import Weights, by_rows, cell_size, cells
 from qconform.reference.core.arrays import Array, f32
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from qconform.adapters.inspection.records import MOVE, Node
 
-#: These have no twin, and the search for a layer's neighbours passes through them.
+#: These have no original, and the search for a layer's neighbours passes through them.
 PASSIVE = (MOVE, "quantize", "dequantize", "requantize")
 #: The role, and the number of tensors read, of what a quantized layer may have taken in: the last is a bias.
 _FUSIBLE = (("batch_norm", 1), ("clamp", 1), ("add", 1))
@@ -33,11 +33,11 @@ def _kind(node: Node) -> tuple[str, int]:
     return node.role, node.output.values.size
 
 
-def find_twins(quantized: Sequence[Node], floating: Sequence[Node]) -> dict[int, tuple[int, int]]:
-    """For the index of each quantized node that has a twin, those of the twin's first and last node.
+def find_originals(quantized: Sequence[Node], floating: Sequence[Node]) -> dict[int, tuple[int, int]]:
+    """For the index of each quantized node that has an original, those of the original's first and last node.
 
-    Layers of one kind pair by name, and the others in order if both models have as many left. A twin then takes in the
-    batch norm, bias and clamp behind it, unless the quantized model has those as layers of their own.
+    Layers of one kind pair by name, and the others in order if both models have as many left. An original then
+    takes in the batch norm, bias and clamp behind it, unless the quantized model has those as layers too.
     """
     ours, theirs = _Graph(quantized), _Graph(floating)
     kinds: dict[tuple[str, int], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
@@ -48,21 +48,21 @@ def find_twins(quantized: Sequence[Node], floating: Sequence[Node]) -> dict[int,
     for wanting, offered in kinds.values():
         for index in wanting:
             names = quantized[index].name, _SUFFIX.sub("", quantized[index].name, 1)
-            if (twin := next((other for other in offered if floating[other].name in names), None)) is not None:
-                pairs[index] = twin
-                offered.remove(twin)
+            if (original := next((other for other in offered if floating[other].name in names), None)) is not None:
+                pairs[index] = original
+                offered.remove(original)
         left = [index for index in wanting if index not in pairs]
         if len(left) == len(offered):
             pairs |= dict(zip(left, offered, strict=True))
 
     places, spans = {id(node): index for index, node in enumerate(floating)}, {}
-    for index, twin in pairs.items():
+    for index, original in pairs.items():
         own = {(node.role, len(node.reads)) for node in ours.following(quantized[index])}
-        end = floating[twin]
+        end = floating[original]
         while len(readers := theirs.readers[end.writes[0]]) == 1:
             shape = readers[0].role, len(readers[0].reads)
             if shape not in _FUSIBLE or shape in own or not readers[0].output or _kind(readers[0])[1] != _kind(end)[1]:
                 break
             end = readers[0]
-        spans[index] = twin, places[id(end)]
+        spans[index] = original, places[id(end)]
     return spans

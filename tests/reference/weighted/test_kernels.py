@@ -13,7 +13,7 @@ from qconform import reference
 from qconform.reference import InvalidArgument
 from qconform.reference.core.registry import OPS
 from qconform.reference.core.rules import RecordingRules, Rules
-from qconform.reference.tensors import convolution
+from qconform.reference.tensors.kernels import convolution
 from qconform.spec.loader import built_in_cases
 
 UNIT = {"x_scale": 1.0, "x_zero_point": 0, "w_scale": 1.0, "y_scale": 1.0, "y_zero_point": 0, "dtype": "int8"}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
 from typing import Any
 
 from qconform.adapters.api import Call, Outputs, Unavailable
@@ -21,13 +20,13 @@ _ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": _INTERFACE, "NCCL_SOCKET_IFNAME": _INTERFA
 
 
 class Ranks:
-    """`count` processes that run functions of the adapter's `sync` module. Each is given its `rank`."""
+    """`count` processes that run functions of the adapter's `quantizers.sync` module. Each is given its `rank`."""
 
-    def __init__(self, call: Call, adapter_file: str, module: str, count: int) -> None:
+    def __init__(self, call: Call, framework: str, count: int) -> None:
         if sys.platform == "win32":
             raise Unavailable("ranks cannot be held to the loopback interface by name on Windows")
-        folder = Path(adapter_file).parent
-        self._workers = [Subworker(f"rank {rank}", folder, module, call.device, _ON_LOOPBACK) for rank in range(count)]
+        names = (f"rank {rank}" for rank in range(count))
+        self._workers = [Subworker(name, framework, framework, call.device, _ON_LOOPBACK) for name in names]
         self._gather()
 
     @property
@@ -36,7 +35,7 @@ class Ranks:
 
     def run(self, call: Call, function: str, inputs: Outputs, **params: Any) -> list[Outputs]:
         for rank, worker in enumerate(self._workers):
-            worker.ask(call.variant, "sync", function, inputs, {"rank": rank, **params})
+            worker.ask(call.variant, "quantizers.sync", function, inputs, {"rank": rank, **params})
         replies = self._gather()
         call.omitted.update(replies[0][0]["omitted"])
         for rank, (body, outputs) in enumerate(replies):

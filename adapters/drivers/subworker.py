@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import IO, Any, cast
 
 from qconform.adapters.api import Array, Call, Outputs, Unavailable, Unsupported
@@ -16,11 +15,11 @@ from qconform.adapters.worker.folders import BOOT, FRAMEWORKS
 
 
 class Subworker:
-    """Serves the adapter in `folder`, whose framework is imported as `module`. Its first reply is its greeting."""
+    """Serves a built-in adapter, whose framework is imported as `module`. Its first reply is its greeting."""
 
-    def __init__(self, name: str, folder: Path, module: str, device: str, variables: Mapping[str, str] = {}) -> None:
+    def __init__(self, name: str, adapter: str, module: str, device: str, variables: Mapping[str, str] = {}) -> None:
         self._name = name
-        command = [sys.executable, str(BOOT), str(folder), module, device, ""]
+        command = [sys.executable, str(BOOT), str(FRAMEWORKS / adapter), module, device, ""]
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={**os.environ, **variables}
         )
@@ -51,13 +50,14 @@ class Subworker:
         self._process.wait()
 
 
-def load_afresh(call: Call, adapter: str, module: str, x: Array, **params: Any) -> Outputs:
-    """Call `load` of that built-in adapter's `export` module in a process that has never seen the model."""
+def load_afresh(call: Call, loader: str, module: str, x: Array, **params: Any) -> Outputs:
+    """Call `load` of a module such as `litert.export`, in a process that has never seen the model."""
+    adapter, _, topic = loader.partition(".")
     close_stage(call, "before")
-    worker = Subworker("the process that loads the model", FRAMEWORKS / adapter, module, call.device)
+    worker = Subworker("the process that loads the model", adapter, module, call.device)
     try:
         worker.reply()
-        worker.ask(call.variant, "export", "load", {"x": x}, params)
+        worker.ask(call.variant, topic, "load", {"x": x}, params)
         body, outputs = worker.reply()
         adopt_stages(call, body["devices"], "loaded")
         return outputs

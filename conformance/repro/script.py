@@ -88,7 +88,8 @@ class Writer:
         op, adapter, device = self._prepared.case.op, self._target.framework.path, self._settings.device
         excerpt = Excerpt(executed)
         excerpt.imports.add("from types import SimpleNamespace")
-        root, topic = adapter / "__init__.py" if adapter.is_dir() else adapter, adapter / f"{op.topic}.py"
+        root = adapter / "__init__.py" if adapter.is_dir() else adapter
+        topic = adapter / f"{self._target.framework.module_of(op).replace('.', '/')}.py"
         lines = [f"{excerpt.include(root, 'start')}({device!r})"] if excerpt.defines(root, "start") else []
         function = excerpt.include(topic if topic.is_file() else root, op.name)
         call = f"SimpleNamespace(variant={self._target.variant!r}, device={device!r})"

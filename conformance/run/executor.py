@@ -144,7 +144,7 @@ def request_for(prepared: Prepared, target: Target) -> dict[str, Any]:
     """What a worker is told of a case. An input that is absent travels among the params, as None."""
     op, inputs = prepared.case.op, prepared.inputs
     params = {name: value for name, value in prepared.arguments.items() if name not in inputs}
-    return {"variant": target.variant, "topic": op.topic, "op": op.name, "params": params}
+    return {"variant": target.variant, "topic": target.framework.module_of(op), "op": op.name, "params": params}
 
 
 def _with_known_outputs(reply: Reply, prepared: Prepared) -> Reply:

@@ -1,7 +1,7 @@
 """The frameworks and their variants, as each adapter's `adapter.toml` declares them."""
 
 import functools
-import symtable
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,17 +84,26 @@ class Framework:
     def targets(self) -> list["Target"]:
         return [Target(self, variant) for variant in self.manifest.variants or [""]]
 
+    def module_of(self, op: Op) -> str:
+        """The module with the op's function: that of its topic or, in a built-in adapter, whichever defines it."""
+        return _definitions(self.path).get(op.name, op.topic) if self.path.parent == FRAMEWORKS else op.topic
+
     def runs(self, op: Op) -> bool:
-        """A built-in adapter runs the ops that its topics' modules name. They are read, since only a worker imports."""
         if self.path.parent == FRAMEWORKS:
-            return op.name in _names_in(self.path / f"{op.topic}.py")
+            return op.name in _definitions(self.path)
         return self.manifest.ops is None or op.name in self.manifest.ops
 
 
 @functools.cache
-def _names_in(module: Path) -> set[str]:
-    source = module.read_text(encoding="utf-8") if module.is_file() else ""
-    return set(symtable.symtable(source, str(module), "exec").get_identifiers())
+def _definitions(adapter: Path) -> dict[str, str]:
+    """The module that defines each top-level name. The source is read, since only a worker imports a framework."""
+    modules = {file.relative_to(adapter).with_suffix("").parts: file for file in adapter.rglob("*.py")}
+    return {
+        name: ".".join(parts)
+        for parts, file in modules.items()
+        if parts[0] not in ("inspection", "live")
+        for name in re.findall(r"^(?:def )?(\w+)(?:\(| = )", file.read_text(encoding="utf-8"), re.MULTILINE)
+    }
 
 
 @dataclass(frozen=True)

@@ -33,3 +33,10 @@ def qmax_pool2d(call: Call, x: Array, dilation: list[int], **params: Any) -> Out
 def _pool(call: Call, kind: str, x: Array, params: dict[str, Any], sizes: list[int], **fields: int) -> Array:
     image, shape = input_of(stored(x, "channels_last"), params), [len(x), *sizes, x.shape[1]]
     return restored(delegated(call, kind, {"input_id": image}, output_of(params), shape, **fields), "channels_last")
+
+
+def qmean(call: Call, x: Array, axes: list[int], keep_dims: bool, **params: Any) -> Outputs:
+    supported_if(x.ndim == 4 and axes == [2, 3], "the backend is given the means of whole images only")
+    supported_if(x.dtype == "int8", "the backend takes int8 only, and its rounding depends on the stored codes")
+    means = image_means(call, x, params)
+    return {"y": means if keep_dims else means.squeeze((2, 3))}

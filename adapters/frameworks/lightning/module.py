@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from qconform.adapters.arguments.models import Layer
-from qconform.adapters.frameworks.torch.network import Network, to_fuse
+from qconform.adapters.frameworks.torch.models.network import Network, to_fuse
 
 API = "pytorch_lightning.callbacks.QuantizationAwareTraining"
 

@@ -18,8 +18,8 @@ from qconform.adapters.arguments.models import Layer, describe_model
 from qconform.adapters.drivers.lifecycle import LEARNING_RATE, UNKNOWN, Changes, State, differ, refusal, switch_outputs
 from qconform.adapters.frameworks.lightning.module import API, Module, callback, loader, trainer
 from qconform.adapters.frameworks.torch import get, put
-from qconform.adapters.frameworks.torch.eager import integer_layers, quantized_layers
-from qconform.adapters.frameworks.torch.quantizers import model_state
+from qconform.adapters.frameworks.torch.models.eager import integer_layers, quantized_layers
+from qconform.adapters.frameworks.torch.models.settings import model_state
 
 
 def _never(trainer: Any) -> bool:

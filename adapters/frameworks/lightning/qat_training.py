@@ -14,8 +14,8 @@ from qconform.adapters.arguments.models import Layer
 from qconform.adapters.drivers.workflows import FIRST_STEPS, Course, squared_error, trained
 from qconform.adapters.frameworks.lightning.module import API, Module, callback, loader, trainer
 from qconform.adapters.frameworks.torch import get, put
-from qconform.adapters.frameworks.torch.eager import Probe, qconfig_for, saved_size
-from qconform.adapters.frameworks.torch.qat_training import loss_of
+from qconform.adapters.frameworks.torch.models.eager import Probe, qconfig_for, saved_size
+from qconform.adapters.frameworks.torch.models.qat_training import loss_of
 
 
 class _Recorder(lightning.Callback):  # type: ignore[misc]

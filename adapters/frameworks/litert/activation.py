@@ -71,3 +71,23 @@ def qactivation(call: Call, x: Array, slope: Array | None, function: str, **para
         inputs.append(constant(slope, params["slope_scale"], params["slope_zero_point"]))
     call.using(activation_api(call.variant, name, y.dtype, source.scale))
     return {"y": run(call, Operator(name, inputs, [result(x.shape, y.dtype, y.scale, y.zero_point)], settings))}
+
+
+def softmax_api(name: str, dtype: str) -> str:
+    return f"{name}, {dtype}"
+
+
+def qsoftmax(call: Call, x: Array, axis: int, beta: float, log: bool, **params: Any) -> Outputs:
+    name, (source, y) = "LOG_SOFTMAX" if log else "SOFTMAX", unary(x, params, wider="" if log else "int16")
+    supported_if(axis in (-1, x.ndim - 1), f"{name} works along the last axis")
+    if log:
+        supported_if(beta == 1 and y.dtype != "int16", f"{name} has no beta, and takes no int16")
+        fixed_grid(name, y, -255 / 16, 1 / 16)
+    elif x.dtype == "int16":
+        require_symmetric(name, source)
+        fixed_grid(name, y, -1, 1)
+    else:
+        fixed_grid(name, y, 0, 1)
+    settings = None if log else options("Softmax", beta=beta)
+    call.using(softmax_api(name, x.dtype.name))
+    return {"y": run(call, Operator(name, [fed(*source)], [result(x.shape, y.dtype, y.scale, y.zero_point)], settings))}

@@ -70,3 +70,12 @@ def qadd(call: Call, **arguments: Any) -> Outputs:
 
 def qmul(call: Call, **arguments: Any) -> Outputs:
     return binary(call, "MUL", **arguments)
+
+
+def qsub(call: Call, **arguments: Any) -> Outputs:
+    return binary(call, "SUB", **arguments)
+
+
+def qsquared_difference(call: Call, a: Array, b: Array, **params: Any) -> Outputs:
+    supported_if(params["dtype"] == "int8", "SQUARED_DIFFERENCE takes int8 only")
+    return binary(call, "SQUARED_DIFFERENCE", a, b, **params)

@@ -35,8 +35,8 @@ def device_of(session: onnxruntime.InferenceSession) -> str:
 
 def _start_cuda() -> None:
     """A build lists its CUDA provider with or without a GPU, so only running a model tells."""
-    from qconform.adapters.frameworks.onnx_graph import Graph
     from qconform.adapters.frameworks.onnxruntime.session import run
+    from qconform.adapters.graphs.builder import Graph
 
     if PROVIDERS["cuda"] not in onnxruntime.get_available_providers():
         raise Unavailable(f"this build of onnxruntime {onnxruntime.__version__} has no CUDA provider")

@@ -12,8 +12,8 @@ import onnxruntime
 
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
 from qconform.adapters.arguments.blocks import Blocks, high_nibbles_first, packed_rows, unpacked
-from qconform.adapters.frameworks.onnx_graph import MICROSOFT, Graph
 from qconform.adapters.frameworks.onnxruntime.session import run, session_options
+from qconform.adapters.graphs.builder import MICROSOFT, Graph
 
 _BNB4_TYPES = {"fp4": 0, "nf4": 1}
 _BLOCK_SIZES = (16, 32, 64, 128, 256)

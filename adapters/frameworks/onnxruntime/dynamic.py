@@ -6,8 +6,8 @@ import numpy as np
 from onnx import TensorProto
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.frameworks.onnx_graph import MICROSOFT, Graph
 from qconform.adapters.frameworks.onnxruntime.session import Session
+from qconform.adapters.graphs.builder import MICROSOFT, Graph
 
 
 def dynamic_linear(

@@ -5,8 +5,8 @@ from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import Codes, Output, operands, restored, stored
-from qconform.adapters.frameworks.onnx_graph import MICROSOFT, Graph
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs.builder import MICROSOFT, Graph
 
 
 def _require_whole_range(kernel: str, y: Output) -> None:
@@ -64,3 +64,8 @@ def qadd(call: Call, **arguments: Any) -> Outputs:
 
 def qmul(call: Call, **arguments: Any) -> Outputs:
     return _binary(call, "Mul", **arguments)
+
+
+def qsub(call: Call, a: Array, b: Array, **params: Any) -> Outputs:
+    first, second, y = operands(a, b, params, ["int16"])
+    return {"y": in_float(call, "Sub", [first, second], y)}

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from qconform.adapters.api import Array, Call, Outputs, per_channel
-from qconform.adapters.frameworks.onnx_graph import MICROSOFT, Graph
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs.builder import MICROSOFT, Graph
 
 _SMALLEST_BLOCK = 16
 

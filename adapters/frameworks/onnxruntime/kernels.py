@@ -9,8 +9,8 @@ import numpy as np
 from qconform.adapters.api import Call, Outputs, supported_if
 from qconform.adapters.arguments.kernels import Codes, Kernel, as_codes
 from qconform.adapters.drivers.releases import since
-from qconform.adapters.frameworks.onnx_graph import MICROSOFT, OPSET, Graph
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs.builder import MICROSOFT, OPSET, Graph
 
 
 def qlinear(call: Call, **arguments: Any) -> Outputs:
@@ -106,3 +106,11 @@ class _Layer:
         kind = ", depthwise" * (kernel.depthwise and kernel.outputs == kernel.groups)
         self.call.using(f"{self.op}{kind}, {self.x.dtype} by {self.w.dtype}")
         return {"y": as_codes(run(self.call, self.graph, y, [self.op], kernel.threads), kernel.y.dtype)}
+
+
+def qgemm(call: Call, alpha: float, beta: float, **arguments: Any) -> Outputs:
+    if arguments["bias"] is not None or arguments["float_bias"] is not None:
+        if call.variant == "optimized":
+            supported_if(alpha == beta == 1, "the optimizer leaves a Gemm with a bias and a factor in float")
+        supported_if(alpha == beta, "QGemm has one factor, for the product and the bias alike")
+    return gemm(call, arguments, float(alpha), float(beta))

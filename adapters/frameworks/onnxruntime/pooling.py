@@ -4,9 +4,9 @@ from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.unweighted import input_of, output_of
-from qconform.adapters.frameworks.onnx_graph import Graph
-from qconform.adapters.frameworks.onnxruntime.elementwise import integer_kernel
+from qconform.adapters.frameworks.onnxruntime.elementwise import integer_kernel, operator_form
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs.builder import Graph
 
 
 def _window(params: dict[str, Any]) -> dict[str, Any]:
@@ -32,3 +32,15 @@ def qmax_pool2d(call: Call, x: Array, dilation: list[int], **params: Any) -> Out
     supported_if(output_of(params).unclamped, "MaxPool has no fused clamp")
     call.using("MaxPool")
     return {"y": run(call, graph, graph.node("MaxPool", graph.fed(x), dilations=dilation, **window), kernels=[])}
+
+
+def qmean(call: Call, x: Array, axes: list[int], keep_dims: bool, **params: Any) -> Outputs:
+    source, y = input_of(x, params), output_of(params)
+    channels_first, channels_last = list(range(2, x.ndim)), list(range(1, x.ndim - 1))
+    supported_if(axes in (channels_first, channels_last), "its only integer mean is global pooling")
+    call.using("QLinearGlobalAveragePool")
+    if axes == channels_first:
+        means = integer_kernel(call, "GlobalAveragePool", [source], y)
+    else:
+        means = operator_form(call, "GlobalAveragePool", [source], y, channels_last=1)
+    return {"y": means if keep_dims else means.squeeze(tuple(axes))}

@@ -5,8 +5,8 @@ from typing import Any
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.formats import Quantizer
 from qconform.adapters.drivers.releases import since
-from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.onnxruntime.session import Session, run
+from qconform.adapters.graphs.builder import Graph
 
 
 def quantize(call: Call, x: Array, **params: Any) -> Outputs:
@@ -42,3 +42,13 @@ def _require_kernel(call: Call, quantizer: Quantizer) -> None:
         supported_if(not quantizer.dtype.endswith("fnuz"), "the CUDA provider has no kernels for the fnuz types")
         blocked = quantizer.block_size is not None
         supported_if(quantizer.bits == 4 or not blocked, "the CUDA provider has blocks for 4-bit codes only")
+
+
+def fake_quantize(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
+    """The pair of nodes that a fake quantizer is exported as."""
+    quantizer, graph = Quantizer(**params), Graph()
+    codes = graph.linear("QuantizeLinear", graph.fed(x), x.shape, quantizer)
+    y = graph.linear("DequantizeLinear", codes, x.shape, quantizer)
+    call.using(f"QuantizeLinear, then DequantizeLinear, per {quantizer.granularity}")
+    call.omit("dx", "an inference session computes no gradients")
+    return {"y": run(call, graph, y)}

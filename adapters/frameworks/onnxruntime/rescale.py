@@ -4,9 +4,9 @@ from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import input_of, output_of, parts_of, restored, stored, stored_axis
-from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.onnxruntime.elementwise import integer_kernel
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs.builder import Graph
 
 
 def requantize(call: Call, x: Array, **params: Any) -> Outputs:

@@ -7,8 +7,8 @@ from typing import Any
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.resize import onnx_resize
 from qconform.adapters.arguments.unweighted import input_of, output_of, restored, same_grid, stored
-from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs.builder import Graph
 
 
 def qresize(call: Call, x: Array, layout: str, **params: Any) -> Outputs:

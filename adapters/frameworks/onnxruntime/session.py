@@ -16,8 +16,8 @@ import onnx
 import onnxruntime
 
 from qconform.adapters.api import Array, Call
-from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.onnxruntime import PROVIDERS, THREADS, device_of
+from qconform.adapters.graphs.builder import Graph
 
 _LEVELS = {
     "optimized": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,

@@ -5,9 +5,9 @@ from typing import Any
 from qconform.adapters.api import Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.kernels import Kernel
 from qconform.adapters.drivers.releases import since
-from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.onnxruntime.kernels import geometry_of
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs.builder import Graph
 
 
 def integer_matmul(call: Call, **arguments: Any) -> Outputs:

@@ -7,8 +7,8 @@ import numpy as np
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.weight_only import Product, bit_stream
 from qconform.adapters.drivers.releases import since
-from qconform.adapters.frameworks.onnx_graph import MICROSOFT, Graph
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs.builder import MICROSOFT, Graph
 
 #: The `accuracy` of each `accuracy_level`.
 ACCURACIES = (None, "float32", "float16", "bfloat16", "int8")

@@ -14,8 +14,8 @@ import numpy as np
 import openvino
 
 from qconform.adapters.api import Array, Call, supported_if
-from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.openvino import THREADS
+from qconform.adapters.graphs.builder import Graph
 
 _SETTINGS = {"float32": {"INFERENCE_PRECISION_HINT": "f32"}, "default": {}}
 _ONLY_MOVE_DATA = ("Input", "Const", "Output", "Reorder", "Reshape", "Convert")

@@ -6,8 +6,8 @@ from typing import Any
 
 from qconform.adapters.api import Call, Outputs
 from qconform.adapters.arguments.kernels import Kernel
-from qconform.adapters.frameworks.onnx_graph import Graph
 from qconform.adapters.frameworks.openvino.compiled import require_plain_layout, run_graph
+from qconform.adapters.graphs.builder import Graph
 
 
 def qlinear(call: Call, **arguments: Any) -> Outputs:

@@ -45,7 +45,7 @@ for variant, operators in ("xnnpack", pair), ("builtin", [wide]), ("xnnpack", [w
 
 def test_a_pattern_left_in_float_is_reported(locations):
     script = """
-from qconform.adapters.frameworks.onnx_graph import Graph
+from qconform.adapters.graphs.builder import Graph
 from qconform.adapters.frameworks.onnxruntime.session import WrongKernel, run
 
 graph = Graph()

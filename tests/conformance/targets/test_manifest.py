@@ -1,5 +1,6 @@
 """What an adapter declares that it runs."""
 
+import ast
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,3 +38,12 @@ def test_a_built_in_manifest_names_what_exists_and_leaves_a_new_op_out(framework
     assert named <= {*OPS, *(op.topic for op in OPS.values())}
     assert not framework.runs(replace(OPS["qadd"], name="qnew"))
     assert {name for names in manifest.inspects.values() for name in names} <= (manifest.variants.keys() or {""})
+
+
+@pytest.mark.parametrize("framework", frameworks().values(), ids=frameworks())
+def test_a_built_in_adapter_defines_each_of_its_ops_once(framework):
+    for file in framework.path.rglob("*.py"):
+        module = ".".join(file.relative_to(framework.path).with_suffix("").parts)
+        defined = {node.name for node in ast.parse(file.read_bytes()).body if isinstance(node, ast.FunctionDef)}
+        if not module.startswith(("inspection", "live")):
+            assert {framework.module_of(OPS[name]) for name in defined & OPS.keys()} <= {module}

@@ -10,13 +10,12 @@ import numpy as np
 
 from qconform.adapters.api import supported_if
 from qconform.adapters.arguments.resize import TENSORFLOW_METHODS
-from qconform.adapters.frameworks.litert.activation import OPERATORS, activation_api
+from qconform.adapters.frameworks.litert.activation import OPERATORS, activation_api, softmax_api
 from qconform.adapters.frameworks.litert.elementwise import binary_api
 from qconform.adapters.frameworks.litert.inspection.file import ABSENT
 from qconform.adapters.frameworks.litert.inspection.operands import LIMITS, NCHW, Layer
 from qconform.adapters.frameworks.litert.reduction import reduction_api
 from qconform.adapters.frameworks.litert.resize import resize_api
-from qconform.adapters.frameworks.litert.softmax import softmax_api
 from qconform.adapters.inspection import checks
 from qconform.adapters.inspection.records import Check, Tensor
 

@@ -11,10 +11,9 @@ import torch
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import output_of
-from qconform.adapters.frameworks.torch import elementwise, kernels, layer_norm, pooling, rescale
-from qconform.adapters.frameworks.torch.activation import activation_api
 from qconform.adapters.frameworks.torch.inspection.dispatch import Dispatch, as_tensor, plain
-from qconform.adapters.frameworks.torch.softmax import softmax_api
+from qconform.adapters.frameworks.torch.kernels import elementwise, pooling, rescale, weighted
+from qconform.adapters.frameworks.torch.kernels.activation import LAYER_NORM_API, activation_api, softmax_api
 from qconform.adapters.inspection import checks
 from qconform.adapters.inspection.records import Check, Tensor
 
@@ -37,9 +36,9 @@ def _convolution(op: str, call: Call, dispatch: Dispatch) -> list[Check]:
     weights, bias = packed.unpack()
     w, groups = as_tensor(weights), packed.groups()
     window = {name: getattr(packed, name)() for name in ("stride", "padding", "dilation", "groups")}
-    library = kernels.convolution_library(call, groups, not np.any(w.zero_point), packed.output_padding())
+    library = weighted.convolution_library(call, groups, not np.any(w.zero_point), packed.output_padding())
     if op == "qconv2d":
-        api = kernels.convolution_api(library, 1 < groups == x.values.shape[1], np.ndim(w.scale) > 0)
+        api = weighted.convolution_api(library, 1 < groups == x.values.shape[1], np.ndim(w.scale) > 0)
     else:
         api, window["output_padding"] = f"torch.ops.quantized.conv_transpose2d, {library}", packed.output_padding()
     return [checks.weighted(op, api, x, w, dispatch.y.as_image(), float_bias=_bias(bias), relu=dispatch.relu, **window)]
@@ -48,7 +47,7 @@ def _convolution(op: str, call: Call, dispatch: Dispatch) -> list[Check]:
 def _linear(call: Call, dispatch: Dispatch) -> list[Check]:
     x, (weights, bias) = as_tensor(dispatch[0]), torch.ops.quantized.linear_unpack(dispatch[1])
     w = as_tensor(weights)
-    api = kernels.linear_api(call, x.values.dtype.name, x.zero_point, np.ndim(w.scale) > 0)
+    api = weighted.linear_api(call, x.values.dtype.name, x.zero_point, np.ndim(w.scale) > 0)
     return [checks.linear(api, x, w, dispatch.y, float_bias=_bias(bias), relu=dispatch.relu)]
 
 
@@ -112,7 +111,7 @@ def _softmax(call: Call, dispatch: Dispatch) -> list[Check]:
 
 def _layer_norm(call: Call, dispatch: Dispatch) -> list[Check]:
     settings = {"gamma": _bias(dispatch[2]), "beta": _bias(dispatch[3]), "axis": -len(dispatch[1]), "eps": dispatch[4]}
-    return [checks.unary("qlayer_norm", layer_norm.API, as_tensor(dispatch[0]), dispatch.y, **settings)]
+    return [checks.unary("qlayer_norm", LAYER_NORM_API, as_tensor(dispatch[0]), dispatch.y, **settings)]
 
 
 def _resize(mode: str, rule: str, call: Call, dispatch: Dispatch) -> list[Check]:

@@ -1,0 +1,1 @@
+"""Quantizers and observers, one at a time."""

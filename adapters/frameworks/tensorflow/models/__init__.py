@@ -1,0 +1,1 @@
+"""Layers and whole models, through the workflows that train and convert them."""

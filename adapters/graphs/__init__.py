@@ -1,0 +1,1 @@
+"""Cases as small ONNX models, for every runtime that reads them."""

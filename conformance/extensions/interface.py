@@ -68,7 +68,7 @@ class Extension:
         """A float output that is right to within `bound`, for the reason that `basis` gives."""
         if np.asarray(values).dtype.kind != "f":
             raise UserError("integers compare exactly; return them without `within`")
-        return Expected(np.asarray(values), np.asarray(bound, np.float64), basis)
+        return Expected.within(np.asarray(values), np.asarray(bound, np.float64), basis)
 
     def op(self, *, inputs: Mapping[str, str]) -> Callable[[Function], Function]:
         """Register the ground truth of an op. `inputs` gives each tensor's type, or the param that names it."""
@@ -82,7 +82,8 @@ class Extension:
                 with blamed(self._path):
                     outputs = _by_name(_called(function, given, rules))
                     return {
-                        name: y if isinstance(y, Expected) else Expected(_numbers(y)) for name, y in outputs.items()
+                        name: y if isinstance(y, Expected) else Expected.exact(_numbers(y))
+                        for name, y in outputs.items()
                     }
 
             definition.__name__ = definition.__module__ = function.__name__  # an op is its own topic
@@ -184,7 +185,7 @@ def _whole(op: Op, function: Form) -> Form:
                 raise UserError(f"{function.__name__}: {unknown('output', name, outputs)}")
             due = outputs[name].value
             numbers = _numbers(values, due)
-            outputs[name] = replace(outputs[name], value=numbers.astype(due.dtype), other=None)
+            outputs[name] = replace(outputs[name], centres=(numbers.astype(due.dtype),))
         return outputs
 
     return form

@@ -108,8 +108,7 @@ def _allowed(node: Node, bias: Bias | None) -> Range | None:
         raise UserError(f"--layer: {node.name} is checked in several parts, so no one output stands for it")
     if node.checks:
         truth, actual = expected_of(node.checks[0], bias), node.checks[0].outputs["y"]
-        others = [] if truth.other is None else [f64(truth.other)]
-        allowed = Range.spanning(f64(truth.value), others, truth.bound, truth.value.dtype)
+        allowed = Range.spanning(f64(truth.value), map(f64, truth.centres[1:]), truth.radius, truth.value.dtype)
     else:
         allowed, actual = list(ranges_of(node.formulas[0]))[-1], node.formulas[0].y.values
     y = node.output.values

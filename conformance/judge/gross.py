@@ -87,7 +87,7 @@ def _is_measured(name: str, expected: Expected, arguments: Arguments) -> bool:
     """One flipped tie can switch a gradient off, and a training run follows its gradients. A zero point follows its
     scale, which is measured in its place."""
     is_gradient = name.startswith("d") and name[1:] in arguments
-    follows = is_gradient or expected.curve or expected.metric or name.endswith("zero_point")
+    follows = is_gradient or expected.featured or name.endswith("zero_point")
     return expected.value.size > 0 and not follows
 
 

@@ -23,7 +23,7 @@ def plots(result: Result, observation: Observation) -> list[Plot]:
         if actual.shape != expected.value.shape or actual.size < 2:
             continue
         index = tuple(worst.index) if worst and worst.output == name else None
-        if expected.along and len(actual) > 1 and (index is not None or expected.curve):
+        if expected.along and len(actual) > 1 and (index is not None or expected.featured):
             drawn.append(_trajectory(name, expected, actual, index))
         elif index is not None:
             drawn += [_staircase(name, expected, actual, index, observation), _histogram(name, expected, actual)]

@@ -38,7 +38,9 @@ def _first_departure(observation: Observation, candidate: Outputs) -> str:
 
 def with_metrics(result: Result, observation: Observation) -> Result:
     """Keep the figures of a model. What its target gave only as context is no undefined value, and is dropped."""
-    shown = (name for name, values in observation.actual.items() if observation.truth[name].metric and values.size == 1)
+    shown = (
+        name for name, values in observation.actual.items() if observation.truth[name].featured and values.size == 1
+    )
     return as_kind(
         ModelResult,
         result,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qconform.reference.blocks.on_grid import on_grid
+from qconform.reference.blocks.on_grid import GRID_BASIS, grid_noise
 from qconform.reference.conventions.codes.encoding import decode, encode
 from qconform.reference.conventions.training.gradients import (
     Position,
@@ -76,17 +76,20 @@ class Pass:
         return cls(shape, summed, f64(grad).reshape(view), offset, grid, at, np.asarray(mask(at)), rules)
 
     def y(self) -> Expected:
-        y = on_grid(decode(encode(self.at.x, self.grid, self.rules), self.grid, self.rules), self.grid)
+        value = decode(encode(self.at.x, self.grid, self.rules), self.grid, self.rules)
+        bound, basis = grid_noise(value), GRID_BASIS
         if self.offset is not None:
-            value = f32(y.value + self.offset)
-            y = Expected(value, y.bound + gamma(2) * np.abs(f64(value)), f"{y.basis}; and 2 in adding the offset")
-        y = replace(y, scale=np.abs(self.grid.scale), unjudged=np.isnan(self.at.x))
+            value = f32(value + self.offset)
+            bound, basis = bound + gamma(2) * np.abs(f64(value)), f"{basis}; and 2 in adding the offset"
+        y = Expected.within(value, bound, basis, scale=np.abs(self.grid.scale), unjudged=np.isnan(self.at.x))
         return y.moved(lambda values: values.reshape(self.shape))
 
     def dx(self) -> Expected:
         value = np.where(self.inside, self.grad, 0.0).reshape(self.shape)
         basis = "3 float32 roundings, for a gradient that is multiplied by the step and divided again"
-        return Expected(f32(value), gamma(3) * np.abs(value), basis, unjudged=np.isnan(self.at.x).reshape(self.shape))
+        return Expected.within(
+            f32(value), gamma(3) * np.abs(value), basis, unjudged=np.isnan(self.at.x).reshape(self.shape)
+        )
 
     def dscale(self, factor: Array | float) -> Expected:
         """The scale's gradient, times `factor`.
@@ -101,7 +104,7 @@ class Pass:
         shifts = np.where(self.inside, np.abs(at.grid.zero_point), 0.0)
         total = self._total(slopes, gamma(self._terms + 8) * sizes + gamma(4) * shifts, factor)
         if at.x.size == 0:
-            return Expected(f32(np.zeros_like(total.value) + rules[empty_sum](at.grid.scale).sum(self.summed)))
+            return Expected.exact(f32(np.zeros_like(total.value) + rules[empty_sum](at.grid.scale).sum(self.summed)))
         return total
 
     def dshift(self, factor: Array | float) -> Expected:
@@ -120,4 +123,4 @@ class Pass:
         value = (self.grad * slopes).sum(self.summed) * factor
         bound = (np.abs(self.grad) * errors).sum(self.summed) * np.abs(factor) + self._terms * SMALLEST_SUBNORMAL
         basis = f"a float32 sum of {self._terms} terms in any order, and the roundings within each term"
-        return Expected(f32(value), bound, basis, unjudged=np.asarray(np.isnan(self.at.x).any(self.summed)))
+        return Expected.within(f32(value), bound, basis, unjudged=np.asarray(np.isnan(self.at.x).any(self.summed)))

@@ -78,7 +78,7 @@ def range_outputs(state: State, schedule: Schedule, scheme: Scheme, rules: Rules
     unseen = (state.low == np.inf) & (state.high == -np.inf)
     outputs = {
         **{
-            name: Expected(f32(end), bound, basis if bound.any() else "", unjudged=unseen)
+            name: Expected.within(f32(end), bound, basis if bound.any() else "", unjudged=unseen)
             for name, end, bound in zip(("min", "max"), stored, error, strict=True)
         },
         **(forward if same else choose_parameters(read, error, scheme, reporting)),

@@ -18,4 +18,4 @@ def grid_noise(values: Array) -> Array:
 
 def on_grid(values: Array, grid: Grid, unjudged: Array | None = None) -> Expected:
     """Expect the real values of codes. The bound is a few ulps, so a wrong code can never pass."""
-    return Expected(values, grid_noise(values), GRID_BASIS, scale=grid.scale, unjudged=unjudged)
+    return Expected.within(values, grid_noise(values), GRID_BASIS, scale=grid.scale, unjudged=unjudged)

@@ -36,7 +36,7 @@ def descend(value: Array, gradient: Array, learning_rate: float) -> Bounded:
 
 def parameter(due: Bounded) -> Expected:
     basis = "the float32 roundings of one estimate or update, from the target's own previous state"
-    return Expected(f32(due.value), due.error, basis)
+    return Expected.within(f32(due.value), due.error, basis)
 
 
 class History:

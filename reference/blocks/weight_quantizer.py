@@ -50,5 +50,5 @@ def quantize_weights(w: Bounded, grid: Grid | None, observed: Array | None, rule
         code = np.clip(np.rint(observed / scale), grid.qmin - 1, grid.qmax)
         other = np.where(np.isnan(central), code * scale, other)  # NaN has no defined code, but may get any
     basis = "a weight within its float error of a tie may take either code"
-    expected = Expected(f32(central), slack, basis, other=f32(other))
+    expected = Expected.within(f32(central), slack, basis).or_else(f32(other))
     return Quantized(weights, gate(passes, (below != passes) | (above != passes)), expected)

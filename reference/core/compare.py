@@ -1,7 +1,8 @@
 """Comparing outputs, element by element."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -33,25 +34,24 @@ def distance(expected: Array, actual: Array) -> Array:
 
 
 def allowance(expected: Expected, tolerance: Tolerance) -> Array:
-    """The largest error that passes. It is finite, and under half a step."""
-    allowed = f64(expected.bound)
+    """The radius of the intervals, once a spec's tolerance has widened them."""
     if tolerance and expected.value.dtype.kind == "f":
         with np.errstate(all="ignore"):
-            allowed = np.fmax(allowed, tolerance.atol + tolerance.rtol * np.abs(f64(expected.value)))
-    if expected.scale is not None:
-        allowed = np.minimum(allowed, f64(expected.scale) * 0.499)
-    return np.where(np.isfinite(allowed), allowed, 0.0)
+            asked = tolerance.atol + tolerance.rtol * np.abs(f64(expected.value))
+        expected = replace(expected, radius=np.fmax(expected.radius, asked))
+    return f64(expected.radius)
 
 
 def misses(expected: Expected, actual: Array, tolerance: Tolerance, unjudged: Array | None) -> Array:
-    """Mark the elements that are neither right nor within their bound. The shapes must be equal."""
-    if expected.value.dtype.kind in "iu" and expected.other is None and not np.any(expected.bound):
-        wrong = expected.value != actual
+    """Mark the elements that lie in none of their intervals. The shapes must be equal."""
+    radius = allowance(expected, tolerance)
+    if (
+        all(centre.dtype.kind in "iu" for centre in expected.centres) and not radius.any()
+    ):  # mere points, and much faster
+        outside = (centre != actual for centre in expected.centres)
     else:
-        gap = distance(expected.value, actual)
-        if expected.other is not None:
-            gap = np.minimum(gap, distance(expected.other, actual))
-        wrong = gap > allowance(expected, tolerance)
+        outside = (distance(centre, actual) > radius for centre in expected.centres)
+    wrong = reduce(np.logical_and, outside)
     return np.asarray(wrong if unjudged is None else wrong & ~unjudged)
 
 

@@ -85,7 +85,7 @@ def _unwritten(width: int, loop: str, stale: bool, outputs: Outputs) -> Outputs:
     length = runs.shape[-1]
     start = length - length % width
     runs[..., start:] = runs[..., start - width : length - width] if stale and start else 0
-    return outputs | {"y": replace(outputs["y"], value=y, other=None)}
+    return outputs | {"y": replace(outputs["y"], centres=(y,))}
 
 
 outputs_written.family(

@@ -47,7 +47,10 @@ def held(scale: Array, zero_point: Array, codes: tuple[int, int], seen: Range, b
     most = np.where(largest > 0, np.maximum(_ROOM * largest / far_end, HIGHEST_FLOOR), 1)
     nearest = np.clip(np.nan_to_num(f64(scale)), np.maximum(least, SMALLEST_SUBNORMAL), most)
     due = np.where(least <= most, nearest, np.where(scale < least, least, most))  # with this zero point, none suits
-    return {"scale": Expected(f64(due), basis=_BASIS, optional=True), "zero_point": Expected(f64(zero), optional=True)}
+    return {
+        "scale": Expected.exact(f64(due), basis=_BASIS, optional=True),
+        "zero_point": Expected.exact(f64(zero), optional=True),
+    }
 
 
 def averaged(seen: Range, momentum: float, starts: Sequence[Start] = ANY_START) -> Range:

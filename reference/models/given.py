@@ -9,12 +9,12 @@ import numpy as np
 from qconform.reference.blocks.batch_norm import Statistics
 from qconform.reference.conventions.models.preparing import output_needs_quantizer
 from qconform.reference.core.arrays import Array, f32
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.expected import Expected, Outputs, flag
 from qconform.reference.core.rules import Rules
 from qconform.reference.models.description import INPUT
 from qconform.reference.models.free_grids import Ranges, averaged, float_passes, held
 from qconform.reference.models.quantizer import TRACKING, Setting, usable_grid
-from qconform.reference.models.record import Record, flag
+from qconform.reference.models.record import Record
 from qconform.reference.models.simulation import Trained
 from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.tensors.grid import Grid
@@ -38,7 +38,10 @@ def given_quantizer(
     setting = None if numbers is None else Setting.read(numbers, bits) or Setting.read(numbers, stored_bits or bits)
     if setting is None or scale is None or zero_point is None:
         return None
-    fallback = {"scale": Expected(np.ones_like(f32(scale[row]))), "zero_point": Expected(np.zeros_like(scale[row]))}
+    fallback = {
+        "scale": Expected.exact(np.ones_like(f32(scale[row]))),
+        "zero_point": Expected.exact(np.zeros_like(scale[row])),
+    }
     return setting, usable_grid(setting, fallback, np.asarray(scale[row]), np.asarray(zero_point[row]))
 
 
@@ -97,7 +100,7 @@ def quantized_layers(model: list[Node], quantizers: set[str], record: Record, ru
         if node.weighted:
             borne_out = (on_grid or f"{node.name}.x" in quantizers) and f"{node.name}.w" in quantizers
             empty_word = record.reported(f"{node.name}.quantized") and not borne_out
-            refuted = Expected(f32(np.nan), basis="its input or its weights have no usable quantizer")
+            refuted = Expected.exact(f32(np.nan), basis="its input or its weights have no usable quantizer")
             outputs[f"{record.stage}/{node.name}.quantized"] = refuted if empty_word else flag(True)
         on_grid = f"{node.name}.y" in quantizers or (
             on_grid if node.rearranges else not rules[output_needs_quantizer](node)

@@ -26,13 +26,13 @@ from qconform.reference.conventions.weighted import accumulation
 from qconform.reference.conventions.weighted.bias import float_bias_in_use
 from qconform.reference.conventions.weighted.layer import inner_tail, output_codes, summed
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.core.expected import Expected
+from qconform.reference.core.expected import Expected, flag
 from qconform.reference.core.rules import CONVENTIONS, Rules
 from qconform.reference.models.added_grids import added_grid
 from qconform.reference.models.description import INPUT
 from qconform.reference.models.layers import activated, slope_of, unweighted
 from qconform.reference.models.quantizer import on_grid, usable_grid
-from qconform.reference.models.record import Record, flag
+from qconform.reference.models.record import Record
 from qconform.reference.models.simulation import Trained, folding
 from qconform.reference.numerics.bounded import Bounded, sum_of_products
 from qconform.reference.tensors.grid import Grid
@@ -120,7 +120,7 @@ class Inference:
                 due = Bounded.exact(offer.scale).rounded(6)
                 if (np.abs(scale - due.value) <= due.error).all():
                     self._record.add(f"{name}_scale", due.expected("the scale offered, to 6 float32 roundings"))
-                    self._record.add(f"{name}_zero_point", Expected(offer.zero_point.astype(np.int32)))
+                    self._record.add(f"{name}_zero_point", Expected.exact(offer.zero_point.astype(np.int32)))
                     return replace(offer, scale=f32(scale).reshape(()))
         return self._grid(name, lies_on=lies_on)
 
@@ -144,7 +144,7 @@ class Inference:
             scale = scale * factor.moved(lambda values: np.abs(values).ravel())
         due = {
             "scale": replace(scale.expected("the trained scale, to 6 float32 roundings"), optional=True),
-            "zero_point": Expected(grid.zero_point.reshape(shape).astype(np.int32), optional=True),
+            "zero_point": Expected.exact(grid.zero_point.reshape(shape).astype(np.int32), optional=True),
         } | self._trained.reported.get(name, {})
         grid = usable_grid(setting, due, *(self._record.add(f"{name}_{part}", item) for part, item in due.items()))
         return grid if name.endswith(".w") else self._rules[converted_range](grid)
@@ -172,7 +172,9 @@ class Inference:
             bias = replace(bias, value=rules[bias_overflow](bias.value, largest))
             clipped = bool((np.abs(bias.value) <= largest).all())
         basis = "float32 roundings in folding, and half a step of x_scale * w_scale for an integer bias"
-        stored = Expected(f32(bias.value.ravel()), (bias.rounded(4).error + scale / 2).ravel(), basis, optional=True)
+        stored = Expected.within(
+            f32(bias.value.ravel()), (bias.rounded(4).error + scale / 2).ravel(), basis, optional=True
+        )
         reported = self._record.add(f"{node.name}.bias", stored)
         if reported is not None and np.isfinite(reported).all():
             bias = Bounded.exact(reported[:, None, None])

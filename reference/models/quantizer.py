@@ -100,7 +100,9 @@ def on_grid(values: Bounded, grid: Grid, codes: Array | None = None) -> tuple[Bo
     quantized = Bounded((found.centre - zero) * scale, found.radius * scale + slack, values.precision)
     wide, other = found.high - found.low > 1, f32((found.far_end - zero) * scale)
     bound = np.where(wide, quantized.error, slack)
-    return quantized, Expected(f32(quantized.value), bound, _TIES, np.where(wide, np.inf, scale), other)
+    return quantized, Expected.within(f32(quantized.value), bound, _TIES, scale=np.where(wide, np.inf, scale)).or_else(
+        other
+    )
 
 
 def usable_grid(setting: Setting, due: Outputs, scale: Array | None, zero_point: Array | None) -> Grid:
@@ -125,7 +127,7 @@ class Quantizer:
         self._extremes: list[Array] = []
         self._due: Outputs = {}
         self.grid: Grid
-        record.state(f"{name}_scheme", Expected(f64(setting), optional=True))
+        record.state(f"{name}_scheme", Expected.exact(f64(setting), optional=True))
 
     def shared(self, name: str) -> Quantizer:
         """This quantizer at a second place. What either observes moves both."""

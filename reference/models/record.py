@@ -42,8 +42,8 @@ class Record:
 
     def restate(self, name: str, grid: Grid) -> None:
         """Put down the grid that a tensor already lies on, at a place where a target may have a quantizer."""
-        self.add(f"{name}_scale", Expected(grid.scale, optional=True))
-        self.add(f"{name}_zero_point", Expected(grid.zero_point.astype(np.int32), optional=True))
+        self.add(f"{name}_scale", Expected.exact(grid.scale, optional=True))
+        self.add(f"{name}_zero_point", Expected.exact(grid.zero_point.astype(np.int32), optional=True))
 
     def follow(self, name: str, values: Bounded, expected: Expected | None = None) -> Bounded:
         """Put down the next row, and go on with the target's own, right or wrong. So a layer is judged alone."""
@@ -65,16 +65,12 @@ class Record:
         }
 
 
-def flag(value: object) -> Expected:
-    return Expected(np.asarray(value, np.int32))
-
-
 def context(values: Array) -> Expected:
     """What a target tells of its own choices. The judging rests on it, and does not judge it."""
-    return Expected(values, unjudged=np.ones(values.shape, bool), optional=True)
+    return Expected.exact(values, unjudged=np.ones(values.shape, bool), optional=True)
 
 
 def closed(outputs: Outputs, observed: Observed) -> Outputs:
     """With a miss for whatever the target reported and had no cause to, such as the scale of no quantizer."""
     stray = {name: values for name, values in (observed or {}).items() if name not in outputs}
-    return outputs | {name: Expected(np.full(values.shape, np.nan)) for name, values in stray.items()}
+    return outputs | {name: Expected.exact(np.full(values.shape, np.nan)) for name, values in stray.items()}

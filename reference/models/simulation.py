@@ -23,13 +23,13 @@ from qconform.reference.conventions.models.preparing import (
 )
 from qconform.reference.conventions.training.folding import training_factor
 from qconform.reference.core.arrays import Array, f64
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.expected import Expected, Outputs, flag
 from qconform.reference.core.rules import Rules
 from qconform.reference.models.description import EPS, INPUT, MOMENTUM
 from qconform.reference.models.free_grids import Ranges, float_passes
 from qconform.reference.models.layers import activated, unweighted
 from qconform.reference.models.quantizer import Quantizer, Setting, Wishes
-from qconform.reference.models.record import Record, flag
+from qconform.reference.models.record import Record
 from qconform.reference.numerics.bounded import Bounded, sum_of_products
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.kernels.convolution import convolve
@@ -147,7 +147,7 @@ class Simulation:
 
     def _restate(self, name: str, grid: Grid) -> None:
         assert self._wishes is not None
-        self._record.state(f"{name}_scheme", Expected(f64(self._wishes.of_activations(None)), optional=True))
+        self._record.state(f"{name}_scheme", Expected.exact(f64(self._wishes.of_activations(None)), optional=True))
         self._record.restate(name, grid)
 
     def _leave(

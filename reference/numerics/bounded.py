@@ -91,7 +91,7 @@ class Bounded:
         return Bounded.exact(observed).where(np.abs(observed - self.value) <= self.rounded(1).error, self)
 
     def expected(self, basis: str) -> Expected:
-        return Expected(f32(self.value), self.rounded(1).error, basis)
+        return Expected.within(f32(self.value), self.rounded(1).error, basis)
 
 
 def sum_of_products(combine: Callable[[Array, Array], Array], a: Bounded, b: Bounded, terms: int) -> Bounded:

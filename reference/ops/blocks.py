@@ -101,9 +101,9 @@ def _expected_bytes(parts: Parts, blocking: Blocking, observed: Array | None) ->
     """The bits that fill a last byte are free, and so is the choice between two patterns of one value."""
     packed = blocking.format.pack(parts)
     if observed is None:
-        return Expected(packed)
+        return Expected.exact(packed)
     rewritten = blocking.format.pack(blocking.format.unpack(observed.astype(np.uint8), blocking.shape))
-    return Expected(np.where(rewritten == packed, observed, packed))
+    return Expected.exact(np.where(rewritten == packed, observed, packed))
 
 
 def _given(observed: Mapping[str, Array], blocking: Blocking) -> Parts:
@@ -126,18 +126,20 @@ def _idle(parts: Parts, blocking: Blocking) -> Array:
 
 def _expected_codes(codes: Array, blocking: Blocking, unjudged: Array) -> Expected:
     step = blocking.format.element.spacing(codes) if codes.dtype.kind == "f" else None
-    return Expected(codes, scale=step, unjudged=unjudged)
+    return Expected.exact(codes, scale=step, unjudged=unjudged)
 
 
 def _expected_scale(name: str, parts: Parts, blocking: Blocking, unjudged: Array) -> Expected:
     """Only a float32 has room for the noise of float32 arithmetic. In a narrower type a scale compares exactly."""
     kind = blocking.format.scales[name] or (FLOAT32 if name == "tensor_scale" else blocking.real)
     if kind is not FLOAT32:
-        return Expected(parts[name], scale=kind.spacing(parts[name]) if name == "scale" else None, unjudged=unjudged)
+        return Expected.exact(
+            parts[name], scale=kind.spacing(parts[name]) if name == "scale" else None, unjudged=unjudged
+        )
     size = np.abs(f64(parts[name]))
     if name == "offset":  # it may be kept as the value of another code
         size = size + np.abs(f64(parts["scale"])) * blocking.format.element.limits[1]
-    return Expected(
+    return Expected.within(
         parts[name], gamma(_ROUNDINGS) * size + SMALLEST_SUBNORMAL * (size > 0), _FLOAT_BASIS, unjudged=unjudged
     )
 
@@ -157,13 +159,15 @@ def _searched(x: Array, blocking: Blocking, rules: Rules, given: Parts, y: Array
         values = np.where(as_read & ~as_stored, stored, values)
         bound = np.where(as_read & as_stored, distance(values, y), 0)
     free = {
-        name: Expected(part, unjudged=np.asarray(True)) for name, part in plain.items() if not name.startswith("sub_")
+        name: Expected.exact(part, unjudged=np.asarray(True))
+        for name, part in plain.items()
+        if not name.startswith("sub_")
     }
     packed = blocking.format.pack(plain)
     return {
-        "y": Expected(values, bound, SEARCH_BASIS, unjudged=undefined),
+        "y": Expected.within(values, bound, SEARCH_BASIS, unjudged=undefined),
         **({} if blocking.format.scheme == "super_block" else free),
-        "packed": Expected(packed, unjudged=np.asarray(True)),
+        "packed": Expected.exact(packed, unjudged=np.asarray(True)),
     }
 
 
@@ -207,6 +211,10 @@ def block_dequantize(
     noise = blocking.join(np.where(np.isfinite(size), gamma(_ROUNDINGS) * size, 0)) * inexact
     real = rules[value_type](blocking.real, blocking.format)
     if real is FLOAT32:
-        return {"y": Expected(blocking.join(values), noise + SMALLEST_SUBNORMAL * (noise > 0), _FLOAT_BASIS * inexact)}
+        return {
+            "y": Expected.within(
+                blocking.join(values), noise + SMALLEST_SUBNORMAL * (noise > 0), _FLOAT_BASIS * inexact
+            )
+        }
     y = Interval.through(real.nearest, blocking.join(values), noise)
-    return {"y": Expected(y.centre, basis=f"{_FLOAT_BASIS}, and one to {float_dtype}", other=y.far_end)}
+    return {"y": Expected.near_tie(y, 0.0, f"{_FLOAT_BASIS}, and one to {float_dtype}")}

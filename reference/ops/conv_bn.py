@@ -15,7 +15,7 @@ from qconform.reference.conventions.training.folding import Fused, folded_axis, 
 from qconform.reference.conventions.training.normalization import epsilon_in_use, modes_in_use, settings_after_switch
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
 from qconform.reference.core.arrays import Array, f32
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.expected import Expected, Outputs, flag
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.bounded import Bounded, rectify
@@ -219,6 +219,6 @@ def fold_bn(
     return {
         "w": layer.w.expected(_BASIS),
         "bias": layer.bias.expected(_BASIS),
-        "batch_norms": Expected(np.array(layer.batch_norms, np.int32)),
-        "training": Expected(np.array(rules[mode_after_fusion](training), np.int32)),
+        "batch_norms": flag(layer.batch_norms),
+        "training": flag(rules[mode_after_fusion](training)),
     }

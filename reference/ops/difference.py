@@ -45,7 +45,7 @@ def qsub(
     def on_integers(chosen: Rules) -> Array:
         return chosen[subtraction](first, second, grid, loop, chosen)
 
-    return {"y": Expected(computed(on_integers, np.subtract, [first, second], grid, loop, rules).astype(dtype))}
+    return {"y": Expected.exact(computed(on_integers, np.subtract, [first, second], grid, loop, rules).astype(dtype))}
 
 
 @op(inputs={"a": "dtype", "b": "dtype"}, complete=check_type, elementwise=True)
@@ -77,4 +77,4 @@ def qsquared_difference(
     def of_floats(left: Array, right: Array) -> Array:
         return f32(np.square(left - right))
 
-    return {"y": Expected(computed(on_integers, of_floats, [first, second], grid, loop, rules).astype(dtype))}
+    return {"y": Expected.exact(computed(on_integers, of_floats, [first, second], grid, loop, rules).astype(dtype))}

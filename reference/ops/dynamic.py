@@ -60,9 +60,9 @@ def dynamic_linear(
     shape = (*x.shape[:-1], len(w))
     basis = f"10 float32 roundings of the product and 2 of the bias; {_EITHER_CODE}"
     value, bound = f32(y).reshape(shape), (inherited + gamma(2) * np.abs(y - offset)).reshape(shape)
+    due = Expected.within(value, bound, basis, inherited_scale=product.inherited_scale[0].reshape(shape))
     # A convention can leave no usable scale. A kernel that clamps its output turns the NaN into the lower limit.
-    other = np.where(np.isnan(value), f32(floor), value)
-    return {"y": Expected(value, bound, basis, inherited_scale=product.inherited_scale[0].reshape(shape), other=other)}
+    return {"y": due.or_else(np.where(np.isnan(value), f32(floor), value))}
 
 
 @op(inputs={"x": "float32", "w": "int8", "r": "int8", "bias": "float32", "h0": "float32", "c0": "float32"})
@@ -115,8 +115,8 @@ def dynamic_lstm(
     y, error = np.stack([state.value for state in states]), np.stack([state.error for state in states])
     basis = f"the float32 error of the gates, carried through each step from the target's own state; {_EITHER_CODE}"
     return {
-        "y": Expected(f32(y), error, basis, inherited_scale=moved),
-        "c": Expected(f32(cell.value), cell.error, basis, inherited_scale=moved),
+        "y": Expected.within(f32(y), error, basis, inherited_scale=moved),
+        "c": Expected.within(f32(cell.value), cell.error, basis, inherited_scale=moved),
     }
 
 

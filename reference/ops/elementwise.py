@@ -52,7 +52,7 @@ def qadd(
 
     codes = computed(on_integers, np.add, [first, second], grid, loop, rules)
     in_range = np.all((codes >= qmin) & (codes <= qmax))  # a faulty kernel's codes may need a wider type
-    return {"y": Expected(codes.astype(dtype if in_range else "int32"))}
+    return {"y": Expected.exact(codes.astype(dtype if in_range else "int32"))}
 
 
 @op(inputs={"a": "dtype", "b": "dtype"}, complete=complete_activation_range, elementwise=True)
@@ -86,7 +86,7 @@ def qmul(
     def on_integers(chosen: Rules) -> Array:
         return chosen[multiplication](first, second, grid, loop, chosen)
 
-    return {"y": Expected(computed(on_integers, np.multiply, [first, second], grid, loop, rules).astype(dtype))}
+    return {"y": Expected.exact(computed(on_integers, np.multiply, [first, second], grid, loop, rules).astype(dtype))}
 
 
 def _check_type(arguments: Arguments) -> None:
@@ -155,7 +155,9 @@ def _on_own_grid(codes: Callable[[Grid], Array], scale: float, zero_point: int, 
     limits = np.iinfo(dtype)
     grid = output_grid(scale, zero_point, dtype, limits.min, limits.max, relu)
     return {
-        "y": Expected(codes(grid).astype(dtype)),
-        "y_scale": Expected(grid.scale, f64(np.spacing(grid.scale)), "one ulp, for a scale worked out in float64"),
-        "y_zero_point": Expected(np.asarray(zero_point, np.int32)),
+        "y": Expected.exact(codes(grid).astype(dtype)),
+        "y_scale": Expected.within(
+            grid.scale, f64(np.spacing(grid.scale)), "one ulp, for a scale worked out in float64"
+        ),
+        "y_zero_point": Expected.exact(np.asarray(zero_point, np.int32)),
     }

@@ -8,7 +8,7 @@ import numpy as np
 from qconform.reference.conventions.models.converting import blocked_layout, side_with_kernels
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.expected import Expected, Outputs, flag
 from qconform.reference.core.registry import op
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.models.description import Layers, complete_model, nodes
@@ -17,7 +17,7 @@ from qconform.reference.models.given import described_state, given_model, held_q
 from qconform.reference.models.inference import Inference
 from qconform.reference.models.misread import loaded_output
 from qconform.reference.models.quantizer import Observer, Wishes
-from qconform.reference.models.record import Observed, Record, closed, context, flag
+from qconform.reference.models.record import Observed, Record, closed, context
 from qconform.reference.models.simulation import Simulation, Trained
 from qconform.reference.models.stages import recalled
 from qconform.reference.numerics.bounded import Bounded
@@ -78,7 +78,7 @@ def export(
     scale = max(float(np.abs(rough).max()) / 2 ** (bits - 1), float(last.scale) if last else 0.0)
     outputs["before/y"] = _alive(earlier, rough, scale)
     if route in get_args(Same):
-        y = Expected(earlier, basis="the same kernels run before and after")
+        y = Expected.exact(earlier, basis="the same kernels run before and after")
         y = rules[loaded_output](y, model, trained, x[-1]) if route == "paddle-jit" else y
         return closed(outputs | {"y": y}, observed)
 
@@ -91,7 +91,7 @@ def export(
     }
     if observed is None:  # training has no quantizer before a batch norm, so only a convention admits one
         places = (f"exported/{node.name}.z_{part}" for node in model if node.batch_norm for part in _PARTS)
-        outputs |= dict.fromkeys(places, Expected(f32(float("nan")).reshape(1), optional=True))
+        outputs |= dict.fromkeys(places, Expected.exact(f32(float("nan")).reshape(1), optional=True))
     if route == "dump-nchw4":
         outputs["exported/blocked"] = flag(rules[blocked_layout](model))
     shift = rules[side_with_kernels](moved.value - due.value)
@@ -109,7 +109,7 @@ def _alive(earlier: Array, rough: Array, scale: float) -> Expected:
     axis = 0 if len(rough) > 1 else None
     is_dead = not np.ptp(earlier, axis).any() and np.ptp(rough, axis).max() > 2 * scale
     if is_dead or not np.isfinite(earlier).all():
-        return Expected(f32(rough), basis="before export the output must be finite, and depend on the input")
+        return Expected.exact(f32(rough), basis="before export the output must be finite, and depend on the input")
     return replace(context(earlier), optional=False)
 
 

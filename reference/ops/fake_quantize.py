@@ -56,5 +56,5 @@ def fake_quantize(
     passes = rules[gradient_mask](rules[subnormals](x), unclipped, grid_in_use(grid, rules))
     return {
         "y": on_grid(y, grid, unjudged=np.isnan(x)),
-        "dx": Expected(np.where(passes, grad, f32(0)), unjudged=np.isnan(x)),
+        "dx": Expected.exact(np.where(passes, grad, f32(0)), unjudged=np.isnan(x)),
     }

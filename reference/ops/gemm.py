@@ -46,4 +46,4 @@ def qgemm(
     layer = linear(x, x_scale, x_zero_point, w, w_scale, w_zero_point)
     grid = kernel_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
     gemm = Gemm(layer, checked_bias(layer, bias, float_bias), f32(alpha), rules[bias_factor](f32(alpha), f32(beta)))
-    return {"y": Expected(rules[gemm_factors](gemm, grid, relu, rules).astype(dtype))}
+    return {"y": Expected.exact(rules[gemm_factors](gemm, grid, relu, rules).astype(dtype))}

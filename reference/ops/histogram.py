@@ -103,16 +103,16 @@ def _row(
         counted, parameters = rules[binned](histogram.span, counted, choose)
     else:
         parameters = {
-            "scale": Expected(f32(0), unjudged=np.asarray(True)),
-            "zero_point": Expected(np.asarray(scheme.middle, np.int32), unjudged=np.asarray(True)),
+            "scale": Expected.exact(f32(0), unjudged=np.asarray(True)),
+            "zero_point": Expected.exact(np.asarray(scheme.middle, np.int32), unjudged=np.asarray(True)),
         }
 
     unseen = np.asarray(histogram.values.size == 0)
     edge_error = histogram.noise if histogram.rebinnings else 0.0
     basis = "values that re-binning or float32 edges can move across this edge"
     return {
-        "min": Expected(f32(histogram.span[0]), edge_error, "6 float32 roundings of an edge", unjudged=unseen),
-        "max": Expected(f32(histogram.span[1]), edge_error, "6 float32 roundings of an edge", unjudged=unseen),
+        "min": Expected.within(f32(histogram.span[0]), edge_error, "6 float32 roundings of an edge", unjudged=unseen),
+        "max": Expected.within(f32(histogram.span[1]), edge_error, "6 float32 roundings of an edge", unjudged=unseen),
         "cumulative": replace(counted, basis=basis),
         **parameters,
         **{f"forward_{name}": _as_reported(output, seen.get(name)) for name, output in parameters.items()},
@@ -133,8 +133,8 @@ def _clipped_at(
     taken = scales[0] if chosen is None else min(scales, key=lambda scale: abs(scale - chosen[0]))
     bound = per_bin * (0.5 + gamma(8) * histogram.bins) + gamma(8) * abs(first)
     return {
-        "scale": Expected(f32(taken), bound, "half a bin, and 8 float32 roundings"),
-        "zero_point": Expected(np.asarray(scheme.middle, np.int32)),
+        "scale": Expected.within(f32(taken), bound, "half a bin, and 8 float32 roundings"),
+        "zero_point": Expected.exact(np.asarray(scheme.middle, np.int32)),
     }
 
 
@@ -143,9 +143,9 @@ def _as_reported(parameter: Expected, reported: Array | None) -> Expected:
     if reported is None or not np.isfinite(reported):
         return parameter
     if parameter.value.dtype.kind != "f":
-        return Expected(np.asarray(reported).astype(np.int32), unjudged=parameter.unjudged)
+        return Expected.exact(np.asarray(reported).astype(np.int32), unjudged=parameter.unjudged)
     basis = "the reported scale, and 3 float32 roundings"
-    return Expected(f32(reported), gamma(3) * abs(float(reported)), basis, unjudged=parameter.unjudged)
+    return Expected.within(f32(reported), gamma(3) * abs(float(reported)), basis, unjudged=parameter.unjudged)
 
 
 def _stacked(rows: list[Expected]) -> Expected:

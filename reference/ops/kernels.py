@@ -60,7 +60,7 @@ def qlinear(
     layer = linear(x, x_scale, x_zero_point, w, w_scale, w_zero_point)
     grid = kernel_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
     codes = output_codes(layer, checked_bias(layer, bias, float_bias), grid, relu, rules)
-    return {"y": Expected(codes.astype(dtype))}
+    return {"y": Expected.exact(codes.astype(dtype))}
 
 
 @op(inputs=INPUTS, complete=complete_kernel)
@@ -100,7 +100,7 @@ def qconv2d(
         layer = rules[unpacked_filters](layer)
     grid = kernel_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
     codes = output_codes(layer, checked_bias(layer, bias, float_bias), grid, relu, rules)
-    return {"y": Expected(codes.astype(dtype))}
+    return {"y": Expected.exact(codes.astype(dtype))}
 
 
 @op(inputs=INPUTS, complete=complete_kernel)
@@ -140,7 +140,7 @@ def qconv_transpose2d(
     layer = convolution(x, x_scale, x_zero_point, w, w_scale, w_zero_point, window, output_padding)
     grid = kernel_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
     codes = output_codes(layer, checked_bias(layer, bias, float_bias), grid, relu, rules)
-    return {"y": Expected(codes.astype(dtype))}
+    return {"y": Expected.exact(codes.astype(dtype))}
 
 
 @op(inputs={"a": "dtype", "b": second_type, "bias": bias_type}, complete=complete_kernel)
@@ -171,11 +171,9 @@ def qbatch_matmul(
     ...               y_scale=2, y_zero_point=0, dtype="int8").tolist()
     [[[8]], [[20]]]
     """
-    columns = b.shape[-1]
     layer = matrices(a, a_scale, a_zero_point, b, b_scale, b_zero_point)
     grid = kernel_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu)
     if (bias := checked_bias(layer, bias, None)) is not None:
-        bias = rules[bias_axis](bias, (a.shape[-2], columns))
+        bias = rules[bias_axis](bias, (a.shape[-2], b.shape[-1]))
     layers = rules[matrices_in_use](layer, grid) if bias is None else (layer,)
-    codes, *other = (output_codes(each, bias, grid, relu, rules).astype(dtype) for each in layers)
-    return {"y": Expected(codes, other=other[0] if other else None)}
+    return {"y": Expected(tuple(output_codes(each, bias, grid, relu, rules).astype(dtype) for each in layers))}

@@ -128,6 +128,6 @@ def qlstm(
         states.append(hidden)
         drifts.append(drift.hidden)
     return {
-        "y": Expected(np.array(states, dtype), inherited_scale=np.array(drifts)),
-        "c": Expected(cell.astype(np.int16), inherited_scale=drift.cell),
+        "y": Expected.exact(np.array(states, dtype), inherited_scale=np.array(drifts)),
+        "c": Expected.exact(cell.astype(np.int16), inherited_scale=drift.cell),
     }

@@ -45,8 +45,8 @@ def observe_passive(
     scales, zero_points = scales[source], zero_points[source]
     column = (-1, *[1] * (x.ndim - 1))
     return {
-        "scale": Expected(scales, gamma(3) * f64(scales), "3 float32 roundings, where it is kept as a range"),
-        "zero_point": Expected(zero_points.astype(np.int32)),
+        "scale": Expected.within(scales, gamma(3) * f64(scales), "3 float32 roundings, where it is kept as a range"),
+        "zero_point": Expected.exact(zero_points.astype(np.int32)),
         "y": _on_grid(x, rules[given_grid](Grid(scales.reshape(column), zero_points.reshape(column), qmin, qmax))),
     }
 
@@ -65,4 +65,4 @@ def _on_grid(x: Array, grid: Grid) -> Expected:
 
     y = Interval.through(rounded, f64(x) / grid.scale, noise)
     basis = "8 float32 roundings of the grid's width; so near a tie, either neighbour is right"
-    return Expected(y.centre, noise * grid.scale, basis, grid.scale, y.far_end, unjudged=np.isnan(x))
+    return Expected.near_tie(y, noise * grid.scale, basis, scale=grid.scale, unjudged=np.isnan(x))

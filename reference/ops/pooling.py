@@ -122,7 +122,7 @@ def qavg_pool2d(
     def of_floats(values: Array) -> Array:
         return f32(_summed_in_turn(values, window, covering) / f32(counts))
 
-    return {"y": Expected(computed(on_integers, of_floats, [operand], grid, None, rules).astype(dtype))}
+    return {"y": Expected.exact(computed(on_integers, of_floats, [operand], grid, None, rules).astype(dtype))}
 
 
 @op(inputs={"x": "dtype"}, complete=_complete)
@@ -150,4 +150,6 @@ def qmax_pool2d(
     whole_grid("x", x_scale, x_zero_point, dtype)
     window = as_pair("kernel", kernel, 1)
     covering = _covering(x, window, Geometry.of(stride, padding, dilation), ceil_mode, rules)
-    return {"y": Expected(np.clip(rules[candidates](x, window, covering).max(axis=(2, 3)), qmin, qmax).astype(dtype))}
+    return {
+        "y": Expected.exact(np.clip(rules[candidates](x, window, covering).max(axis=(2, 3)), qmin, qmax).astype(dtype))
+    }

@@ -21,11 +21,10 @@ from qconform.reference.conventions.observers.schedule import Switches, is_obser
 from qconform.reference.conventions.training.normalization import modes_in_use
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array
-from qconform.reference.core.expected import Outputs
+from qconform.reference.core.expected import Outputs, flag
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.models.description import Layers, complete_model, nodes
-from qconform.reference.models.record import flag
 
 Stage = Literal["train", "validate", "test", "predict"]
 Trigger = Literal["always", "never", "even-epochs", "last-epoch"]

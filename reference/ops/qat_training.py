@@ -16,14 +16,14 @@ from qconform.reference.conventions.training.learned_scales import (
 )
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.expected import Expected, Outputs, flag
 from qconform.reference.core.registry import Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.models.descent import Loss
 from qconform.reference.models.description import Layers, complete_model
 from qconform.reference.models.given import given_quantizer, held_quantizers, places, quantized_layers
 from qconform.reference.models.quantizer import TRACKING, Setting, Wishes
-from qconform.reference.models.record import Observed, Record, closed, context, flag
+from qconform.reference.models.record import Observed, Record, closed, context
 from qconform.reference.models.runs import FIRST_UPDATES, Plan, Run, continued_score, first_losses, own_run
 from qconform.reference.models.stages import recalled
 from qconform.reference.models.training_quantizers import Grids, Method
@@ -111,7 +111,7 @@ def qat_training(
         )
         outputs |= held_quantizers(first, {name: updates[0][0] for name, updates in grids.items()}, ranges)
     later = np.arange(len(curve)) >= FIRST_UPDATES
-    outputs["loss"] = Expected(f32(curve), bound, SPREAD_BASIS, unjudged=later, along="step", curve=True)
+    outputs["loss"] = Expected.within(f32(curve), bound, SPREAD_BASIS, unjudged=later, along="step", featured=True)
 
     seen = {name: float(values) for name, values in (observed or {}).items() if values.ndim == 0}
     outputs["steps_positive"], goals = flag(method != "lsq" or _after_overshoot(rules) > 0), {}
@@ -131,7 +131,7 @@ def qat_training(
         goals["size_ratio"] = rules[saved_size](rules[size_goal](max_size_ratio, seen.get("size_ratio")))
     else:
         shortfall = at_most(1 - min_accuracy, 1 - own.score, 1 - seen.get("accuracy", 1.0), "min_accuracy")
-        goals["accuracy"] = replace(shortfall, value=1 - shortfall.value)
+        goals["accuracy"] = replace(shortfall, centres=(1 - shortfall.value,))
     restarts = flag(method == "lsq" and len(own.losses) in rules[warm_up_after_reload](range(1), len(own.losses)))
     return closed(outputs | goals | {"reload_changes_outputs": replace(restarts, optional=True)}, observed)
 

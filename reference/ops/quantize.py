@@ -65,7 +65,7 @@ def quantize(
     divide = rules[division] if code.is_float or block_size is not None else rules[written_scale](scale, axis)
     y = encoded(x, grid, code, real, saturate, rules, divide)
     undefined = None if "nan" in code.special_values else np.isnan(x)
-    return {"y": Expected(y, scale=code.spacing(y) if code.is_float else None, unjudged=undefined)}
+    return {"y": Expected.exact(y, scale=code.spacing(y) if code.is_float else None, unjudged=undefined)}
 
 
 @op(
@@ -101,7 +101,7 @@ def dequantize(
         require(np.all((x >= qmin) & (x <= qmax)), "x", f"has codes outside the range; give {qmin} to {qmax}")
     values, spacing = decoded(x, grid, code, real, rules), f32(code.spacing(x) * grid.scale)
     if real is FLOAT32:
-        return {"y": Expected(values, grid_noise(values), GRID_BASIS, scale=spacing)}
+        return {"y": Expected.within(values, grid_noise(values), GRID_BASIS, scale=spacing)}
     return {"y": _rounded(values, real, spacing, rules)}
 
 
@@ -110,4 +110,4 @@ def _rounded(values: Array, real: Format, scale: Array, rules: Rules) -> Expecte
     noise = np.where(np.isfinite(values), grid_noise(values), 0)
     y = Interval.through(lambda near: rules[result_rounding](near, real), values, noise)
     basis = f"either neighbour in {real.name} is right near a tie, to within {GRID_BASIS}"
-    return Expected(y.centre, basis=basis, scale=scale, other=y.far_end)
+    return Expected.near_tie(y, 0.0, basis, scale=scale)

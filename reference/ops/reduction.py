@@ -46,7 +46,7 @@ def _reduced(x: Operand, axes: Axes, keep_dims: bool, count: int, grid: Grid, ru
         return f32(rules[float_sum](values, along) / f32(count))
 
     codes = computed(on_integers, of_floats, [x], grid, None, rules).astype(x.codes.dtype)
-    return {"y": Expected(codes if keep_dims else codes.squeeze(along))}
+    return {"y": Expected.exact(codes if keep_dims else codes.squeeze(along))}
 
 
 @op(inputs={"x": "dtype"}, complete=_complete)

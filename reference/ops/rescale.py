@@ -35,7 +35,7 @@ def requantize(
     """
     grid = output_grid(y_scale, y_zero_point, y_dtype, qmin, qmax)
     codes = rules[rescaling](Operand.of("x", x, x_scale, x_zero_point), grid, Loop.flat(x), rules)
-    return {"y": Expected(codes.astype(y_dtype))}
+    return {"y": Expected.exact(codes.astype(y_dtype))}
 
 
 def _complete_parts(arguments: Arguments) -> None:
@@ -85,4 +85,4 @@ def qconcat(
         by_channels = x.ndim == 4 and axis == 1 and layout == "channels_last"
         loop = Loop.over_channels(x) if by_channels else Loop.flat(x, layout)
         joined.append(rules[rescaling](Operand.of("x", x, scale, zero_point), grid, loop, rules))
-    return {"y": Expected(np.concatenate(joined, axis).astype(dtype))}
+    return {"y": Expected.exact(np.concatenate(joined, axis).astype(dtype))}

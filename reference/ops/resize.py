@@ -85,7 +85,7 @@ def qresize(
         picked = x.take(down, 2).take(across, 3)
         if (operand.scale, operand.zero_point) != (grid.scale, grid.zero_point):
             picked = rules[rescaling](replace(operand, codes=picked), grid, Loop.flat(picked, layout), rules)
-        return {"y": Expected(picked.astype(dtype))}
+        return {"y": Expected.exact(picked.astype(dtype))}
     images, sampling = rules[reading](x, Sampling(*map(rules[weighing], (rows, columns))))
     operand = replace(operand, codes=images)
 
@@ -96,4 +96,4 @@ def qresize(
         return rules[float_blend](values, sampling, rules)
 
     codes = computed(on_integers, of_floats, [operand], grid, None, rules)
-    return {"y": Expected(rules[written](codes, x).astype(dtype))}
+    return {"y": Expected.exact(rules[written](codes, x).astype(dtype))}

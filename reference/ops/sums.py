@@ -40,7 +40,7 @@ def integer_matmul(
     [[64516]]
     """
     layer = matrices(a, 1.0, a_zero_point, b, 1.0, b_zero_point)
-    return {"y": Expected(i64(summed(layer, None, rules).sums))}
+    return {"y": Expected.exact(i64(summed(layer, None, rules).sums))}
 
 
 @op(inputs={"x": "dtype", "w": second_type}, complete=_complete)
@@ -65,4 +65,4 @@ def integer_conv2d(
     [[[[4, 10, 4]]]]
     """
     layer = convolution(x, 1.0, x_zero_point, w, 1.0, w_zero_point, (stride, padding, dilation, groups), None)
-    return {"y": Expected(i64(summed(layer, None, rules).sums))}
+    return {"y": Expected.exact(i64(summed(layer, None, rules).sums))}

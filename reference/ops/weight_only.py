@@ -131,7 +131,7 @@ def weight_only_matmul(
     # What one code of each activation is worth, or one unit in the last place of each product.
     worth = np.maximum(rows.scale, 2 * real.precision.unit_roundoff * np.abs(rows.values)) @ np.abs(values).T
     worth = np.where(rows.overflowed, 0, worth).reshape(shape)
-    return {"y": Expected(y.centre, y.radius, basis, other=other, inherited_scale=worth)}
+    return {"y": Expected.within(y.centre, y.radius, basis, inherited_scale=worth).or_else(other)}
 
 
 def _weights(

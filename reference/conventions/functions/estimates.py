@@ -40,6 +40,7 @@ def predicted(codes: Interval, dtype: str) -> Expected:
     """One code, or either of two, or any within a bound where the interval holds more."""
     centre = codes.centre.astype(dtype)
     if codes.low is codes.high:
-        return Expected(centre)
+        return Expected.exact(centre)
     wide = codes.high - codes.low > 1
-    return Expected(centre, np.where(wide, codes.radius, 0), other=np.where(wide, centre, codes.far_end).astype(dtype))
+    neighbour = np.where(wide, centre, codes.far_end).astype(dtype)
+    return Expected.within(centre, np.where(wide, codes.radius, 0)).or_else(neighbour)

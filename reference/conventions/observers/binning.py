@@ -36,8 +36,11 @@ def _unless_too_wide(span: Span, counted: Expected, choose: Callable[[], Outputs
     """max - min overflows float32, so no value falls into a bin, and the scale is NaN."""
     if np.isfinite(f32(span[1] - span[0])):
         return counted, choose()
-    any_integer = Expected(np.asarray(0, np.int32), 2.0**32)  # whatever NaN becomes
-    return Expected(np.zeros_like(counted.value)), {"scale": Expected(f32(np.nan)), "zero_point": any_integer}
+    any_integer = Expected.within(np.asarray(0, np.int32), 2.0**32)  # whatever NaN becomes
+    return Expected.exact(np.zeros_like(counted.value)), {
+        "scale": Expected.exact(f32(np.nan)),
+        "zero_point": any_integer,
+    }
 
 
 @Step
@@ -113,7 +116,7 @@ class Histogram:
         fewest, count = (np.searchsorted(self.values, edges - shift) for shift in (reach, 0.0))
         most = np.searchsorted(self.values, edges + reach, side="right")
         summing = gamma(64) * self.rebinnings * self.values.size
-        return Expected(
+        return Expected.within(
             count.astype(np.float64),
             np.maximum(count - fewest, most - count) + summing,
             unjudged=np.isfinite(edges) & (self.bin_width == 0) | (self.values.size == 0),

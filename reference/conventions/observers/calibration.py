@@ -132,7 +132,8 @@ def _overflowing(scale: Expected, scheme: Scheme) -> Expected:
     """The forward pass multiplies a code by the threshold before it divides by the largest code, so a finite
     threshold near the end of float32 gives infinite outputs."""
     top = f32(scheme.qmax - scheme.middle)
-    return replace(scale, value=f32(np.where(np.isinf(scale.value * top * top), np.inf, scale.value)))
+    value = f32(np.where(np.isinf(scale.value * top * top), np.inf, scale.value))
+    return replace(scale, centres=(value, *scale.centres[1:]))
 
 
 @Step
@@ -189,18 +190,16 @@ def choose_parameters(observed: Range, error: Range, scheme: Scheme, rules: Rule
     # A convention can leave no usable scale. The grid is then meaningless, and may well read as NaN.
     broken = (scale == 0) | ~np.isfinite(scale)
     return {
-        "scale": Expected(
+        "scale": Expected.within(
             f32(scale),
             scale * relative + SMALLEST_SUBNORMAL,
             "the error of the range, and 6 float32 roundings from the range to a scale and back",
-            other=np.where(broken, np.nan, f32(scale)),
             unjudged=undefined,
-        ),
-        "zero_point": Expected(
+        ).or_else(np.where(broken, np.nan, f32(scale))),
+        "zero_point": Expected.within(
             zero_points.centre,
             np.where(np.isnan(scale), 2.0**32, 0.0),  # whatever NaN becomes as an integer
-            basis="within the scale's error of a tie, either neighbour is right",
-            other=np.where(broken, np.nan, zero_points.far_end),
+            "within the scale's error of a tie, either neighbour is right",
             unjudged=undefined,
-        ),
+        ).or_else(np.where(broken, np.nan, zero_points.far_end)),
     }

@@ -66,8 +66,8 @@ def least_squares(
         if excess <= ALLOWED_EXCESS:
             passing = chosen
     return {
-        "scale": Expected(f32(scale), abs(passing[0] - float(f32(scale))), basis),
-        "zero_point": Expected(np.asarray(zero_point, np.int32), basis=basis, other=f64(passing[1])),
+        "scale": Expected.within(f32(scale), abs(passing[0] - float(f32(scale))), basis),
+        "zero_point": Expected.exact(np.asarray(zero_point, np.int32), basis=basis).or_else(f64(passing[1])),
     }
 
 

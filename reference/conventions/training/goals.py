@@ -16,7 +16,7 @@ def at_most(limit: float, own: float, reported: float | None, param: str) -> Exp
     """The reference's own figure, with a bound that ends at the limit above it and at 0 below."""
     value = own if own <= limit else limit
     bound = limit - value if reported is not None and reported > value else value
-    return Expected(f64(value), bound, f"up to the goal that `{param}` sets", metric=True)
+    return Expected.within(f64(value), bound, f"up to the goal that `{param}` sets", featured=True)
 
 
 @Step
@@ -32,7 +32,11 @@ def _lagging(goal: Expected, limit: float, continued: Continued) -> Expected:
     """The observers average so slowly that the activations outgrow their ranges and are clipped. The reference, trained
     on from the same first ranges with the same momentum, ends with the same error."""
     lagging, spread, keeping_up = continued()
-    return Expected(f64(lagging), min(spread, lagging), SPREAD_BASIS, metric=True) if keeping_up <= limit else goal
+    return (
+        Expected.within(f64(lagging), min(spread, lagging), SPREAD_BASIS, featured=True)
+        if keeping_up <= limit
+        else goal
+    )
 
 
 @Step
@@ -47,7 +51,7 @@ def _kept(limit: float, reported: float | None) -> Expected:
     rest = (reported or 0.0) - 1
     codes = size_goal.standard(limit, rest)
     # The codes are there too, so at least half of their quarter shows.
-    return replace(codes, value=codes.value + 1, bound=codes.bound if rest > codes.value else 0.125)
+    return replace(codes, centres=(codes.value + 1,), radius=codes.radius if rest > codes.value else 0.125)
 
 
 @Step
@@ -60,4 +64,4 @@ def saved_size(goal: Expected) -> Expected:
 )
 def _floats(goal: Expected) -> Expected:
     """The converted file keeps the float weights, which are quantized as it is loaded, so it is no smaller."""
-    return Expected(f64(1), 0.125, "half of what the codes would add", metric=True)
+    return Expected.within(f64(1), 0.125, "half of what the codes would add", featured=True)

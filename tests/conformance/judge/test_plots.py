@@ -12,10 +12,10 @@ SMALL = np.geomspace(1e-7, 0.4, 30)
 @pytest.mark.parametrize(
     ("expected", "errors"),
     [
-        (Expected(np.zeros(100, np.int32)), np.r_[np.arange(1, 30), 250]),
-        (Expected(np.zeros(100, np.float32)), np.r_[SMALL[:-1], -1000]),
-        (Expected(np.zeros(100, np.float32), scale=1.0), SMALL),
-        (Expected(np.zeros(100, np.float32), scale=1.0), np.r_[-SMALL[:-1], 3]),
+        (Expected.exact(np.zeros(100, np.int32)), np.r_[np.arange(1, 30), 250]),
+        (Expected.exact(np.zeros(100, np.float32)), np.r_[SMALL[:-1], -1000]),
+        (Expected.exact(np.zeros(100, np.float32), scale=1.0), SMALL),
+        (Expected.exact(np.zeros(100, np.float32), scale=1.0), np.r_[-SMALL[:-1], 3]),
     ],
     ids=["codes", "floats", "floats on a grid", "floats on a grid, and a wrong code"],
 )

@@ -41,7 +41,7 @@ def test_the_result_is_rounded_once():
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("exact-", "size-", "ragged-"))][::5])
 def test_exact_cases_leave_no_room(name):
     prepared = CASES[name].prepare()
-    assert not np.any(prepared.truth["y"].bound) or prepared.arguments["w_dtype"] in ("nf4", "float8_e4m3fn")
+    assert not np.any(prepared.truth["y"].radius) or prepared.arguments["w_dtype"] in ("nf4", "float8_e4m3fn")
 
 
 @pytest.mark.parametrize(

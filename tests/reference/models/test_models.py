@@ -150,7 +150,7 @@ def test_only_a_convolution_without_an_output_quantizer_is_spared_saturation():
 
 def test_the_bound_of_an_export_leaves_most_outputs_no_step_of_slack():
     prepared, outputs = exported("tflite")
-    bound = prepared.case.op.expect(prepared.arguments, observed=outputs)["y"].bound
+    bound = prepared.case.op.expect(prepared.arguments, observed=outputs)["y"].radius
     assert np.mean(bound < outputs["before/fc.y_scale"] / 2) > 0.8
 
 

@@ -44,7 +44,7 @@ def test_a_float_product_leaves_a_choice_only_beside_a_tie():
     given = {"a": random.integers(-9, 10, (40, 6)), "b": random.integers(-7, 8, (6, 40)), "dtype": "int8"}
     given |= {"a_scale": 0.25, "b_scale": 0.011, "y_scale": 0.011, "a_zero_point": 0, "b_zero_point": 0}
     y = under("qbatch_matmul", "dequantized-product-in-float32", y_zero_point=0, **given)["y"]
-    ties, open_ = given["a"] @ given["b"] % 4 == 2, y.value != y.other
+    ties, open_ = given["a"] @ given["b"] % 4 == 2, y.value != y.centres[-1]
     assert not open_[~ties].any()
     assert 0 < open_.sum() < 0.7 * ties.sum()
 

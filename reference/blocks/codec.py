@@ -3,7 +3,7 @@
 import numpy as np
 
 from qconform.reference.conventions.codes.division import Divider
-from qconform.reference.conventions.codes.encoding import count_steps, decode, encode, subnormals
+from qconform.reference.conventions.codes.encoding import decode, encode, subnormals
 from qconform.reference.conventions.codes.narrow_floats import (
     float8_limits,
     float8_rounding,
@@ -18,14 +18,12 @@ from qconform.reference.tensors.formats import FLOAT32, Format
 from qconform.reference.tensors.grid import Grid
 
 
-def encoded(
-    x: Array, grid: Grid, code: Format, real: Format, saturate: bool, rules: Rules, divide: Divider | None
-) -> Array:
+def encoded(x: Array, grid: Grid, code: Format, real: Format, saturate: bool, rules: Rules, divide: Divider) -> Array:
     """The codes of `x`, in the type that they travel in. NaN gets the zero point, unless it has a code."""
     if real is not FLOAT32:
-        divide = _in_half(real, rules, divide)
+        divide = rules[half_division](divide, real, rules)
     if code.is_float:
-        steps = f32(count_steps(rules[subnormals](x), f32(0), grid, grid, rules, divide))
+        steps = f32(divide(rules[subnormals](x), f32(0), grid, grid, rules))
         codes = rules[float8_rounding](rules[float8_limits](steps, code, saturate), code)
         return codes if "nan" in code.special_values else np.where(np.isnan(x), grid.zero_point, codes)
     codes = encode(x, grid, rules, divide)
@@ -40,17 +38,6 @@ def encoded(
 
 def decoded(codes: Array, grid: Grid, code: Format, real: Format, rules: Rules) -> Array:
     """The real values in float32, before they are rounded to `real`."""
-    if real is not FLOAT32 and not code.is_float:
-        if (values := rules[half_value](codes, grid, real)) is not None:
-            return values
-        held = rules[held_codes]
-        codes = held(held(f32(codes), real) - grid.zero_point, real) + grid.zero_point
-    return decode(codes, grid, rules)
-
-
-def _in_half(real: Format, rules: Rules, divide: Divider | None) -> Divider:
-    def divide_half(values: Array, used: Grid) -> Array | None:
-        steps = rules[half_division](values, used, real, rules)
-        return divide(values, used) if divide and steps is None else steps
-
-    return divide_half
+    return (
+        decode(codes, grid, rules) if real is FLOAT32 or code.is_float else rules[half_value](codes, grid, real, rules)
+    )

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
 Form = TypeVar("Form", bound=Callable[..., Any])
+Elsewhere = TypeVar("Elsewhere", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +96,29 @@ class Step(Generic[Form]):
         }
         self.rare += named.values()
         CONVENTIONS.families.append(named.get)
+
+    def effect(self, standard: Elsewhere) -> Effect[Elsewhere]:
+        return Effect(self, standard)
+
+
+class Effect(Generic[Form]):
+    """Another place at which some conventions of a step show. Decorates what is right there."""
+
+    def __init__(self, step: Step[Any], standard: Form) -> None:
+        self._step, self._standard = step, standard
+        self._forms: dict[Callable[..., Any], Form] = {}
+
+    def of(self, *names: str) -> Callable[[Form], Form]:
+        """Register the decorated function as what these conventions do here."""
+
+        def register(form: Form) -> Form:
+            self._forms |= {CONVENTIONS[name].form: form for name in names}
+            return form
+
+        return register
+
+    def under(self, rules: Rules) -> Form:
+        return self._forms.get(rules[self._step], self._standard)
 
 
 class Rules:

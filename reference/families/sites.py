@@ -141,7 +141,7 @@ def _rescale(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Problem:
     return _onto(grid, rules, x=x.codes, sx=x.scale, zx=x.zero_point)
 
 
-def _quantize(x: Array, grid: Grid, rules: Rules, divide: Divider | None) -> Problem:
+def _quantize(x: Array, grid: Grid, rules: Rules, divide: Divider) -> Problem:
     return replace(_onto(grid_in_use(grid, rules), rules, x=rules[subnormals](x)), finish=f32)
 
 

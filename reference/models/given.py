@@ -7,18 +7,19 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.blocks.batch_norm import Statistics
-from qconform.reference.conventions.models.preparing import output_needs_quantizer
+from qconform.reference.conventions.models.preparing import on_grid_inputs
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs, flag
 from qconform.reference.core.rules import Rules
 from qconform.reference.models.description import INPUT
 from qconform.reference.models.free_grids import Ranges, averaged, float_passes, held
-from qconform.reference.models.quantizer import TRACKING, Setting, usable_grid
+from qconform.reference.models.quantizer import usable_grid
 from qconform.reference.models.record import Record
 from qconform.reference.models.simulation import Trained
 from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.nodes import Node
+from qconform.reference.tensors.setting import TRACKING, Setting
 
 
 def places(model: list[Node]) -> dict[str, int]:
@@ -95,14 +96,13 @@ def described_state(outputs: Outputs, rows: slice) -> dict[str, Array]:
 
 def quantized_layers(model: list[Node], quantizers: set[str], record: Record, rules: Rules) -> Outputs:
     """Each weighted layer is due to be quantized. The target's word counts only if its quantizers bear it out."""
-    on_grid, outputs = f"{INPUT}.y" in quantizers, {}
+    on_grid, needing_grid, outputs = f"{INPUT}.y" in quantizers, rules[on_grid_inputs](model), {}
     for node in model:
         if node.weighted:
-            borne_out = (on_grid or f"{node.name}.x" in quantizers) and f"{node.name}.w" in quantizers
+            has_input = on_grid or f"{node.name}.x" in quantizers or node not in needing_grid
+            borne_out = has_input and f"{node.name}.w" in quantizers
             empty_word = record.reported(f"{node.name}.quantized") and not borne_out
             refuted = Expected.exact(f32(np.nan), basis="its input or its weights have no usable quantizer")
             outputs[f"{record.stage}/{node.name}.quantized"] = refuted if empty_word else flag(True)
-        on_grid = f"{node.name}.y" in quantizers or (
-            on_grid if node.rearranges else not rules[output_needs_quantizer](node)
-        )
+        on_grid = f"{node.name}.y" in quantizers or (on_grid and node.rearranges)
     return outputs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,13 +22,13 @@ from qconform.reference.conventions.models.converting import (
     kernel_input_grid,
     unreported_bias,
 )
-from qconform.reference.conventions.models.preparing import prepared_layer, sum_observed_after_relu
+from qconform.reference.conventions.models.preparing import prepared_layer
 from qconform.reference.conventions.weighted import accumulation
 from qconform.reference.conventions.weighted.bias import float_bias_in_use
 from qconform.reference.conventions.weighted.layer import inner_tail, output_codes, summed
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, flag
-from qconform.reference.core.rules import CONVENTIONS, Rules
+from qconform.reference.core.rules import Rules
 from qconform.reference.models.added_grids import added_grid
 from qconform.reference.models.description import INPUT
 from qconform.reference.models.layers import activated, slope_of, unweighted
@@ -126,10 +127,12 @@ class Inference:
 
     def _output_grid(self, node: Node, incoming: Grid | None) -> Grid | None:
         name = f"{node.name}.y"
-        is_moved = node.skip and node.relu and not self._rules[sum_observed_after_relu]()
-        if is_moved and (added := self._added_grid(name)):
-            return self._rules[regridding.sum_range](added)
-        return self._grid(name, lies_on=incoming)
+        trained = partial(self._grid, name, lies_on=incoming)
+        if node.skip and node.relu:
+            return regridding.rectified_sum_grid.under(self._rules)(
+                trained, partial(self._added_grid, name), self._rules
+            )
+        return trained()
 
     def _grid(self, name: str, factor: Bounded | None = None, lies_on: Grid | None = None) -> Grid | None:
         """The converted grid of a quantizer. It is due to be the trained one, times a folded batch norm's `factor`."""
@@ -160,7 +163,7 @@ class Inference:
         if grid is None:
             return w * per_filter(factor), None
         if entry is not None and not self._in_floats and self._record.reported(f"{name}_scale") is None:
-            grid = self._rules[regridding.kernel_weight_grid](node, factor.value, entry, self._rules) or grid
+            grid = self._rules[regridding.kernel_weight_grid](grid, node, factor.value, entry, self._rules)
         return self._record.follow_weights(node, *on_grid(w * per_filter(factor), grid)), grid
 
     def _bias(self, node: Node, bias: Bounded, scale: Array) -> Bounded:
@@ -221,10 +224,9 @@ class Inference:
 
 
 def _kernel_rules(node: Node, whole_bias: bool, rules: Rules) -> Rules:
-    """Fixed-point arithmetic needs a whole bias. A linear layer is a filter with one tap, whose channels pair up."""
-    if node.type == "linear" and rules[accumulation.accumulation] is CONVENTIONS["channel-pairs-saturate"].form:
-        return Rules.named("product-pairs-saturate")
-    return rules.only(_SUMMING + _FIXED_POINT if whole_bias else _SUMMING)
+    """Fixed-point arithmetic needs a whole bias."""
+    rules = rules.only(_SUMMING + _FIXED_POINT if whole_bias else _SUMMING)
+    return accumulation.linear_as_filter.under(rules)(rules) if node.type == "linear" else rules
 
 
 def _on_codes(node: Node, x: Array, x_grid: Grid, w: Array, w_grid: Grid) -> Layer:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from qconform.reference.blocks.convolution_gradients import Convolution
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Expected
 from qconform.reference.core.rules import Step
@@ -11,9 +12,8 @@ from qconform.reference.models.description import INPUT
 from qconform.reference.models.layers import activated, unweighted
 from qconform.reference.models.quantizer import on_grid
 from qconform.reference.models.simulation import Trained, folding
-from qconform.reference.numerics.bounded import Bounded, sum_of_products
+from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.kernels.convolution import convolve
 from qconform.reference.tensors.nodes import Node
 
 
@@ -36,17 +36,13 @@ def _quantized_twice(saved: Expected, model: list[Node], trained: Trained, batch
     for node in model:
         if node.weighted:
             w = through(f"{node.name}.w", Bounded.exact(node.as_filters(node.tensors["w"])))
-            sums = _sums(node, through(f"{node.name}.x", x), w)
+            sums = Convolution(through(f"{node.name}.x", x).moved(node.as_images), node.geometry).forward(w)
             factor, bias = folding(node, trained.statistics.get(node.name))
             x = ((sums * factor).rounded(4) + bias).moved(node.from_images)
         else:
             x = unweighted(node, x, values.get(node.skip))
         values[node.name] = x = through(f"{node.name}.y", activated(node, x))
     return x.expected("float32 roundings")
-
-
-def _sums(node: Node, x: Bounded, w: Bounded) -> Bounded:
-    return sum_of_products(lambda x, w: convolve(x, w, node.geometry), x.moved(node.as_images), w, w.value[0].size)
 
 
 def _codes(values: Bounded, grid: Grid) -> Bounded:

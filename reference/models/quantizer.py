@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -22,33 +22,12 @@ from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.nodes import Node
+from qconform.reference.tensors.setting import TRACKING, Setting
 
 Observer = Literal["minmax", "ema"]
-#: How a quantizer gets its grid. A scheme holds the index.
-TRACKING = ("minmax", "ema", "fixed", "learned")
 #: From a scale to a range and back, and from there to a code or a value.
 _ROUNDINGS = 8
 _TIES = "a value within its float error of a tie may take either code"
-
-
-class Setting(NamedTuple):
-    """A scheme, in the order in which a target reports it."""
-
-    qmin: int
-    qmax: int
-    symmetric: bool
-    per_channel: bool
-    tracking: int
-    momentum: float
-
-    @classmethod
-    def read(cls, numbers: Array, bits: int) -> Setting | None:
-        """None unless it has `bits` bits, with or without the lowest code, or one bit fewer."""
-        qmin, qmax, symmetric, per_channel, tracking, momentum = numbers.tolist()
-        fits = qmax - qmin + 1 in (2**bits, 2**bits - 1, 2 ** (bits - 1)) and qmin in range(-128, 1) and qmax <= 255
-        if not fits or tracking not in range(len(TRACKING)) or not 0 <= momentum <= 1:
-            return None
-        return cls(int(qmin), int(qmax), bool(symmetric), bool(per_channel), int(tracking), momentum)
 
 
 @dataclass(frozen=True)
@@ -73,7 +52,8 @@ class Wishes:
         setting = chosen or Setting(-top, top, True, True, TRACKING.index("ema"), 0.0)
         if self.per_channel is None:
             return setting
-        return setting._replace(per_channel=self.per_channel and rules[weights_per_channel](node))
+        asked = setting._replace(per_channel=self.per_channel)
+        return rules[weights_per_channel](asked, node) if self.per_channel else asked
 
     def of_activations(self, chosen: Setting | None) -> Setting:
         qmin = -(2 ** (self.bits - 1)) if self.symmetric else 0

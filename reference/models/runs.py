@@ -16,11 +16,11 @@ from qconform.reference.core.rules import Rules
 from qconform.reference.models.descent import Descent, Loss, Quantize, loss_and_gradient, unquantized
 from qconform.reference.models.description import Layers, nodes
 from qconform.reference.models.free_grids import Ranges
-from qconform.reference.models.quantizer import Setting
 from qconform.reference.models.training_quantizers import Given, Grids, Method, Own
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.nodes import Node
+from qconform.reference.tensors.setting import Setting
 
 FIRST_UPDATES = 5
 #: One flipped tie shifts the next layer's values, and so every rounding after it. Two correct runs therefore differ at

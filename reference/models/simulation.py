@@ -14,11 +14,11 @@ from qconform.reference.blocks.folded_layer import FoldedLayer
 from qconform.reference.blocks.weight_quantizer import Quantized
 from qconform.reference.conventions.models.preparing import (
     float_matmul_bias,
-    output_needs_quantizer,
+    on_grid_inputs,
     prepared_layer,
     quantizer_after_rearranging,
     sum_momentum,
-    sum_observed_after_relu,
+    sum_observed,
     with_training_bias,
 )
 from qconform.reference.conventions.training.folding import training_factor
@@ -28,12 +28,12 @@ from qconform.reference.core.rules import Rules
 from qconform.reference.models.description import EPS, INPUT, MOMENTUM
 from qconform.reference.models.free_grids import Ranges, float_passes
 from qconform.reference.models.layers import activated, unweighted
-from qconform.reference.models.quantizer import Quantizer, Setting, Wishes
+from qconform.reference.models.quantizer import Quantizer, Wishes
 from qconform.reference.models.record import Record
-from qconform.reference.numerics.bounded import Bounded, sum_of_products
+from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.tensors.grid import Grid
-from qconform.reference.tensors.kernels.convolution import convolve
 from qconform.reference.tensors.nodes import Node
+from qconform.reference.tensors.setting import Setting
 
 
 @dataclass
@@ -98,19 +98,18 @@ class Simulation:
 
     def _forward(self, x: Bounded) -> None:
         x, grid = self._leave(INPUT, x, None, always=False)
-        values, needs_grid, previous = {INPUT: x}, True, INPUT
+        values, needing_grid, previous = {INPUT: x}, self._rules[on_grid_inputs](self._model), INPUT
         for node in self._model:
             if node.weighted:
-                x = self._weighted(node, *self._enter(node, x, grid, needs_grid))
+                x = self._weighted(node, *self._enter(node, x, grid, node in needing_grid))
             else:
                 x = unweighted(node, x, values.get(node.skip))
-            seen = x if node.skip and node.relu and not self._rules[sum_observed_after_relu]() else None
-            x = activated(self._rules[prepared_layer](node) if self._prepared else node, x)
+            before_relu, x = x, activated(self._rules[prepared_layer](node) if self._prepared else node, x)
+            seen = self._rules[sum_observed](before_relu, x) if node.skip and node.relu else x
             if node.rearranges:
                 self._share(f"{previous}.y", f"{node.name}.y")
             x, grid = self._leave(node.name, x, grid if node.rearranges else None, always=True, seen=seen)
             values[node.name], previous = x, node.name
-            needs_grid = needs_grid if node.rearranges else self._rules[output_needs_quantizer](node)
 
     def _share(self, source: str, name: str) -> None:
         is_new = name not in self._quantizers and self._record.reported(f"{name}_scheme") is not None
@@ -173,11 +172,10 @@ class Simulation:
 
         bias = Bounded.exact(node.per_channel("bias"))
         if running is None:
-            terms = w.value[0].size
-            y = sum_of_products(lambda x, w: convolve(x, w, node.geometry), x, quantize(w).weights, terms)
+            y = Convolution(x, node.geometry).forward(quantize(w).weights)
             if node.type == "batch_matmul":
                 bias = Bounded.exact(self._rules[float_matmul_bias](node))
-            y = (y + bias).rounded(terms, bias.magnitude)
+            y = (y + bias).rounded(w.value[0].size, bias.magnitude)
         else:
             gamma, beta = (Bounded.exact(node.per_channel(name)) for name in ("gamma", "beta"))
             layer = FoldedLayer(w, bias, gamma, beta, EPS, MOMENTUM, self._rules)

@@ -14,10 +14,10 @@ from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.models.descent import Backward, Descent, unquantized
 from qconform.reference.models.description import INPUT
-from qconform.reference.models.quantizer import TRACKING, Setting
 from qconform.reference.numerics.floats import SMALLEST_NORMAL
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.nodes import Node
+from qconform.reference.tensors.setting import TRACKING, Setting
 
 Method = Literal["ema", "lsq"]
 #: For each quantizer, its scheme and the grid of each update.

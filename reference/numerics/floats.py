@@ -16,10 +16,14 @@ class Precision(NamedTuple):
     unit_roundoff: float
     smallest_normal: float
 
+    @property
+    def smallest_subnormal(self) -> float:
+        return 2 * self.unit_roundoff * self.smallest_normal
+
 
 SINGLE = Precision(2.0**-24, 2.0**-126)
 SMALLEST_NORMAL = SINGLE.smallest_normal
-SMALLEST_SUBNORMAL = 2.0**-149
+SMALLEST_SUBNORMAL = SINGLE.smallest_subnormal
 
 
 def gamma(roundings: int, precision: Precision = SINGLE) -> float:

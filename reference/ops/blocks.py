@@ -10,7 +10,7 @@ import numpy as np
 
 from qconform.reference.blocks.blockwise.schemes import dequantized, quantized, terms
 from qconform.reference.blocks.blockwise.search import SEARCH_BASIS, block_errors, guaranteed_errors, plain_steps
-from qconform.reference.conventions.blockwise.search import search_aim, search_roundings
+from qconform.reference.conventions.blockwise.search import search_aim, search_error
 from qconform.reference.conventions.blockwise.shared_exponents import EXPONENT_RULES, shared_exponent
 from qconform.reference.conventions.blockwise.values import value_type
 from qconform.reference.core.arguments import as_tensor, require, require_choice
@@ -153,7 +153,7 @@ def _searched(x: Array, blocking: Blocking, rules: Rules, given: Parts, y: Array
         aim = rules[search_aim](
             WeightBlocks(blocking.split(x), blocking.format, blocking.real), plain_steps(plain, blocking)
         )
-        due, limit = blocking.join(aim.values), guaranteed_errors(x, aim.step, blocking) * rules[search_roundings]()
+        due, limit = blocking.join(aim.values), rules[search_error](guaranteed_errors(x, aim.step, blocking))
         stored = dequantized(given, blocking) if given.keys() == plain.keys() else y
         as_read, as_stored = (blocking.join(block_errors(due, reading, blocking) <= limit) for reading in (y, stored))
         values = np.where(as_read & ~as_stored, stored, values)

@@ -220,5 +220,5 @@ def fold_bn(
         "w": layer.w.expected(_BASIS),
         "bias": layer.bias.expected(_BASIS),
         "batch_norms": flag(layer.batch_norms),
-        "training": flag(rules[mode_after_fusion](training)),
+        "training": rules[mode_after_fusion](flag(training)),
     }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qconform.reference.conventions.kernels.floating import computed
+from qconform.reference.conventions.unweighted.binary import of_pairs
 from qconform.reference.conventions.unweighted.differences import squaring, subtraction
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
@@ -41,11 +41,7 @@ def qsub(
     """
     first, second = Operand.of("a", a, a_scale, a_zero_point), Operand.of("b", b, b_scale, b_zero_point)
     grid, loop = output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu), Loop.over_pairs(a, b, layout, threads)
-
-    def on_integers(chosen: Rules) -> Array:
-        return chosen[subtraction](first, second, grid, loop, chosen)
-
-    return {"y": Expected.exact(computed(on_integers, np.subtract, [first, second], grid, loop, rules).astype(dtype))}
+    return {"y": Expected.exact(of_pairs(subtraction, np.subtract, first, second, grid, loop, rules).astype(dtype))}
 
 
 @op(inputs={"a": "dtype", "b": "dtype"}, complete=check_type, elementwise=True)
@@ -71,10 +67,7 @@ def qsquared_difference(
     first, second = Operand.of("a", a, a_scale, a_zero_point), Operand.of("b", b, b_scale, b_zero_point)
     grid, loop = whole_grid("y", y_scale, y_zero_point, dtype), Loop.over_pairs(a, b, "contiguous", 1)
 
-    def on_integers(chosen: Rules) -> Array:
-        return chosen[squaring](first, second, grid, chosen)
-
     def of_floats(left: Array, right: Array) -> Array:
         return f32(np.square(left - right))
 
-    return {"y": Expected.exact(computed(on_integers, of_floats, [first, second], grid, loop, rules).astype(dtype))}
+    return {"y": Expected.exact(of_pairs(squaring, of_floats, first, second, grid, loop, rules).astype(dtype))}

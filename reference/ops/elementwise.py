@@ -6,8 +6,7 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.conventions.kernels.floating import computed
-from qconform.reference.conventions.unweighted.binary import addition, multiplication, scalar_addition
+from qconform.reference.conventions.unweighted.binary import addition, multiplication, of_pairs, scalar_addition
 from qconform.reference.core.arguments import as_tensor, require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs
@@ -46,11 +45,7 @@ def qadd(
     """
     first, second = Operand.of("a", a, a_scale, a_zero_point), Operand.of("b", b, b_scale, b_zero_point)
     grid, loop = output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu), Loop.over_pairs(a, b, layout, threads)
-
-    def on_integers(chosen: Rules) -> Array:
-        return chosen[addition](first, second, grid, loop, chosen)
-
-    codes = computed(on_integers, np.add, [first, second], grid, loop, rules)
+    codes = of_pairs(addition, np.add, first, second, grid, loop, rules)
     in_range = np.all((codes >= qmin) & (codes <= qmax))  # a faulty kernel's codes may need a wider type
     return {"y": Expected.exact(codes.astype(dtype if in_range else "int32"))}
 
@@ -82,11 +77,7 @@ def qmul(
     """
     first, second = Operand.of("a", a, a_scale, a_zero_point), Operand.of("b", b, b_scale, b_zero_point)
     grid, loop = output_grid(y_scale, y_zero_point, dtype, qmin, qmax, relu), Loop.over_pairs(a, b, layout, threads)
-
-    def on_integers(chosen: Rules) -> Array:
-        return chosen[multiplication](first, second, grid, loop, chosen)
-
-    return {"y": Expected.exact(computed(on_integers, np.multiply, [first, second], grid, loop, rules).astype(dtype))}
+    return {"y": Expected.exact(of_pairs(multiplication, np.multiply, first, second, grid, loop, rules).astype(dtype))}
 
 
 def _check_type(arguments: Arguments) -> None:

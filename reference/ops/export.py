@@ -93,12 +93,11 @@ def export(
         places = (f"exported/{node.name}.z_{part}" for node in model if node.batch_norm for part in _PARTS)
         outputs |= dict.fromkeys(places, Expected.exact(f32(float("nan")).reshape(1), optional=True))
     if route == "dump-nchw4":
-        outputs["exported/blocked"] = flag(rules[blocked_layout](model))
+        outputs["exported/blocked"] = rules[blocked_layout](flag(True), model)
     shift = rules[side_with_kernels](moved.value - due.value)
     basis = "float32 roundings on both sides: a value within them of a tie may move by a code, and all that follows"
-    error = np.minimum(
-        moved.error + due.error, np.abs(rough).max() + scale
-    )  # whatever grids the weights are said to have
+    most = np.abs(rough).max() + scale  # whatever grids the weights are said to have
+    error = np.minimum(moved.error + due.error, most)
     outputs["y"] = replace(Bounded(earlier + shift, error).expected(basis), inherited_scale=scale)
     return closed(outputs, observed)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.kernels.floating import computed
+from qconform.reference.conventions.kernels.floating import domain
 from qconform.reference.conventions.unweighted.averaging import Counts, Mean, averaging, divisor, padding_steps
 from qconform.reference.conventions.unweighted.windowing import candidates, ceil_padding
 from qconform.reference.core.arguments import require
@@ -111,18 +111,17 @@ def qavg_pool2d(
     covering = _covering(x, window, geometry, ceil_mode, rules)
     counts = rules[divisor](_counts(x, window, geometry, covering), count_padding)
 
-    def on_integers(chosen: Rules) -> Array:
-        fill = (
-            chosen[padding_steps](operand.zero_point) if count_padding and any(geometry.before + geometry.after) else 0
-        )
+    def on_codes() -> Array:
+        is_padded = count_padding and any(geometry.before + geometry.after)
+        fill = rules[padding_steps](operand.zero_point) if is_padded else 0
         sums = windows(operand.steps, window, covering, fill).sum(axis=(2, 3), dtype=np.float64)
         mean = Mean(sums, counts, operand.scale, operand.zero_point, Loop.over_channels(sums), counts)
-        return chosen[averaging](mean, grid, chosen)
+        return rules[averaging](mean, grid, rules)
 
     def of_floats(values: Array) -> Array:
         return f32(_summed_in_turn(values, window, covering) / f32(counts))
 
-    return {"y": Expected.exact(computed(on_integers, of_floats, [operand], grid, None, rules).astype(dtype))}
+    return {"y": Expected.exact(rules[domain](on_codes, of_floats, [operand], grid, None, rules).astype(dtype))}
 
 
 @op(inputs={"x": "dtype"}, complete=_complete)

@@ -9,10 +9,11 @@ from qconform.reference.conventions.models.converting import integer_layers
 from qconform.reference.conventions.models.lifecycle import (
     modes_after_reload,
     passes_without_training,
+    prediction_after_reload,
     prepared_with,
     quantized_unfused,
-    refuses,
-    resumed_reach,
+    refusal,
+    resuming,
     switch_after_check,
     switch_after_reload,
 )
@@ -86,7 +87,7 @@ def qat_lifecycle(
     reach = np.abs(x).reshape(len(x), -1).max(1)
     require((np.diff(reach) > 0).all(), "x", "has a batch no wider than the one before; use the generator `growing`")
     if mistake is not None:
-        return {"refused": flag(rules[refuses](mistake))}
+        return {"refused": rules[refusal](flag(True), mistake)}
     model, training = nodes(layers, weights), np.array(stages) == "train"
     weighted, passes = [node for node in model if node.weighted], np.arange(len(x))
     at_end, fitting = convert == "at-end", passes < len(x) - len(_AROUND_FITTING[1])
@@ -104,17 +105,17 @@ def qat_lifecycle(
         "statistics_moved": flag(tracking & any(node.batch_norm for node in model)),
         "weights_moved": flag(training),
     }
-    changed = reload is not None and rules[resumed_reach](reach[reload - 1]) != reach[reload - 1]
+    changed = flag(False) if reload is None else rules[resuming](flag(False))
     if disable_one:
         outputs["disabled_observer_moved"] = flag(moves[1])
         outputs["disabled_observer_on"] = replace(flag(_switch(enabled[1], training, observe_in, rules)), optional=True)
         if "predict" in (observe_in or ()):  # a reloaded copy of the model predicts once
-            changed |= rules[switch_after_reload](np.zeros(1, bool), 0).item()
+            changed = prediction_after_reload.under(rules)(changed)
     stripped, epoch = rules[stripped_layers](model), np.maximum(np.cumsum(training) - 1, 0)
     integer = len(rules[integer_layers]([node for node in weighted if node.name not in stripped]))
     outputs |= {
         "collections": replace(flag(_collections(trigger, epoch[fitting])), optional=trigger == "always"),
-        "reload_changes_outputs": flag(changed),
+        "reload_changes_outputs": changed,
         "integer_layers_after_fitting": replace(flag(integer * at_end), optional=not at_end),
         "integer_layers": flag(integer),
     }
@@ -144,19 +145,19 @@ def _observing(
     """Mark the passes in which an observer with this switch moves."""
     chosen = np.isin(stages, ["train"] if observe_in is None else observe_in)
     if observe_in is None:  # the mode decides
-        pairs = zip(enabled.tolist(), chosen.tolist(), strict=True)
-        return np.array([rules[is_observing](Switches(on, mode, mode), rules) for on, mode in pairs])
+        return rules[is_observing](Switches(enabled, chosen, chosen), rules)
     if "train" not in observe_in:
         chosen = rules[passes_without_training](chosen, fitting)
-    return np.asarray(chosen & [rules[switch_allows](on) for on in enabled.tolist()])
+    return np.asarray(chosen & rules[switch_allows](enabled))
 
 
-def _switch(enabled: Array, training: Array, observe_in: list[Stage] | None, rules: Rules) -> list[bool]:
+def _switch(enabled: Array, training: Array, observe_in: list[Stage] | None, rules: Rules) -> Array:
     """The disabled observer's own switch, after each training pass and at the end."""
-    moments = [*((on, True) for on in enabled[training].tolist()), (bool(enabled[-1]), False)]
+    on = np.append(enabled[training], enabled[-1])
+    in_training = np.arange(len(on)) < len(on) - 1
     if observe_in is not None:
-        return [on and (not mode or "train" in observe_in) for on, mode in moments]
-    return [rules[is_observing](Switches(on, True, mode), STANDARD) for on, mode in moments]
+        return np.asarray(on & (~in_training | ("train" in observe_in)))
+    return rules[is_observing](Switches(on, np.ones_like(on), in_training), STANDARD)
 
 
 def _collections(trigger: Trigger | int, epochs: Array) -> int:

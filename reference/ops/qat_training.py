@@ -8,11 +8,8 @@ import numpy as np
 
 from qconform.reference.conventions.training.goals import SPREAD_BASIS, at_most, error_goal, saved_size, size_goal
 from qconform.reference.conventions.training.learned_scales import (
-    Setup,
-    negative_scale,
-    scale_estimate,
-    scale_warm_up,
-    warm_up_after_reload,
+    reload_changes_outputs,
+    trained_scales_positive,
 )
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
@@ -22,13 +19,14 @@ from qconform.reference.core.rules import Rules
 from qconform.reference.models.descent import Loss
 from qconform.reference.models.description import Layers, complete_model
 from qconform.reference.models.given import given_quantizer, held_quantizers, places, quantized_layers
-from qconform.reference.models.quantizer import TRACKING, Setting, Wishes
+from qconform.reference.models.quantizer import Wishes
 from qconform.reference.models.record import Observed, Record, closed, context
 from qconform.reference.models.runs import FIRST_UPDATES, Plan, Run, continued_score, first_losses, own_run
 from qconform.reference.models.stages import recalled
 from qconform.reference.models.training_quantizers import Grids, Method
-from qconform.reference.numerics.bounded import Bounded
+from qconform.reference.models.warm_up import most_zeroed
 from qconform.reference.tensors.grid import Grid
+from qconform.reference.tensors.setting import TRACKING, Setting
 
 _INPUTS = dict.fromkeys(("x", "labels", "test_x", "test_labels", "weights"), "float32")
 _MOST_UPDATES = 100_000
@@ -114,12 +112,13 @@ def qat_training(
     outputs["loss"] = Expected.within(f32(curve), bound, SPREAD_BASIS, unjudged=later, along="step", featured=True)
 
     seen = {name: float(values) for name, values in (observed or {}).items() if values.ndim == 0}
-    outputs["steps_positive"], goals = flag(method != "lsq" or _after_overshoot(rules) > 0), {}
-    lost = _lost_in_warm_up(plan, grids, rules)
-    for node in (node for node in plan.model if node.weighted):
-        name = f"{node.name}.zeroed"
-        most = max(max_zeroed, lost.get(node.name, 0.0))
-        goals[name] = at_most(most, own.zeroed[f"{node.name}.w"], seen.get(name), "max_zeroed")
+    positive, changed = flag(True), flag(False)
+    if method == "lsq":
+        positive, changed = trained_scales_positive.under(rules)(positive), reload_changes_outputs.under(rules)(changed)
+    outputs["steps_positive"], goals = positive, {}
+    limits = {node.name: max_zeroed for node in plan.model if node.weighted}
+    for name, most in most_zeroed.under(rules)(limits, plan.model, grids, rules).items():
+        goals[f"{name}.zeroed"] = at_most(most, own.zeroed[f"{name}.w"], seen.get(f"{name}.zeroed"), "max_zeroed")
     if loss == "mse":
         plain = own_run(plan, None).score
         limit = max_error_ratio * seen.get("float_error", plain)
@@ -132,13 +131,7 @@ def qat_training(
     else:
         shortfall = at_most(1 - min_accuracy, 1 - own.score, 1 - seen.get("accuracy", 1.0), "min_accuracy")
         goals["accuracy"] = replace(shortfall, centres=(1 - shortfall.value,))
-    restarts = flag(method == "lsq" and len(own.losses) in rules[warm_up_after_reload](range(1), len(own.losses)))
-    return closed(outputs | goals | {"reload_changes_outputs": replace(restarts, optional=True)}, observed)
-
-
-def _after_overshoot(rules: Rules) -> Array:
-    """The scale that is due after an update from 1 to -1."""
-    return rules[negative_scale](Bounded.exact(-1), f32(1), f32(-1)).due
+    return closed(outputs | goals | {"reload_changes_outputs": replace(changed, optional=True)}, observed)
 
 
 def _described(plan: Plan, run: Run) -> Outputs:
@@ -168,26 +161,3 @@ def _given_grids(plan: Plan, record: Record, bits: int, method: Method, momentum
                 )
             grids |= {name: updates} if fits else {}
     return grids
-
-
-def _lost_in_warm_up(plan: Plan, grids: Grids, rules: Rules) -> dict[str, float]:
-    """By layer, the share of the weights that the second scale of a warm-up under these rules turns into 0. Training
-    wins some of them back, so that is the most which the warm-up can account for.
-
-    In some layer, the target's first two scales must be those of the rules: the second to within half, since the
-    weights have moved by then.
-    """
-    if rules[scale_warm_up] is scale_warm_up.standard:  # so a search tries each other warm-up with every first scale
-        return {}
-    lost, is_borne_out = {}, False
-    for node in plan.model:
-        name = f"{node.name}.w"
-        if name in grids and TRACKING[grids[name][0][0].tracking] == "learned":
-            setting, scales = grids[name][0][0], f64([grid.scale.ravel() for _, grid in grids[name][:2]])
-            rows = f64(node.tensors["w"]).reshape(node.channels, -1)
-            setup = Setup(setting.qmin, setting.qmax, 0.9, False)
-            first = rules[scale_estimate](rows, setup, rules)
-            second = rules[scale_warm_up](scales[0], np.stack([rows, rows]), setup, rules).value
-            lost[node.name] = float(np.mean(np.abs(rows) < second[:, None] / 2))
-            is_borne_out |= bool((np.abs(scales - [first.value, second]) <= [first.error, second / 2]).all())
-    return lost if is_borne_out else {}

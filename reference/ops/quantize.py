@@ -5,7 +5,7 @@ import numpy as np
 from qconform.reference.blocks.codec import decoded, encoded
 from qconform.reference.blocks.on_grid import GRID_BASIS, grid_noise
 from qconform.reference.conventions.blockwise.weight_only import result_rounding
-from qconform.reference.conventions.codes.division import written_scale
+from qconform.reference.conventions.codes.division import count_steps, written_scale
 from qconform.reference.conventions.codes.narrow_floats import division
 from qconform.reference.core.arguments import as_tensor, require
 from qconform.reference.core.arrays import Array, f32
@@ -62,7 +62,8 @@ def quantize(
     require(
         saturate or code.special_values, "saturate", f"is for float8 only, as {dtype} always saturates; leave it out"
     )
-    divide = rules[division] if code.is_float or block_size is not None else rules[written_scale](scale, axis)
+    is_plain = block_size is None and not code.is_float
+    divide = rules[written_scale](count_steps, scale, axis) if is_plain else rules[division](count_steps)
     y = encoded(x, grid, code, real, saturate, rules, divide)
     undefined = None if "nan" in code.special_values else np.isnan(x)
     return {"y": Expected.exact(y, scale=code.spacing(y) if code.is_float else None, unjudged=undefined)}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.kernels.floating import computed
+from qconform.reference.conventions.kernels.floating import domain
 from qconform.reference.conventions.unweighted.averaging import Mean, averaging, float_sum
 from qconform.reference.core.arguments import as_tensor, require
 from qconform.reference.core.arrays import Array, f32
@@ -36,16 +36,16 @@ def _reduced(x: Operand, axes: Axes, keep_dims: bool, count: int, grid: Grid, ru
     """The sums over `count`."""
     along = tuple(np.ravel(axes).tolist())
 
-    def on_integers(chosen: Rules) -> Array:
+    def on_codes() -> Array:
         sums = x.steps.sum(along, np.float64, keepdims=True)
         loop = replace(Loop.flat(sums), run=next((size for size in sums.shape[::-1] if size > 1), 1))
         mean = Mean(sums, np.asarray(count), x.scale, x.zero_point, loop, np.asarray(x.codes.size // sums.size))
-        return chosen[averaging](mean, grid, chosen)
+        return rules[averaging](mean, grid, rules)
 
     def of_floats(values: Array) -> Array:
         return f32(rules[float_sum](values, along) / f32(count))
 
-    codes = computed(on_integers, of_floats, [x], grid, None, rules).astype(x.codes.dtype)
+    codes = rules[domain](on_codes, of_floats, [x], grid, None, rules).astype(x.codes.dtype)
     return {"y": Expected.exact(codes if keep_dims else codes.squeeze(along))}
 
 

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.conventions.kernels.floating import computed
+from qconform.reference.conventions.kernels.floating import domain
 from qconform.reference.conventions.kernels.rescaling import rescaling
 from qconform.reference.conventions.unweighted.blending import blending, float_blend, reading, weighing, written
 from qconform.reference.conventions.unweighted.placing import midway, placement
@@ -89,11 +89,11 @@ def qresize(
     images, sampling = rules[reading](x, Sampling(*map(rules[weighing], (rows, columns))))
     operand = replace(operand, codes=images)
 
-    def on_integers(chosen: Rules) -> Array:
-        return chosen[blending](operand, sampling, grid, chosen)
+    def on_codes() -> Array:
+        return rules[blending](operand, sampling, grid, rules)
 
     def of_floats(values: Array) -> Array:
         return rules[float_blend](values, sampling, rules)
 
-    codes = computed(on_integers, of_floats, [operand], grid, None, rules)
+    codes = rules[domain](on_codes, of_floats, [operand], grid, None, rules)
     return {"y": Expected.exact(rules[written](codes, x).astype(dtype))}

@@ -9,22 +9,20 @@ from typing import Literal
 
 import numpy as np
 
-from qconform.reference.conventions.blockwise.narrow_activations import activation_type, activations
+from qconform.reference.conventions.blockwise.narrow_activations import activations_read
 from qconform.reference.conventions.blockwise.weight_only import (
     before_bias,
-    block_grids,
-    fed_scales,
-    fed_zero_points,
     result_rounding,
     result_type,
-    weight_factors,
     weight_values,
+    weights_read,
 )
 from qconform.reference.core.arguments import as_tensor, require, require_choice, require_room, require_shape
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
+from qconform.reference.numerics.floats import SINGLE
 from qconform.reference.numerics.summation import summation_error, unit_of_rows
 from qconform.reference.tensors.blockwise.coded_weights import (
     WEIGHT_FORMATS,
@@ -103,22 +101,10 @@ def weight_only_matmul(
     added = np.zeros(len(w)) if bias is None else f64(bias)
     require_shape("bias", added, (len(w),))
 
-    narrowed = rules[activation_type](x.reshape(-1, w.shape[1]), accuracy, rules)
-    rows = rules[activations](narrowed, block_size, accuracy, rules)
-    for name, step in (("scale", fed_scales), ("zero_point", fed_zero_points)):
-        if fed and name in fed and "w" not in fed:
-            weights = rules[step](weights)
-    weights = rules[weight_factors](rules[block_grids](weights))
+    rows = activations_read(x.reshape(-1, w.shape[1]), block_size, accuracy, rules)
+    weights = weights_read(weights, fed or (), rules)
     values = rules[weight_values](weights.values, real)
-    total = rows.values @ values.T
-    if not np.array_equal(rows.summed, rows.values):
-        total += (rows.summed - rows.values) @ weights.lowest_values.T
-
-    unit = np.minimum(np.outer(unit_of_rows(rows.values), _unit(weights)), unit_of_rows(added[:, None]))
-    roundings = np.count_nonzero(rows.values, axis=1, keepdims=True) + _ROUNDINGS_OF_A_TERM
-    error = summation_error(np.abs(rows.values) @ weights.magnitudes.T + np.abs(added), unit, roundings)
-    if rows.in_doubt.any():
-        error += (rows.scale * rows.in_doubt) @ np.abs(values).T
+    total, error = rows.times(values, weights), _error(rows.values, weights, added) + rows.doubt(values)
 
     def stored(product: Array) -> Array:
         biased = rules[result_type](rules[before_bias](product, weights, real) + added)
@@ -158,6 +144,13 @@ def _weights(
     return BlockWeights(
         w, code, scale, zero_point, np.zeros_like(scale) if offset is None else offset, block_size, blocks
     )
+
+
+def _error(x: Array, weights: BlockWeights, bias: Array) -> Array:
+    """Of the sums, which are kept in float32 whatever the type of the operands."""
+    unit = np.minimum(np.outer(unit_of_rows(x), _unit(weights)), unit_of_rows(bias[:, None]))
+    roundings = np.count_nonzero(x, axis=1, keepdims=True) + _ROUNDINGS_OF_A_TERM
+    return summation_error(np.abs(x) @ weights.magnitudes.T + np.abs(bias), unit, roundings, SINGLE)
 
 
 def _unit(weights: BlockWeights) -> Array:

@@ -7,7 +7,6 @@ import numpy as np
 from qconform.reference.blocks.blockwise.super_blocks import plain_super_blocks
 from qconform.reference.conventions.blockwise.arithmetic import block_precision
 from qconform.reference.conventions.blockwise.codes import (
-    block_divisor,
     block_quotient,
     element_code,
     element_rounding,
@@ -114,10 +113,8 @@ def _with_codes(blocks: WeightBlocks, rules: Rules, given: Parts, **unrounded: A
 
 
 def _scaled_codes(x: Array, scale: Array, zero_point: Array, blocks: WeightBlocks, rules: Rules) -> Array:
-    if not isinstance(blocks.format.element, Integers):
-        if (codes := rules[element_code](x, scale, blocks, rules)) is not None:
-            return codes
-        scale = rules[block_divisor](scale)
+    if not isinstance(element := blocks.format.element, Integers):
+        return rules[element_code](x, scale, element, blocks, rules)
     return _codes(rules[block_quotient](x, scale, blocks, rules), zero_point, blocks, rules)
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 import numpy as np
 
 from qconform.reference.conventions.blockwise.arithmetic import block_precision, over
-from qconform.reference.conventions.codes.encoding import multiply_add
+from qconform.reference.conventions.codes.division import multiply_add
 from qconform.reference.conventions.codes.narrow_floats import float8_rounding
 from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.core.arrays import Array, f32, f64
@@ -129,17 +129,18 @@ def _decimal_pivots(steps: Array, element: Floats | Codebook, rules: Rules) -> A
 
 
 @Step
-def element_code(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) -> Array | None:
-    """A way to a code that is no integer. None: x is divided by the scale and rounded."""
-    return None
+def element_code(x: Array, scale: Array, element: Floats | Codebook, blocks: WeightBlocks, rules: Rules) -> Array:
+    """A code that is no integer."""
+    steps = rules[block_quotient](x, rules[block_divisor](scale), blocks, rules)
+    return rules[element_rounding](steps, element, rules)
 
 
 @element_code.convention("first-nearest-element")
-def _first_nearest(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) -> Array | None:
+def _first_nearest(x: Array, scale: Array, element: Floats | Codebook, blocks: WeightBlocks, rules: Rules) -> Array:
     """The code is the first whose value is at the least float32 distance, so a tie goes toward zero, not to even. Far
     past the largest code all distances round alike, and the code is 0."""
-    if blocks.format.element is not E2M1:
-        return None
+    if element is not E2M1:
+        return element_code.standard(x, scale, element, blocks, rules)
     codes, least = np.zeros_like(x), np.abs(x)
     for value in f32(E2M1.codebook.listed[1:8]):
         distance = np.abs(np.abs(x) - value * scale)
@@ -148,10 +149,10 @@ def _first_nearest(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) -
 
 
 @element_code.convention("nf4-table-of-four-digits")
-def _four_digits(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) -> Array | None:
+def _four_digits(x: Array, scale: Array, element: Floats | Codebook, blocks: WeightBlocks, rules: Rules) -> Array:
     """NF4's values are written with four decimals and kept in the weights' type, in which the nearest is looked for."""
-    if blocks.format.element is not NF4:
-        return None
+    if element is not NF4:
+        return element_code.standard(x, scale, element, blocks, rules)
     fit, table = blocks.real.nearest, blocks.real.nearest(f64(NF4.levels).round(4))
     distances = fit(np.abs(fit(over(x, scale, rules))[..., None] - table))
     return np.asarray(table[distances.argmin(-1)])

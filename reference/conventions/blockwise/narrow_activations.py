@@ -9,6 +9,7 @@ from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import gamma
+from qconform.reference.tensors.blockwise.coded_weights import BlockWeights
 from qconform.reference.tensors.formats import REAL_FORMATS
 
 #: From the finest to the coarsest. Each allows those before it, and None allows all.
@@ -35,6 +36,17 @@ class Activations:
     @classmethod
     def of(cls, values: Array) -> "Activations":
         return cls(f64(values), f64(values), np.zeros(values.shape), np.zeros(values.shape, bool))
+
+    def times(self, values: Array, weights: BlockWeights) -> Array:
+        """The product with the transposed `values` of these weights."""
+        total: Array = self.values @ values.T
+        if not np.array_equal(self.summed, self.values):
+            total += (self.summed - self.values) @ weights.lowest_values.T
+        return total
+
+    def doubt(self, values: Array) -> Array | float:
+        """How far the near ties can move that product."""
+        return np.asarray((self.scale * self.in_doubt) @ np.abs(values).T) if self.in_doubt.any() else 0.0
 
     @property
     def overflowed(self) -> Array:
@@ -67,6 +79,10 @@ def activation_type(x: Array, accuracy: str | None, rules: Rules) -> Array:
 @Step
 def activations(x: Array, block_size: int, accuracy: str | None, rules: Rules) -> Activations:
     return Activations.of(x)
+
+
+def activations_read(x: Array, block_size: int, accuracy: str | None, rules: Rules) -> Activations:
+    return rules[activations](rules[activation_type](x, accuracy, rules), block_size, accuracy, rules)
 
 
 def _register_float(dtype: str, cost: str) -> None:

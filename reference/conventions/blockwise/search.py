@@ -45,11 +45,11 @@ def _halved(blocks: WeightBlocks, step: Array) -> Aim:
 
 
 @Step
-def search_roundings() -> int:
-    return 1
+def search_error(guaranteed: Array) -> Array:
+    return guaranteed
 
 
-@search_roundings.convention("searched-weights-rounded-again", fault=True, advice="Quantize with zero points.")
-def _twice() -> int:
+@search_error.convention("searched-weights-rounded-again", fault=True, advice="Quantize with zero points.")
+def _twice(guaranteed: Array) -> Array:
     """What the search found is rounded once more, to a grid that is derived anew. The errors of the two add up."""
-    return 2
+    return 2 * guaranteed

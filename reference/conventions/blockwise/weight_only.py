@@ -1,11 +1,12 @@
 """How a weight-only kernel decodes its weights, and where it rounds its sums."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.core.rules import Step
+from qconform.reference.core.rules import Rules, Step
 from qconform.reference.tensors.blockwise.coded_weights import WEIGHT_FORMATS, BlockWeights
 from qconform.reference.tensors.formats import REAL_FORMATS, Format
 
@@ -64,6 +65,14 @@ def _packed_without(weights: BlockWeights) -> BlockWeights:
 @Step
 def weight_factors(weights: BlockWeights) -> BlockWeights:
     return weights
+
+
+def weights_read(weights: BlockWeights, fed: Collection[str], rules: Rules) -> BlockWeights:
+    """The weights that a kernel works with, if the `fed` operands come with each call."""
+    for name, step in (("scale", fed_scales), ("zero_point", fed_zero_points)):
+        if name in fed and "w" not in fed:
+            weights = rules[step](weights)
+    return rules[weight_factors](rules[block_grids](weights))
 
 
 @Step

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.conventions.codes.division import Divider
-from qconform.reference.conventions.codes.encoding import quantizer, real_value
+from qconform.reference.conventions.codes.encoding import quantizer, real_value, unclipped_codes
 from qconform.reference.conventions.functions.activation import sloping
 from qconform.reference.conventions.kernels.floating import clamped, kernel_quantizer
 from qconform.reference.conventions.kernels.rescaling import rescaling
@@ -29,24 +29,24 @@ _ONLY_SCALED = " A symmetric int8 range is only multiplied by f."
 
 def _unclamped(codes: Array, x: Array, grid: Grid) -> Array:
     """The range's formula clamps, but this step's callers mask the gradient by the codes that lie past an end."""
-    plain = quantizer.standard(x, grid, STANDARD, None)
+    plain = unclipped_codes(x, grid, STANDARD)
     return f32(np.where(np.clip(plain, grid.qmin, grid.qmax) == codes, plain, codes))
 
 
 @quantizer.convention("steps-counted-from-range-end", description=_COUNTED)
-def _counted(x: Array, grid: Grid, rules: Rules, divide: Divider | None) -> Array:
+def _counted(x: Array, grid: Grid, rules: Rules, divide: Divider) -> Array:
     return _unclamped(Range(grid.low, grid.high, grid.qmin, grid.qmax).counted(x), x, grid)
 
 
 @quantizer.convention("quantized-by-range", description=_COUNTED + _ONLY_SCALED)
-def _by_range(x: Array, grid: Grid, rules: Rules, divide: Divider | None) -> Array:
+def _by_range(x: Array, grid: Grid, rules: Rules, divide: Divider) -> Array:
     return _unclamped(Range(grid.low, grid.high, grid.qmin, grid.qmax).codes(x), x, grid)
 
 
 @quantizer.convention(
     "unit-grid-only-cast", fault=True, advice="Give 16-bit codes another scale than 1, or a zero point."
 )
-def _only_cast(x: Array, grid: Grid, rules: Rules, divide: Divider | None) -> Array:
+def _only_cast(x: Array, grid: Grid, rules: Rules, divide: Divider) -> Array:
     """With scale 1 and zero point 0, a 16-bit quantizer is dropped and only its cast is left, which cuts the fraction
     off and wraps around."""
     if grid.qmax < 2**15 - 1 or np.any(grid.scale != 1) or np.any(grid.zero_point):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.conventions.by_range.unweighted import fused_codes
-from qconform.reference.conventions.codes.encoding import multiply_add
+from qconform.reference.conventions.codes.division import multiply_add
 from qconform.reference.conventions.kernels.floating import clamped
 from qconform.reference.conventions.weighted.accumulation import accumulation, in_accumulator, weights_in_use
 from qconform.reference.conventions.weighted.layer import fused_relu, weighted_kernel

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.codes.division import Divider, quotient
+from qconform.reference.conventions.codes.division import Divider, count_steps, multiply_add
 from qconform.reference.conventions.codes.integer_sum import zero_point_sum
 from qconform.reference.conventions.codes.rounding import in_tail, nearest_in_loop
-from qconform.reference.conventions.codes.scale_limits import scale_floor, threshold_guard
+from qconform.reference.conventions.codes.scale_limits import scale_floor
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import SMALLEST_NORMAL, fma
@@ -67,60 +67,6 @@ def grid_in_use(grid: Grid, rules: Rules) -> Grid:
 
 
 @Step
-def multiplier(given: Grid, used: Grid, rules: Rules) -> Array | None:
-    """What x is multiplied by to count its steps. None: it is divided by the scale."""
-    return None
-
-
-@multiplier.convention("multiply-by-reciprocal")
-def _reciprocal(given: Grid, used: Grid, rules: Rules) -> Array | None:
-    """x is multiplied by the float32 reciprocal of the scale, not divided, which moves values beside a tie."""
-    return f32(f32(1) / used.scale)
-
-
-@multiplier.convention("multiply-by-steps-over-range")
-def _steps_over_range(given: Grid, used: Grid, rules: Rules) -> Array | None:
-    """x is multiplied by steps / (max - min), not divided by the scale, which moves values beside a tie."""
-    return f32(given.steps / (given.high - given.low))
-
-
-@multiplier.convention("multiply-by-code-over-range-end")
-def _code_over_range_end(given: Grid, used: Grid, rules: Rules) -> Array | None:
-    """x is multiplied by the smaller of qmin / min and qmax / max, not divided by the scale, which moves values
-    beside a tie."""
-    below, above = f32(given.qmin) - given.zero_point, f32(given.qmax) - given.zero_point
-    return f32(np.fmin(below / given.low, above / given.high))
-
-
-@multiplier.convention("multiply-by-reciprocal-threshold")
-def _reciprocal_threshold(given: Grid, used: Grid, rules: Rules) -> Array | None:
-    """x is multiplied by qmax * (1 / threshold), not divided by the scale, which moves values beside a tie."""
-    return f32(f32(given.qmax) * (f32(1) / rules[threshold_guard](f32(given.qmax) * given.scale)))
-
-
-@Step
-def multiply_add(a: Array, b: Array, c: Array) -> Array:
-    return f32(a * b + c)
-
-
-@multiply_add.convention("fused-multiply-add")
-def _fused(a: Array, b: Array, c: Array) -> Array:
-    """A product and the sum that follows it are rounded once, not twice."""
-    return fma(a, b, c)
-
-
-@Step
-def scale_and_shift(x: Array, factor: Array, shift: Array, rules: Rules) -> Array:
-    return rules[multiply_add](x, factor, shift)
-
-
-@scale_and_shift.convention("half-added-in-multiply-add", excludes=("round-by-adding-half",))
-def _fused_half(x: Array, factor: Array, shift: Array, rules: Rules) -> Array:
-    """The 0.5 that rounding adds is fused with the multiplication before it, so the two are rounded once."""
-    return f64(fma(x, factor, shift + f32(0.5))) - 0.5
-
-
-@Step
 def origin(x: Array, grid: Grid) -> tuple[Array, Array, Array]:
     """Where steps are counted from: the values to scale, what is added before rounding, and what after."""
     return x, f32(0), grid.zero_point
@@ -145,41 +91,16 @@ def _rounded_from_minimum(x: Array, grid: Grid) -> tuple[Array, Array, Array]:
     return f32(x - grid.low), f32(0), f32(grid.qmin)
 
 
-@Step
-def tail_scaling(steps: Array, x: Array, scale: Array, shift: Array) -> Array:
-    """The step counts of a kernel whose vector loop multiplies, after its scalar loop has done the rest."""
-    return steps
-
-
-@tail_scaling.convention("tail-of-8-divides-in-float64")
-def _tail_divides(steps: Array, x: Array, scale: Array, shift: Array) -> Array:
-    """Elements after the last whole block of 8 are divided by the scale in float64, so equal inputs beside a tie
-    can get different codes."""
-    return np.where(in_tail(np.shape(steps), 8), f64(x) / f64(scale) + shift, steps)
-
-
-def count_steps(
-    values: Array, shift: Array, given: Grid, used: Grid, rules: Rules, divide: Divider | None = None
-) -> Array:
-    """`values / scale + shift`, not yet rounded."""
-    if divide and (steps := divide(values, used)) is not None:
-        return np.asarray(steps + shift, steps.dtype)
-    factor = rules[multiplier](given, used, rules)
-    if factor is None:
-        return rules[quotient](values, used.scale, shift)
-    return rules[tail_scaling](rules[scale_and_shift](values, factor, shift, rules), values, used.scale, shift)
-
-
-def unclipped_codes(x: Array, grid: Grid, rules: Rules, divide: Divider | None = None) -> Array:
+def unclipped_codes(x: Array, grid: Grid, rules: Rules, divide: Divider = count_steps) -> Array:
     """`round(x / scale) + zero_point`, as floats."""
     return rules[quantizer](x, grid, rules, divide)
 
 
 @Step
-def quantizer(x: Array, grid: Grid, rules: Rules, divide: Divider | None) -> Array:
+def quantizer(x: Array, grid: Grid, rules: Rules, divide: Divider) -> Array:
     used = grid_in_use(grid, rules)
     values, before, after = rules[origin](rules[subnormals](x), used)
-    return rules[zero_point_sum](nearest_in_loop(count_steps(values, before, grid, used, rules, divide), rules), after)
+    return rules[zero_point_sum](nearest_in_loop(divide(values, before, grid, used, rules), rules), after)
 
 
 @Step
@@ -239,7 +160,7 @@ def _scaled_apart(codes: Array, grid: Grid, rules: Rules) -> Array:
     return np.where(in_tail(np.shape(codes), 8), real_value.standard(codes, grid, rules), apart)
 
 
-def encode(x: Array, grid: Grid, rules: Rules, divide: Divider | None = None) -> Array:
+def encode(x: Array, grid: Grid, rules: Rules, divide: Divider = count_steps) -> Array:
     """The codes of `x`, as floats. NaN stays NaN."""
     return rules[saturation](unclipped_codes(x, grid, rules, divide), grid)
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from qconform.reference.conventions.codes.division import Divider, dividing
+from qconform.reference.conventions.codes.encoding import decode
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import fma
@@ -12,21 +14,21 @@ _LARGER_SCALES = "Keep scales above 1.53e-5, or quantize from float32."
 
 
 @Step
-def division(x: Array, grid: Grid) -> Array | None:
+def division(divide: Divider) -> Divider:
     """x / scale in float8 and per-block quantizers, some of which are written in terms of the threshold."""
-    return None
+    return divide
 
 
 @division.convention("times-qmax-then-over-threshold")
-def _times_then_over(x: Array, grid: Grid) -> Array | None:
+def _times_then_over(divide: Divider) -> Divider:
     """x is multiplied by the largest code and then divided by the threshold, which moves values beside a tie."""
-    return f32(x * f32(grid.qmax) / (f32(grid.qmax) * grid.scale))
+    return dividing(lambda x, grid: f32(x * f32(grid.qmax) / (f32(grid.qmax) * grid.scale)))
 
 
 @division.convention("over-threshold-then-times-qmax")
-def _over_then_times(x: Array, grid: Grid) -> Array | None:
+def _over_then_times(divide: Divider) -> Divider:
     """x is divided by the threshold and then multiplied by the largest code, which moves values beside a tie."""
-    return f32(x / (f32(grid.qmax) * grid.scale) * f32(grid.qmax))
+    return dividing(lambda x, grid: f32(x / (f32(grid.qmax) * grid.scale) * f32(grid.qmax)))
 
 
 @Step
@@ -120,40 +122,41 @@ def _reciprocal(grid: Grid, real: Format, rules: Rules) -> Array:
 
 
 @Step
-def half_division(x: Array, grid: Grid, real: Format, rules: Rules) -> Array | None:
-    """x / scale, where both are float16 or bfloat16. None: it is computed as for float32."""
-    return None
+def half_division(divide: Divider, real: Format, rules: Rules) -> Divider:
+    """x / scale, where both are float16 or bfloat16."""
+    return divide
 
 
 @half_division.convention("divided-in-half-precision")
-def _divided_in_half(x: Array, grid: Grid, real: Format, rules: Rules) -> Array | None:
+def _divided_in_half(divide: Divider, real: Format, rules: Rules) -> Divider:
     """x / scale is rounded to the input's own float16 or bfloat16. With 11 or 8 significant bits, that moves values
     far from a tie, and 16-bit codes by many steps."""
-    return real.nearest(x / grid.scale)
+    return dividing(lambda x, grid: real.nearest(x / grid.scale))
 
 
 @half_division.convention("reciprocal-in-half-precision")
-def _half_reciprocal(x: Array, grid: Grid, real: Format, rules: Rules) -> Array | None:
+def _half_reciprocal(divide: Divider, real: Format, rules: Rules) -> Divider:
     """x is multiplied by 1 / scale rounded to the input's own float16 or bfloat16, which moves values far from a
     tie."""
-    return f32(x * _reciprocal(grid, real, rules))
+    return dividing(lambda x, grid: f32(x * _reciprocal(grid, real, rules)))
 
 
 @half_division.convention("reciprocal-and-product-in-half-precision")
-def _multiplied_in_half(x: Array, grid: Grid, real: Format, rules: Rules) -> Array | None:
+def _multiplied_in_half(divide: Divider, real: Format, rules: Rules) -> Divider:
     """1 / scale and its product with x are each rounded to the input's own float16 or bfloat16, which moves values
     far from a tie, and 16-bit codes by many steps."""
-    return real.nearest(x * _reciprocal(grid, real, rules))
+    return dividing(lambda x, grid: real.nearest(x * _reciprocal(grid, real, rules)))
 
 
 @Step
-def half_value(codes: Array, grid: Grid, real: Format) -> Array | None:
-    """The real value of codes, before it is rounded to float16 or bfloat16. None: it is computed as for float32."""
-    return None
+def half_value(codes: Array, grid: Grid, real: Format, rules: Rules) -> Array:
+    """The real value of integer codes, before it is rounded to float16 or bfloat16."""
+    held = rules[held_codes]
+    return decode(held(held(f32(codes), real) - grid.zero_point, real) + grid.zero_point, grid, rules)
 
 
 @half_value.convention("zero-point-scaled-in-half-precision")
-def _offset_in_half(codes: Array, grid: Grid, real: Format) -> Array | None:
+def _offset_in_half(codes: Array, grid: Grid, real: Format, rules: Rules) -> Array:
     """A value is code * scale - zero_point * scale, with the second product rounded to the output's own float16 or
     bfloat16 beforehand, which moves values by as much as that rounding."""
     return fma(f32(codes), grid.scale, -real.nearest(f32(grid.zero_point * grid.scale)))

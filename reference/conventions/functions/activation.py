@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from qconform.reference.conventions.codes.encoding import multiply_add
+from qconform.reference.conventions.codes.division import multiply_add
 from qconform.reference.conventions.codes.rounding import in_tail
 from qconform.reference.conventions.functions.estimates import (
     LIBRARY_ERROR,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qconform.reference.conventions.codes.encoding import multiply_add
+from qconform.reference.conventions.codes.division import multiply_add
 from qconform.reference.conventions.functions.estimates import each_side, rounded_once
 from qconform.reference.conventions.kernels.floating import quantized
 from qconform.reference.conventions.kernels.requantization import FROM_A_RANGE

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from qconform.reference.conventions.codes.encoding import multiplier, origin, saturation, scale_and_shift
+from qconform.reference.conventions.codes.division import count_steps_in_kernel
+from qconform.reference.conventions.codes.encoding import origin, saturation
 from qconform.reference.conventions.codes.rounding import loop_tail, nearest
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import Rules, Step
@@ -14,6 +15,7 @@ from qconform.reference.tensors.kernels.loops import Loop
 from qconform.reference.tensors.kernels.operands import Operand
 
 Kernel = Callable[[Rules], Array]
+Function = Callable[..., Array]
 
 #: How the elements that a vector loop leaves over are quantized.
 _SCALAR_PATH = Rules.named("multiply-by-reciprocal", "zero-point-before-rounding")
@@ -40,8 +42,7 @@ def quantized(values: Array, grid: Grid, rules: Rules, loop: Loop | None = None)
 @Step
 def kernel_quantizer(values: Array, grid: Grid, rules: Rules, loop: Loop | None) -> Array:
     values, before, after = rules[origin](values, grid)
-    factor = rules[multiplier](grid, grid, rules)
-    steps = values / grid.scale + before if factor is None else rules[scale_and_shift](values, factor, before, rules)
+    steps = count_steps_in_kernel(values, before, grid, rules)
     return np.asarray(nearest_in_runs(steps, rules, loop) + after)
 
 
@@ -86,20 +87,8 @@ def _plain_tail(codes: Array, scalar_path: Kernel, loop: Loop) -> Array:
     return np.where(tail, scalar_path(Rules.named("multiply-by-reciprocal")), codes) if tail.any() else codes
 
 
-@Step
-def domain(on_integers: Kernel, on_floats: Kernel) -> Kernel:
-    return on_integers
-
-
-@domain.convention("operands-dequantized")
-def _on_floats(on_integers: Kernel, on_floats: Kernel) -> Kernel:
-    """The operands are dequantized, the op runs in float32 and its result is quantized, which moves values beside a
-    tie."""
-    return on_floats
-
-
 def through_floats(
-    function: Callable[..., Array], operands: Sequence[Operand], grid: Grid, loop: Loop | None, rules: Rules
+    function: Function, operands: Sequence[Operand], grid: Grid, loop: Loop | None, rules: Rules
 ) -> Array:
     """The codes, as floats, of `function` of the operands' float32 values."""
 
@@ -109,13 +98,28 @@ def through_floats(
     return body(rules) if loop is None else rules[scalar_tail](body(rules), body, loop)
 
 
-def computed(
-    on_integers: Kernel,
-    function: Callable[..., Array],
+@Step
+def domain(
+    on_codes: Callable[[], Array],
+    function: Function,
     operands: Sequence[Operand],
     grid: Grid,
     loop: Loop | None,
     rules: Rules,
 ) -> Array:
-    """The codes, as floats, that a kernel yields: `on_integers`, or `function` of the operands' real values."""
-    return rules[domain](on_integers, lambda chosen: through_floats(function, operands, grid, loop, chosen))(rules)
+    """The codes, as floats, of an op that is `function` of the operands' real values."""
+    return on_codes()
+
+
+@domain.convention("operands-dequantized")
+def _on_floats(
+    on_codes: Callable[[], Array],
+    function: Function,
+    operands: Sequence[Operand],
+    grid: Grid,
+    loop: Loop | None,
+    rules: Rules,
+) -> Array:
+    """The operands are dequantized, the op runs in float32 and its result is quantized, which moves values beside a
+    tie."""
+    return through_floats(function, operands, grid, loop, rules)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconform.reference.conventions.codes.encoding import multiplier, multiply_add, origin, saturation, scale_and_shift
+from qconform.reference.conventions.codes.division import count_steps_in_kernel, multiply_add
+from qconform.reference.conventions.codes.encoding import origin, saturation
 from qconform.reference.conventions.codes.rounding import nearest_in_loop
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import STANDARD, Rules, Step
@@ -116,10 +117,7 @@ def _through_real_value(values: Scaled, grid: Grid, rules: Rules) -> Steps:
     sums, scale = f32(values.sums), f32(values.scale)
     real = f32(sums * scale) if values.offset is None else rules[multiply_add](sums, scale, f32(values.offset))
     real, before, after = rules[origin](real, grid)
-    factor = rules[multiplier](grid, grid, rules)
-    if factor is None:
-        return f32(real / grid.scale + before), after
-    return rules[scale_and_shift](real, factor, before, rules), after
+    return count_steps_in_kernel(real, before, grid, rules), after
 
 
 @Step

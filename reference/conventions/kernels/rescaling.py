@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from qconform.reference.conventions.codes.encoding import multiply_add
+from qconform.reference.conventions.codes.division import multiply_add
 from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.conventions.kernels.floating import clamped, nearest_in_runs, through_floats
 from qconform.reference.conventions.kernels.requantization import Scaled, ratio, requantized

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.reference.core.arrays import Array
-from qconform.reference.core.expected import Outputs
+from qconform.reference.core.expected import Expected, Outputs, flag
 from qconform.reference.core.rules import Step
 from qconform.reference.numerics.bounded import Bounded, leaky
 from qconform.reference.tensors.grid import Grid
@@ -167,17 +167,18 @@ def _before(shift: Array) -> Array:
 
 
 @Step
-def blocked_layout(model: list[Node]) -> bool:
-    """Whether a model that was to be exported in blocks of four channels is."""
-    return True
+def blocked_layout(due: Expected, model: list[Node]) -> Expected:
+    """The output that says that a model was exported in blocks of four channels."""
+    return due
 
 
 @blocked_layout.convention(
     "layout-silently-kept", redefines=True, advice="Use dense convolutions with a multiple of 4 channels."
 )
-def _kept(model: list[Node]) -> bool:
+def _kept(due: Expected, model: list[Node]) -> Expected:
     """A convolution that is depthwise, or whose channels are no multiple of 4, keeps its layout without a word."""
-    return not any(node.type == "conv" and (node.outputs % 4 or node.groups == node.outputs) for node in model)
+    unfit = (node.outputs % 4 or node.groups == node.outputs for node in model if node.type == "conv")
+    return flag(False) if any(unfit) else due
 
 
 @Step

@@ -3,19 +3,20 @@
 import numpy as np
 
 from qconform.reference.core.arrays import Array
+from qconform.reference.core.expected import Expected, flag
 from qconform.reference.core.rules import Step
 from qconform.reference.tensors.nodes import Node
 
 
 @Step
-def refuses(mistake: str) -> bool:
-    return True
+def refusal(refused: Expected, mistake: str) -> Expected:
+    return refused
 
 
-@refuses.convention("missing-layer-to-fuse-ignored", fault=True, advice="Check that the fused module is there.")
-def _fuses_nothing(mistake: str) -> bool:
+@refusal.convention("missing-layer-to-fuse-ignored", fault=True, advice="Check that the fused module is there.")
+def _fuses_nothing(refused: Expected, mistake: str) -> Expected:
     """A list of layers to fuse that names one which the model lacks is accepted without a word."""
-    return mistake != "fuse"
+    return flag(False) if mistake == "fuse" else refused
 
 
 @Step
@@ -75,6 +76,17 @@ def _switched_on(enabled: Array, reload: int) -> Array:
     return np.asarray(enabled | (np.arange(len(enabled)) >= reload))
 
 
+@switch_after_reload.effect
+def prediction_after_reload(changed: Expected) -> Expected:
+    """The output `reload_changes_outputs`, if a reloaded model with a disabled observer observes as it predicts."""
+    return changed
+
+
+@prediction_after_reload.of("switches-not-in-checkpoint")
+def _moved_by_prediction(changed: Expected) -> Expected:
+    return flag(True)
+
+
 @Step
 def switch_after_check(enabled: Array) -> Array:
     """An observer's switch in each pass, if the first pass is a check that it is kept out of."""
@@ -106,15 +118,15 @@ def _nested(chosen: Array, fitting: Array) -> Array:
 
 
 @Step
-def resumed_reach(saved: float) -> float:
-    """The largest magnitude that an observer has seen, as a fit resumes. It is -inf before any data."""
-    return saved
+def resuming(changed: Expected) -> Expected:
+    """The output `reload_changes_outputs`, if a fit resumes from a checkpoint."""
+    return changed
 
 
-@resumed_reach.convention(
+@resuming.convention(
     "resuming-resets-quantizers", fault=True, advice="Resume without the validation that precedes training."
 )
-def _reset_on_resuming(saved: float) -> float:
+def _reset_on_resuming(changed: Expected) -> Expected:
     """A fit that resumes from a checkpoint validates first, and then gives each quantizer the state that it was
     prepared with, so the checkpoint's ranges are lost."""
-    return -np.inf
+    return flag(True)

@@ -1,6 +1,7 @@
 """What preparing a whole model for training does to it."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,18 +11,19 @@ from qconform.reference.core.arrays import Array
 from qconform.reference.core.rules import Step
 from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.tensors.nodes import Node
+from qconform.reference.tensors.setting import Setting
 
 
 @Step
-def weights_per_channel(node: Node) -> bool:
-    """Whether the layer's weights get a range for each channel when that is asked for."""
-    return True
+def weights_per_channel(asked: Setting, node: Node) -> Setting:
+    """The quantizer of weights for which a range for each channel is asked."""
+    return asked
 
 
 @weights_per_channel.convention("depthwise-weights-share-a-range", redefines=True)
-def _not_depthwise(node: Node) -> bool:
+def _not_depthwise(asked: Setting, node: Node) -> Setting:
     """A depthwise convolution's weights get one range for all channels, where other convolutions get one each."""
-    return not (node.groups == node.outputs > 1)
+    return asked._replace(per_channel=False) if node.groups == node.outputs > 1 else asked
 
 
 @Step
@@ -40,15 +42,17 @@ def _balanced_then_affine(batches: Range, scheme: Scheme) -> tuple[Range, Scheme
 
 
 @Step
-def output_needs_quantizer(node: Node) -> bool:
-    """Whether training must put this layer's output on a grid before a weighted layer takes it."""
-    return True
+def on_grid_inputs(model: list[Node]) -> list[Node]:
+    """The layers whose input training must put on a grid."""
+    return [node for node in model if node.weighted]
 
 
-@output_needs_quantizer.convention("sigmoid-output-trains-in-float", redefines=True)
-def _not_sigmoid(node: Node) -> bool:
+@on_grid_inputs.convention("sigmoid-output-trains-in-float", redefines=True)
+def _not_after_sigmoid(model: list[Node]) -> list[Node]:
     """A sigmoid's output gets no fake quantizer, so the next layer trains on float inputs."""
-    return node.type != "sigmoid"
+    computing = [node for node in model if not node.rearranges]
+    spared = [node for before, node in pairwise(computing) if before.type == "sigmoid"]
+    return [node for node in on_grid_inputs.standard(model) if node not in spared]
 
 
 @Step
@@ -105,15 +109,16 @@ def _along_columns(node: Node) -> Array:
 
 
 @Step
-def sum_observed_after_relu() -> bool:
-    return True
+def sum_observed(before_relu: Bounded, after_relu: Bounded) -> Bounded:
+    """What the quantizer of a sum with a ReLU observes."""
+    return after_relu
 
 
-@sum_observed_after_relu.convention("sum-observed-before-relu", redefines=True)
-def _before_relu() -> bool:
+@sum_observed.convention("sum-observed-before-relu", redefines=True)
+def _before_relu(before_relu: Bounded, after_relu: Bounded) -> Bounded:
     """A sum is quantized before its ReLU, so its range also covers the negative values. Where conversion adds
     quantizers, one after the ReLU takes its place."""
-    return False
+    return before_relu
 
 
 @Step

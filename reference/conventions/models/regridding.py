@@ -1,9 +1,11 @@
 """Runtimes that strip a trained model of its quantizers, and choose the grids of their kernels themselves."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from qconform.reference.conventions.models.preparing import sum_observed
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import SMALLEST_NORMAL, gamma
@@ -12,6 +14,8 @@ from qconform.reference.tensors.nodes import Node
 
 #: Unsigned codes, as int8 holds them.
 _UNSIGNED = -128
+
+FindGrid = Callable[[], Grid | None]
 
 
 def _is_unsigned(grid: Grid) -> bool:
@@ -23,13 +27,13 @@ def _top(grid: Grid) -> Array:
 
 
 @Step
-def kernel_weight_grid(node: Node, factor: Array, entry: Grid, rules: Rules) -> Grid | None:
-    """The grid of the weights, folded with `factor`, if it is not the trained one. `entry` is that of the input."""
-    return None
+def kernel_weight_grid(trained: Grid, node: Node, factor: Array, entry: Grid, rules: Rules) -> Grid:
+    """The grid of the weights, folded with `factor`. `entry` is that of the input."""
+    return trained
 
 
 @kernel_weight_grid.convention("weights-quantized-anew", redefines=True)
-def _anew(node: Node, factor: Array, entry: Grid, rules: Rules) -> Grid | None:
+def _anew(trained: Grid, node: Node, factor: Array, entry: Grid, rules: Rules) -> Grid:
     """The trained grid of the weights is discarded. The float weights are quantized again, with each output channel's
     largest at 127."""
     threshold = np.abs(rules[measured_weights](node)).reshape(node.channels, -1).max(1) * np.abs(factor).ravel()
@@ -120,6 +124,17 @@ def _half(grid: Grid) -> Grid:
     """A sum with a ReLU gets a step for 255 unsigned codes but is written over its signed operand, so it saturates at
     code 127, half of its range."""
     return replace(grid, qmax=min(grid.qmax, int(grid.zero_point) + 127))
+
+
+@sum_observed.effect
+def rectified_sum_grid(trained: FindGrid, added: FindGrid, rules: Rules) -> Grid | None:
+    return trained()
+
+
+@rectified_sum_grid.of("sum-observed-before-relu")
+def _after_relu(trained: FindGrid, added: FindGrid, rules: Rules) -> Grid | None:
+    grid = added()
+    return rules[sum_range](grid) if grid else trained()
 
 
 @Step

@@ -15,45 +15,47 @@ Events = list[list[Event]] | None
 
 
 class Switches(NamedTuple):
-    enabled: bool = True
-    training: bool = True
-    #: Whether the last of the two to be set was turned on.
-    latest: bool = True
+    """One flag a batch."""
+
+    enabled: Array
+    training: Array
+    #: The last of the two to be set was turned on.
+    latest: Array
 
 
 @Step
-def mode_allows(training: bool) -> bool:
+def mode_allows(training: Array) -> Array:
     return training
 
 
 @mode_allows.convention(
     "observes-in-evaluation-mode", redefines=True, advice="Disable the observers before you validate."
 )
-def _also_in_evaluation(training: bool) -> bool:
+def _also_in_evaluation(training: Array) -> Array:
     """Evaluation mode does not stop the observer, so validation data moves its range."""
-    return True
+    return np.ones_like(training)
 
 
 @Step
-def switch_allows(enabled: bool) -> bool:
+def switch_allows(enabled: Array) -> Array:
     return enabled
 
 
 @switch_allows.convention("disabling-ignored", fault=True, advice="Keep data away from an observer that must not move.")
-def _no_switch(enabled: bool) -> bool:
+def _no_switch(enabled: Array) -> Array:
     """A disabled or frozen observer goes on moving."""
-    return True
+    return np.ones_like(enabled)
 
 
 @Step
-def is_observing(switches: Switches, rules: Rules) -> bool:
-    return all((rules[switch_allows](switches.enabled), rules[mode_allows](switches.training)))
+def is_observing(switches: Switches, rules: Rules) -> Array:
+    return np.asarray(rules[switch_allows](switches.enabled) & rules[mode_allows](switches.training))
 
 
 @is_observing.convention(
     "training-mode-enables-observer", fault=True, advice="Disable the observers again after every change of mode."
 )
-def _one_flag(switches: Switches, rules: Rules) -> bool:
+def _one_flag(switches: Switches, rules: Rules) -> Array:
     """The mode and the switch are one flag, so returning to training starts an observer that was disabled."""
     return switches.latest
 
@@ -102,16 +104,11 @@ class Schedule:
         if events is None:
             return cls(np.ones(count, bool), np.zeros(count, bool), np.zeros(count, bool), np.ones(count, bool))
         require(len(events) == count, "events", f"has {len(events)} entries; give a list for each of {count} batches")
-        switches, rows = Switches(), []
-        for before in events:
-            for event in before:
-                switches = _after(event, switches)
-            rows.append(
-                (rules[is_observing](switches, rules), "reload" in before, "empty" in before, switches.training)
-            )
-        observing, reloads, empty, training = np.array(rows, bool).T
+        switches = _played(events)
+        reloads, empty = (np.array([event in before for before in events]) for event in ("reload", "empty"))
+        observing = rules[is_observing](switches, rules)
         observed = rules[taken_batches](observing, empty) if empty.any() else observing
-        return cls(observed, rules[fresh_starts](reloads) if reloads.any() else reloads, empty, training)
+        return cls(observed, rules[fresh_starts](reloads) if reloads.any() else reloads, empty, switches.training)
 
     def lives(self) -> list[Array]:
         """The indices of the batches, split wherever the observer starts afresh."""
@@ -123,13 +120,18 @@ class Schedule:
         return np.maximum.accumulate(np.where(self.restarts, np.arange(len(self.restarts)), 0))
 
 
-def _after(event: Event, switches: Switches) -> Switches:
-    require_choice("events", event, get_args(Event))
-    if event in ("enable", "disable"):
-        return switches._replace(enabled=event == "enable", latest=event == "enable")
-    if event in ("train", "eval"):
-        return switches._replace(training=event == "train", latest=event == "train")
-    if event == "reload":
-        problem = "reloads a stopped observer, and a checkpoint need not hold that; reload first, then stop it"
-        require(switches.enabled and switches.training, "events", problem)
-    return switches
+def _played(events: list[list[Event]]) -> Switches:
+    enabled = training = latest = True
+    rows = []
+    for before in events:
+        for event in before:
+            require_choice("events", event, get_args(Event))
+            if event in ("enable", "disable"):
+                enabled = latest = event == "enable"
+            elif event in ("train", "eval"):
+                training = latest = event == "train"
+            elif event == "reload":
+                problem = "reloads a stopped observer, and a checkpoint need not hold that; reload first, then stop it"
+                require(enabled and training, "events", problem)
+        rows.append((enabled, training, latest))
+    return Switches(*np.array(rows).T)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qconform.reference.core.arrays import Array
+from qconform.reference.core.expected import Expected, flag
 from qconform.reference.core.rules import Step
 from qconform.reference.numerics.bounded import Bounded
 
@@ -104,14 +105,14 @@ def _discarded(folded: Fused, given: Fused) -> Fused:
 
 
 @Step
-def mode_after_fusion(training: bool) -> bool:
+def mode_after_fusion(training: Expected) -> Expected:
     return training
 
 
 @mode_after_fusion.convention("left-in-evaluation-mode", fault=True, advice="Switch the model back to training.")
-def _left_in_evaluation(training: bool) -> bool:
+def _left_in_evaluation(training: Expected) -> Expected:
     """A model in training mode is switched to evaluation for fusing and never back, so its batch norms stop."""
-    return False
+    return flag(False)
 
 
 @Step

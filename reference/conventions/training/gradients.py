@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qconform.reference.conventions.codes.encoding import count_steps, grid_in_use, origin, subnormals
+from qconform.reference.conventions.codes.division import count_steps
+from qconform.reference.conventions.codes.encoding import grid_in_use, origin, subnormals
 from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step

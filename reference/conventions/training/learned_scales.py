@@ -8,6 +8,7 @@ import numpy as np
 
 from qconform.reference.conventions.codes.scale_limits import scale_floor
 from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.core.expected import Expected, flag
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.bounded import Bounded
 from qconform.reference.numerics.floats import gamma
@@ -188,6 +189,16 @@ def _negative(due: Bounded, previous: Array, reported: Array) -> InUse:
     return InUse(due.value, due.error, reported)
 
 
+@negative_scale.effect
+def trained_scales_positive(due: Expected) -> Expected:
+    return due
+
+
+@trained_scales_positive.of("step-turns-negative")
+def _some_negative(due: Expected) -> Expected:
+    return flag(False)
+
+
 @Step
 def gradient_scale(sharing: int, total: int, qmax: int) -> float:
     """`sharing` values of one sample use each scale, and the tensor has `total`."""
@@ -222,3 +233,14 @@ def _forgets(warming: range, batch: int) -> range:
     """The checkpoint does not record that the warm-up is over, so the first batch after loading overwrites the
     learned parameters."""
     return range(batch, batch + max(len(warming), 1))
+
+
+@warm_up_after_reload.effect
+def reload_changes_outputs(due: Expected) -> Expected:
+    """Of a whole model, once it is trained."""
+    return due
+
+
+@reload_changes_outputs.of("reload-restarts-warm-up")
+def _overwritten(due: Expected) -> Expected:
+    return flag(True)

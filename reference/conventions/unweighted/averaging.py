@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconform.reference.conventions.codes.encoding import multiply_add, origin, scale_and_shift
+from qconform.reference.conventions.codes.division import multiply_add, scale_and_shift
+from qconform.reference.conventions.codes.encoding import origin
 from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.conventions.kernels.floating import clamped, nearest_in_runs, quantized, scalar_tail
 from qconform.reference.conventions.kernels.requantization import multiply_twice_rounded

@@ -1,12 +1,13 @@
 """Adding and multiplying two tensors of codes that have scales of their own."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.codes.encoding import multiply_add
+from qconform.reference.conventions.codes.division import multiply_add
 from qconform.reference.conventions.codes.rounding import nearest
-from qconform.reference.conventions.kernels.floating import clamped
+from qconform.reference.conventions.kernels.floating import Function, clamped, domain
 from qconform.reference.conventions.kernels.requantization import (
     Scaled,
     multiply_twice_rounded,
@@ -23,8 +24,17 @@ from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.kernels.loops import Loop
 from qconform.reference.tensors.kernels.operands import Operand
 
+Pairwise = Callable[[Operand, Operand, Grid, Loop, Rules], Array]
+
 _ROUNDED_ONCE = Rules.named("fixed-point-rounded-once", "ties-toward-positive")
 _KEEP_IN_RANGE = "Choose an output scale on which no result is 2^15 steps or more from zero."
+
+
+def of_pairs(
+    step: Step[Pairwise], function: Function, a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules
+) -> Array:
+    """The codes, as floats, of `function` of two operands' real values. `step` computes it on their codes."""
+    return rules[domain](lambda: rules[step](a, b, grid, loop, rules), function, [a, b], grid, loop, rules)
 
 
 @Step

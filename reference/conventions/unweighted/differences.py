@@ -53,7 +53,7 @@ def _not_rescaled(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) 
 
 
 @Step
-def squaring(a: Operand, b: Operand, grid: Grid, rules: Rules) -> Array:
+def squaring(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     first, second = i64(a.steps), i64(b.steps)
     a_scale, b_scale, y_scale = map(rational, (a.scale, b.scale, grid.scale))
     steps = exact_total(
@@ -65,7 +65,7 @@ def squaring(a: Operand, b: Operand, grid: Grid, rules: Rules) -> Array:
 
 
 @squaring.convention("squared-on-common-scale")
-def _squared_on_common_scale(a: Operand, b: Operand, grid: Grid, rules: Rules) -> Array:
+def _squared_on_common_scale(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """Each operand is rounded to 1/64 of the larger input step, or for int16 to two such steps, before the difference
     is squared. The square magnifies that rounding, and is requantized by a fixed-point product that rounds twice."""
     common, room = 2 * f64(np.maximum(a.scale, b.scale)), 7 if a.codes.itemsize == 1 else 0

@@ -134,6 +134,17 @@ def _channel_pairs_saturate(layer: Layer) -> Array:
     return saturated_pairs(layer, across_taps=False)
 
 
+@accumulation.effect
+def linear_as_filter(rules: Rules) -> Rules:
+    """The rules for a model's linear layer, which a runtime may run as a filter with one tap."""
+    return rules
+
+
+@linear_as_filter.of("channel-pairs-saturate")
+def _one_tap(rules: Rules) -> Rules:
+    return Rules.named("product-pairs-saturate")
+
+
 @accumulation.convention("matrix-sums-in-float32", fault=True, advice="Keep sums of products below 2^24.")
 def _in_float32(layer: Layer) -> Array:
     """The running sum of a matrix product passes through float32 at every term, so above 2^24 it drifts."""

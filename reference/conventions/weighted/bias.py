@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconform.reference.conventions.codes.encoding import multiply_add
+from qconform.reference.conventions.codes.division import multiply_add
 from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.conventions.kernels.requantization import BEYOND_FLOAT32, Scaled, around
 from qconform.reference.conventions.weighted.accumulation import in_accumulator

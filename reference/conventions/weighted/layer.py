@@ -26,39 +26,46 @@ _TIES_AWAY = Rules.named("ties-away-from-zero")
 
 
 @Step
-def inner_tail(shape: tuple[int, ...], layer: Layer) -> Array | None:
-    """Mark the outputs that an inner loop leaves to scalar code, which rounds exactly and ties away from zero."""
-    return None
+def inner_tail(steps: Array, rounded: Array, layer: Layer) -> Array:
+    """The rounded steps, once scalar code has done those that an inner loop leaves over."""
+    return rounded
+
+
+def _ties_away(tail: Array, steps: Array, rounded: Array) -> Array:
+    return np.where(tail, nearest_in_loop(steps, _TIES_AWAY), rounded)
 
 
 @inner_tail.convention("channel-tail-of-8-ties-away")
-def _channel_tail(shape: tuple[int, ...], layer: Layer) -> Array | None:
+def _channel_tail(steps: Array, rounded: Array, layer: Layer) -> Array:
     """Channels after the last whole block of 8 take a scalar path that rounds ties away from zero, so equal channels
     can get different codes."""
-    return layer.per_output(in_tail((layer.outputs,), 8))
+    return _ties_away(layer.per_output(in_tail((layer.outputs,), 8)), steps, rounded)
 
 
 @inner_tail.convention("channels-last-tail-of-16-ties-away")
-def _channels_last_tail(shape: tuple[int, ...], layer: Layer) -> Array | None:
+def _channels_last_tail(steps: Array, rounded: Array, layer: Layer) -> Array:
     """In NHWC order, outputs after the last whole block of 16 take a scalar path that rounds ties away from zero."""
-    return np.moveaxis(in_tail((shape[0], *shape[2:], shape[1]), 16), -1, 1) if layer.geometry else None
+    if layer.geometry is None:
+        return rounded
+    return _ties_away(np.moveaxis(in_tail(np.moveaxis(steps, 1, -1).shape, 16), -1, 1), steps, rounded)
 
 
 def _register_tails(width: int) -> None:
     ending = f"after the last whole block of {width} take a scalar path that rounds exactly, ties away from zero."
 
     @inner_tail.convention(f"plane-tail-of-{width}-ties-away", description=f"In each channel, outputs {ending}")
-    def _plane(shape: tuple[int, ...], layer: Layer) -> Array | None:
-        return in_tail(shape[2:], width) if layer.geometry else None
+    def _plane(steps: Array, rounded: Array, layer: Layer) -> Array:
+        return _ties_away(in_tail(steps.shape[2:], width), steps, rounded) if layer.geometry else rounded
 
     @inner_tail.convention(
         f"image-tail-of-{width}-ties-away", description=f"In each group of an image, outputs {ending}"
     )
-    def _image(shape: tuple[int, ...], layer: Layer) -> Array | None:
+    def _image(steps: Array, rounded: Array, layer: Layer) -> Array:
+        shape = steps.shape
         if layer.geometry is None or layer.geometry.groups == shape[1] > 1:  # there it would restate the plane's tail
-            return None
+            return rounded
         groups = layer.geometry.groups
-        return np.tile(in_tail((shape[1] // groups, *shape[2:]), width), (groups, 1, 1))
+        return _ties_away(np.tile(in_tail((shape[1] // groups, *shape[2:]), width), (groups, 1, 1)), steps, rounded)
 
 
 _register_tails(8)
@@ -127,18 +134,17 @@ def _as_signed(grid: Grid) -> int:
 
 
 @Step
-def columns_added(layer: Layer) -> int:
-    """How many columns the output padding of a transposed convolution adds."""
-    return (layer.output_padding or (0, 0))[1]
+def columns_added(sums: Array, rows: int, columns: int) -> Array:
+    """The sums of a transposed convolution, to which the output padding adds so many rows and columns."""
+    return sums
 
 
 @columns_added.convention(
     "output-padding-needs-height", fault=True, advice="Pad the height too, and cut the extra rows off."
 )
-def _needs_height(layer: Layer) -> int:
+def _needs_height(sums: Array, rows: int, columns: int) -> Array:
     """The output padding of the width is left out when that of the height is 0, so the result is too narrow."""
-    rows, columns = layer.output_padding or (0, 0)
-    return columns if rows else 0
+    return sums if rows else sums[..., : max(1, sums.shape[-1] - columns)]
 
 
 @Step
@@ -159,8 +165,8 @@ def summed(given: Layer, bias: Array | None, rules: Rules) -> Scaled:
     if bias is not None and bias.dtype.kind == "i" and layer.w_scale is not given.w_scale:
         bias = f32(bias) * (given.x_scale * given.per_output(given.w_scale))  # its real value stays what it was
     sums = rules[accumulation](in_blocks(layer, rules))
-    if columns := columns_added.standard(layer):
-        sums = sums[..., : max(1, sums.shape[-1] - columns + rules[columns_added](layer))]
+    if layer.output_padding and layer.output_padding[1]:
+        sums = rules[columns_added](sums, *layer.output_padding)
     return biased(Scaled(sums, layer.x_scale, layer.per_output(layer.w_scale)), bias, rules)
 
 
@@ -188,8 +194,7 @@ def output_codes(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules
 @Step
 def weighted_kernel(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rules) -> Array:
     def rounding(steps: Array, rules: Rules) -> Array:
-        body, tail = nearest_in_loop(steps, rules), rules[inner_tail](steps.shape, layer)
-        return body if tail is None else np.where(tail, nearest_in_loop(steps, _TIES_AWAY), body)
+        return rules[inner_tail](steps, nearest_in_loop(steps, rules), layer)
 
     grid = rules[fused_relu](grid) if relu else grid
     if rules is STANDARD and layer.sums.size > _LARGE:

@@ -1,4 +1,4 @@
-"""How far rounding can carry the states of an integer LSTM, where each step feeds on the roundings of the last."""
+"""How far rounding can carry the states of an integer LSTM, where each time step feeds on the last one's."""
 
 import functools
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Drift:
         self.hidden = self.cell = f64(np.zeros((1, len(gain))))
 
     def advance(self, gates: Sequence[Array], cell: Array) -> None:
-        """One time step on, from this step's gates and the last one's cell."""
+        """One time step on, from its gates and the last one's cell."""
         sums = np.split(self.hidden @ self._gain + 2.0**-SUM_BITS, 4, axis=1)
         di, do, df, dg = (slope * moved + self._roughness for slope, moved in zip(_SLOPES, sums, strict=True))
         i, o, f, g = (np.abs(gate) * 2.0**-GATE_BITS for gate in gates)

@@ -76,8 +76,8 @@ class FoldedLayer:
             quantized = quantize(self.w * factor)
             unfolded = self._unfolded(quantized.weights, factor)
             used = self.w.rounded(4) if quantized.expected is None else unfolded
-            step = unfolding_in_evaluation if mode == "eval" else unfolding_in_training
-            unfolding = Bounded.exact(rules[step](gamma.value))
+            in_mode = unfolding_in_evaluation if mode == "eval" else unfolding_in_training
+            unfolding = Bounded.exact(rules[in_mode](gamma.value))
         else:
             quantized = quantize(self.w)
             used = quantized.weights

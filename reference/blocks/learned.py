@@ -86,7 +86,7 @@ class Pass:
 
     def dx(self) -> Expected:
         value = np.where(self.inside, self.grad, 0.0).reshape(self.shape)
-        basis = "3 float32 roundings, for a gradient that is multiplied by the step and divided again"
+        basis = "3 float32 roundings, for a gradient that is multiplied by the scale and divided again"
         return Expected.within(
             f32(value), gamma(3) * np.abs(value), basis, unjudged=np.isnan(self.at.x).reshape(self.shape)
         )

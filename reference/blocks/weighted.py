@@ -6,8 +6,11 @@ import numpy as np
 
 from qconform.reference.core.arguments import (
     InvalidArgument,
+    as_finite,
     as_tensor,
+    one_or_each,
     require,
+    require_axes,
     require_choice,
     require_room,
     require_shape,
@@ -66,15 +69,6 @@ def complete_operands(arguments: Arguments) -> None:
                 require(inside, field, f"has values outside {dtype}; give whole numbers from {low} to {high}")
 
 
-def _one_or_each(field: str, values: Array, outputs: int) -> Array:
-    if values.size == 1:
-        return values.reshape(())
-    require(
-        values.shape == (outputs,), field, f"has {values.size} values; give one, or {outputs}: one an output channel"
-    )
-    return values
-
-
 def _activations(name: str, codes: Array, scale: float, zero_point: int) -> tuple[Array, Array, int]:
     grid = whole_grid(name, scale, zero_point, codes.dtype.name)
     return codes, grid.scale, int(grid.zero_point)
@@ -86,14 +80,16 @@ def _weights(name: str, codes: Array, scale: Scale, zero_point: ZeroPoint, outpu
     require(short, name, f"has 16 bits, and sums of more than {_LONGEST_WIDE_SUM:,} products; split the case")
     return (
         codes,
-        _one_or_each(scales, as_scale(scales, scale), outputs),
-        _one_or_each(zero_points, as_zero_point(zero_points, zero_point, limits.min, limits.max), outputs),
+        one_or_each(scales, as_scale(scales, scale), outputs, "output channel"),
+        one_or_each(
+            zero_points, as_zero_point(zero_points, zero_point, limits.min, limits.max), outputs, "output channel"
+        ),
     )
 
 
 @remembered
 def linear(x: Array, x_scale: float, x_zero_point: int, w: Array, w_scale: Scale, w_zero_point: ZeroPoint) -> Layer:
-    require(x.ndim == 2 and x.size, "x", f"has shape {list(x.shape)}; give [n, k], neither of them 0")
+    require_axes("x", x, 2, "[n, k]")
     fits = w.ndim == 2 and w.size and w.shape[1] == x.shape[1]
     require(fits, "w", f"has shape {list(w.shape)}; give [out, {x.shape[1]}], as x has {x.shape[1]} columns")
     require_room("w", [len(x), len(w)])
@@ -136,8 +132,7 @@ def checked_bias(layer: Layer, bias: Array | None, float_bias: Array | None) -> 
     if float_bias is not None:
         require(bias is None, "float_bias", "is given along with bias; give one of the two")
         require_shape("float_bias", float_bias, (layer.outputs,))
-        require(np.isfinite(float_bias).all(), "float_bias", "is not finite; give finite float32 values")
-        return layer.per_output(float_bias)
+        return layer.per_output(as_finite("float_bias", float_bias))
     if bias is None:
         return None
     require_shape("bias", bias, (layer.outputs,))

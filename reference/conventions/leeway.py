@@ -2,7 +2,7 @@
 
 Whatever a careful kernel does, it arrives at a value near the exact one and rounds that to a neighbouring code. So its
 lowest result comes from moving each value down by the op's leeway before it is rounded, with ties going down, and its
-highest from the opposite. A few steps can also be done in an order that rounds once more, and each gives further rules.
+highest from the opposite. Some arithmetic can also be done in an order that rounds once more: those give more rules.
 """
 
 from collections.abc import Callable, Container, Iterator
@@ -46,7 +46,7 @@ _USUAL_SHORTCUTS = (
 
 
 def extremes(rules: Rules, leeway: float, share: float, consulted: Container[Step[Any]]) -> Iterator[Rules]:
-    """`rules`, with values moved by `leeway` steps and by a `share` of their size, in each order of these steps."""
+    """`rules`, with values moved by `leeway` steps and by a `share` of their size, in each order that applies."""
     moved = {side: _moved(rules, side, leeway, share) for side in (-1, 1)}
     yield from moved.values()
     for side, chosen in moved.items():

@@ -66,3 +66,23 @@ def require_room(field: str, shape: Sequence[int]) -> None:
 def require_shape(field: str, tensor: Array, shape: tuple[int, ...]) -> None:
     if tensor.shape != shape:
         raise InvalidArgument(field, f"has shape {list(tensor.shape)}; give it shape {list(shape)}")
+
+
+def require_axes(field: str, tensor: Array, rank: int, axes: str) -> None:
+    """`axes` names them, as in "[out, k]"."""
+    if tensor.ndim != rank or not tensor.size:
+        raise InvalidArgument(field, f"has shape {list(tensor.shape)}; give {axes}, none of them 0")
+
+
+def as_finite(field: str, values: Any) -> Array:
+    tensor = as_tensor(field, values, "float32")
+    require(np.isfinite(tensor).all(), field, "holds NaN or infinity; give finite float32 values")
+    return tensor
+
+
+def one_or_each(field: str, values: Array, count: int, of: str) -> Array:
+    """One value, without an axis, or one for each of `count` things. `of` names such a thing."""
+    if values.size == 1:
+        return values.reshape(())
+    require(values.shape == (count,), field, f"has {values.size} values; give one, or {count}: one for each {of}")
+    return values

@@ -14,7 +14,8 @@ from qconform.reference.conventions.weighted.bias import float_bias_in_use
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.registry import Arguments, arguments_read
 from qconform.reference.core.rules import Rules
-from qconform.reference.numerics.expressions import ROUNDINGS, wrapped
+from qconform.reference.numerics.fixed_point import as_int32
+from qconform.reference.numerics.integers import ROUNDINGS, wrapped
 from qconform.reference.tensors.formats import CODE_FORMATS
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.kernels.layer import Layer
@@ -51,8 +52,7 @@ def _whole_bias(function: str, name: str, how: str) -> None:
 
     @float_bias_in_use.convention(name, redefines=True, description=description, rare=True)
     def _form(bias: Array, scale: Array, rules: Rules) -> Array:
-        steps = ROUNDINGS[function][0](f64(bias) / scale)
-        return np.asarray(np.clip(np.nan_to_num(steps), -(2.0**31), 2.0**31 - 1), np.int32)
+        return as_int32(ROUNDINGS[function][0](f64(bias) / scale))
 
 
 _whole_bias("half_even", "integer-bias-ties-to-even", "rounded in float64, ties to even,")
@@ -97,9 +97,7 @@ def _padded_with_zero(layer: Layer) -> Array:
     """The padding holds the code 0 and not the zero point, so the border is wrong unless the zero point is 0."""
     if layer.geometry is None or not layer.x_zero_point:
         return layer.sums
-    w = layer.forward(layer.x)[1].reshape(layer.outputs, -1)
-    wsum = w.sum(-1, dtype=np.int64) - w.shape[-1] * f64(layer.w_zero_point)
-    return f64(replace(layer, x_zero_point=0).sums - layer.x_zero_point * layer.per_output(wsum))
+    return f64(replace(layer, x_zero_point=0).sums - layer.x_zero_point * layer.per_output(layer.weight_sums))
 
 
 @accumulation.convention(

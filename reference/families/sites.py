@@ -95,9 +95,9 @@ def _layer(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rule
     else:
         whole = f64(0 if bias is None else bias)
         biases = {"bias": whole, "acc": in_accumulator(products.sums + whole, rules)}
-    w = layer.w if layer.geometry is None else layer.forward(layer.x)[1].reshape(layer.outputs, -1)
-    wsum = w.sum(-1, dtype=np.int64) - w.shape[-1] * f64(layer.w_zero_point)
-    affordable = w.shape[-1] <= _MOST_TERMS and w.shape[-1] * products.sums.size <= _MOST_PRODUCTS
+    wsum = layer.weight_sums
+    count = layer.w.size // wsum.size
+    affordable = count <= _MOST_TERMS and count * products.sums.size <= _MOST_PRODUCTS
     problem = _onto(
         grid,
         rules,
@@ -110,7 +110,7 @@ def _layer(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rule
         **biases,
     )
     rectified = rules[fused_relu](grid) if relu else grid
-    return replace(problem, finish=lambda codes: clamped(codes, rectified, rules), term_count=w.shape[-1])
+    return replace(problem, finish=lambda codes: clamped(codes, rectified, rules), term_count=count)
 
 
 def terms_of(layer: Layer) -> Terms:

@@ -11,7 +11,7 @@ from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import outputs_written
 from qconform.reference.families.sites import terms_of
-from qconform.reference.numerics.expressions import saturated, wrapped
+from qconform.reference.numerics.integers import saturated, wrapped
 from qconform.reference.tensors.kernels.layer import Layer
 
 #: The widths of a vector, in elements.

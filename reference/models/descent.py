@@ -122,9 +122,8 @@ class Descent:
         if training:
             old_mean, old_variance, mean, variance = mean, variance, z.mean(_CHANNEL), z.var(_CHANNEL)
             tensors[prefix + "running_mean"] = MOMENTUM * old_mean + (1 - MOMENTUM) * mean
-            tensors[prefix + "running_var"] = MOMENTUM * old_variance + (1 - MOMENTUM) * variance * count / max(
-                count - 1, 1
-            )
+            gained = (1 - MOMENTUM) * variance * count / max(count - 1, 1)
+            tensors[prefix + "running_var"] = MOMENTUM * old_variance + gained
         inverse, gamma = (variance[:, None, None] + EPS) ** -0.5, tensors[prefix + "gamma"][:, None, None]
         normalized = (z - mean[:, None, None]) * inverse
 

@@ -9,7 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from qconform.reference.core.arguments import InvalidArgument, as_tensor, require, require_choice
+from qconform.reference.core.arguments import (
+    InvalidArgument,
+    as_finite,
+    require,
+    require_choice,
+)
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.registry import Arguments
 from qconform.reference.tensors.nodes import Node, Shape
@@ -35,6 +40,7 @@ _KEYS: dict[str, dict[str, Any]] = {
     "sigmoid": {},
 }
 _DERIVED = ("shape", "tensors")
+_OF_A_BATCH_NORM = ["gamma", "beta", "running_mean", "running_var"]
 
 
 def completed(layers: Layers, sample: Shape) -> Layers:
@@ -104,22 +110,18 @@ def _shapes(layer: dict[str, Any], sample: Shape, earlier: dict[str, Shape]) -> 
         sample = (math.prod(sample),)
     elif kind == "prelu":
         tensors = {"slope": (1,)}
-    vectors = ["bias"] * layer.get("bias", 0) + ["gamma", "beta", "running_mean", "running_var"] * layer.get(
-        "batch_norm", 0
-    )
+    vectors = ["bias"] * layer.get("bias", 0) + _OF_A_BATCH_NORM * layer.get("batch_norm", 0)
     return sample, tensors | dict.fromkeys(vectors, (outputs,))
 
 
 def complete_model(arguments: Arguments, leading: int = 2) -> None:
     """Complete `layers`, and check `x` and `weights` against them. A sample lies behind `leading` axes of `x`."""
-    x, weights = (as_tensor(name, arguments[name], "float32") for name in ("x", "weights"))
+    x, weights = (as_finite(name, arguments[name]) for name in ("x", "weights"))
     axes = "[batches, batch, ...]" if leading == 2 else "[samples, ...]"
     require(x.ndim > leading and x.size, "x", f"has shape {list(x.shape)}; give {axes}, none of them 0")
     arguments["layers"] = completed(arguments["layers"], x.shape[leading:])
     count = sum(math.prod(shape) for layer in arguments["layers"] for shape in layer["tensors"].values())
     require(weights.shape == (count,), "weights", f"has shape {list(weights.shape)}; these layers take [{count}]")
-    for name, values in (("x", x), ("weights", weights)):
-        require(np.isfinite(values).all(), name, "holds NaN or infinity; give finite float32 values")
     for node in nodes(arguments["layers"], weights):
         problem = f"gives {node.name} a negative running variance; give 0 or more"
         require((node.tensors.get("running_var", np.zeros(1)) >= 0).all(), "weights", problem)

@@ -96,10 +96,10 @@ def described_state(outputs: Outputs, rows: slice) -> dict[str, Array]:
 
 def quantized_layers(model: list[Node], quantizers: set[str], record: Record, rules: Rules) -> Outputs:
     """Each weighted layer is due to be quantized. The target's word counts only if its quantizers bear it out."""
-    on_grid, needing_grid, outputs = f"{INPUT}.y" in quantizers, rules[on_grid_inputs](model), {}
+    on_grid, outputs = f"{INPUT}.y" in quantizers, {}
     for node in model:
         if node.weighted:
-            has_input = on_grid or f"{node.name}.x" in quantizers or node not in needing_grid
+            has_input = on_grid or f"{node.name}.x" in quantizers or node not in rules[on_grid_inputs](model)
             borne_out = has_input and f"{node.name}.w" in quantizers
             empty_word = record.reported(f"{node.name}.quantized") and not borne_out
             refuted = Expected.exact(f32(np.nan), basis="its input or its weights have no usable quantizer")

@@ -111,9 +111,9 @@ class Quantizer:
 
     def shared(self, name: str) -> Quantizer:
         """This quantizer at a second place. What either observes moves both."""
-        twin = Quantizer(name, self.setting, self._record, self._rules, self._channels)
-        twin._extremes, twin._due = self._extremes, self._due
-        return twin
+        other = Quantizer(name, self.setting, self._record, self._rules, self._channels)
+        other._extremes, other._due = self._extremes, self._due
+        return other
 
     def __call__(self, values: Bounded, observe: bool, seen: Bounded | None = None) -> tuple[Bounded, Expected]:
         """Fake-quantize one batch on the grid that the target used for it. The observer has `seen` it, or another."""

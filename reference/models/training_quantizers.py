@@ -56,9 +56,8 @@ class Own:
         if name not in self._places:
             return unquantized(name, values, training)
         axes = (1, 2, 3) if name.endswith(".w") else None
-        _, grid = self.latest[name] = (self._learned if self._method == "lsq" else self._observed)(
-            name, values, axes, training
-        )
+        choose = self._learned if self._method == "lsq" else self._observed
+        _, grid = self.latest[name] = choose(name, values, axes, training)
         codes = _codes(values, grid)
         quantized = _real(codes, grid)
         if axes:
@@ -69,9 +68,8 @@ class Own:
         def backward(grad: Array) -> Array:
             inside, count = _inside(values, grid), values[0].size
             slopes = (quantized - values * inside) / grid.scale
-            self.descent.gradients[name + "_scale"] = (grad * slopes).sum(axes, keepdims=bool(axes)) / np.sqrt(
-                count * grid.qmax
-            )
+            total = (grad * slopes).sum(axes, keepdims=bool(axes))
+            self.descent.gradients[name + "_scale"] = total / np.sqrt(count * grid.qmax)
             return f64(grad * inside)
 
         return quantized, backward

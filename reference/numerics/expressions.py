@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
+from qconform.reference.numerics.integers import ROUNDINGS, half_up, saturated, wrapped
 
 PRECISIONS = ("float64", "float32", "float16", "bfloat16")
 _OPERATORS = {
@@ -145,35 +146,6 @@ def parsed(source: str) -> Expression | None:
     return lines[-1] if lines and text(lines[-1]) == source else None
 
 
-def _half_up(values: Array) -> Array:
-    below = np.floor(values)
-    return np.asarray(below + (values - below >= 0.5))
-
-
-def _half_odd(values: Array) -> Array:
-    even = np.rint(values)
-    return np.where(np.abs(values - even) == 0.5, 2 * values - even, even)
-
-
-def _half_then_trunc(values: Array) -> Array:
-    return np.where(values >= -0.5, _half_up(values), 1 - _half_up(-values))
-
-
-#: The ways to round to an integer, with what each does in words.
-ROUNDINGS: dict[str, tuple[Callable[[Array], Array], str]] = {
-    "half_even": (np.rint, "to nearest, ties to even"),
-    "half_away": (lambda values: np.copysign(_half_up(np.abs(values)), values), "to nearest, ties away from zero"),
-    "half_up": (_half_up, "to nearest, ties up"),
-    "half_to_zero": (lambda values: np.copysign(_half_up(-np.abs(values)), values), "to nearest, ties toward zero"),
-    "half_down": (lambda values: -_half_up(-values), "to nearest, ties down"),
-    "half_odd": (_half_odd, "to nearest, ties to odd"),
-    "trunc": (np.trunc, "toward zero"),
-    "floor": (np.floor, "down"),
-    "ceil": (np.ceil, "up"),
-    "half_then_trunc": (_half_then_trunc, "as (int) (v + 0.5)"),
-}
-
-
 def _to_fraction(rounding: Callable[[Array], Array]) -> Callable[..., Array]:
     def rounded(values: Array, bits: Array | None = None) -> Array:
         if bits is None:
@@ -188,17 +160,6 @@ def _shift(values: Array) -> Array:
     return f64(-np.frexp(values)[1])
 
 
-def wrapped(values: Array, bits: Array | int) -> Array:
-    """What is left of integers in a signed register of so many bits."""
-    half = np.exp2(f64(bits) - 1)
-    return f64((values + half) % (2 * half) - half)
-
-
-def saturated(values: Array, bits: Array | int) -> Array:
-    half = np.exp2(f64(bits) - 1)
-    return f64(np.clip(values, -half, half - 1))
-
-
 #: The functions that are exact in any precision, with what each does in words.
 FUNCTIONS: dict[str, tuple[Callable[..., Array], str]] = {
     **{
@@ -206,7 +167,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Array], str]] = {
         for name, (rounding, how) in ROUNDINGS.items()
     },
     "mantissa": (
-        lambda values, bits: _to_fraction(_half_up)(values, _shift(values) + bits),
+        lambda values, bits: _to_fraction(half_up)(values, _shift(values) + bits),
         "mantissa(m, n) is m rounded to an integer of n bits and a shift",
     ),
     "cut_mantissa": (

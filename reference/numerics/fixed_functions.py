@@ -71,7 +71,7 @@ def exp(x: Array, integer_bits: int, bits: int = 32) -> Array:
 
 
 def _two_over_one_plus(x: Array, bits: int) -> Array:
-    """2 / (1 + x) for 0 <= x <= 1, with 2 integer bits: three steps of Newton's division."""
+    """2 / (1 + x) for 0 <= x <= 1, with 2 integer bits: three rounds of Newton's division."""
     half = rounding_shift(x + _constant(1, 0, bits), 1)
     estimate = _constant(48 / 17, 2, bits) + product(half, _constant(-32 / 17, 2, bits), bits)
     for _ in range(3):
@@ -125,7 +125,7 @@ def log(x: Array, integer_bits: int, result_bits: int) -> Array:
 def inverse_root(x: Array) -> tuple[Array, Array]:
     """For a whole x >= 1, a mantissa and an exponent with 1 / sqrt(x) = mantissa * 2^(exponent - 31).
 
-    It takes five steps of Newton's method, with 3 integer bits.
+    It takes five rounds of Newton's method, with 3 integer bits.
 
     >>> mantissa, exponent = inverse_root(i64(100))
     >>> round(float(mantissa * 2.0 ** (exponent - 31)), 6)

@@ -1,4 +1,4 @@
-"""Integer arithmetic with which kernels multiply by a real number. All values are int64 arrays."""
+"""Integer arithmetic with which kernels multiply by a real number. Values are int64 arrays."""
 
 import numpy as np
 
@@ -18,6 +18,11 @@ def wrap_int32(values: Array) -> Array:
     return i64(i64(values).astype(np.int32))
 
 
+def as_int32(whole: Array) -> Array:
+    """Whole floats, saturated. NaN becomes 0."""
+    return np.asarray(np.clip(np.nan_to_num(f64(whole)), -(2.0**31), 2.0**31 - 1), np.int32)
+
+
 def split_multiplier(multiplier: Array, bits: int = 31) -> tuple[Array, Array]:
     """A `mantissa` below 2^bits and an `exponent`, with multiplier = mantissa * 2^(exponent - bits) most nearly.
 
@@ -28,6 +33,12 @@ def split_multiplier(multiplier: Array, bits: int = 31) -> tuple[Array, Array]:
     mantissa = i64(np.floor(fraction * 2.0**bits + 0.5))
     carry = mantissa >> bits
     return i64(mantissa >> carry), i64(exponent + carry)
+
+
+def short_multiplier(multiplier: Array) -> tuple[Array, Array]:
+    """As `split_multiplier`, with the 31-bit mantissa rounded again, to 15 bits."""
+    mantissa, exponent = split_multiplier(multiplier)
+    return np.minimum((mantissa + 2**15) >> 16, 2**15 - 1), exponent
 
 
 def high_product(values: Array, mantissa: Array) -> Array:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qconform.reference.core.arrays import Array, f64
+from qconform.reference.core.arrays import Array
 from qconform.reference.numerics.fixed_functions import saturated
 from qconform.reference.numerics.fixed_point import i64
+from qconform.reference.numerics.integers import half_away
 
 #: `table_logistic` and `table_tanh` take x times this.
 TABLE_UNIT = 3 * 4096
@@ -48,11 +49,6 @@ def table_tanh(x: Array) -> Array:
     return i64((np.where(x >= 0, value, -1 - value) + 128) >> 8)
 
 
-def ties_away(values: Array) -> Array:
-    """C's `round`, in the float type of the values."""
-    return np.asarray(np.trunc(f64(values) + np.copysign(0.5, values)), values.dtype)
-
-
 def fitted_table(function: Callable[[Array, int], Array], low: Array, high: Array, per_unit: Array, side: int) -> Array:
     """513 values of `function` from `low` to `high`, times `per_unit`, in the precision of those three.
 
@@ -60,11 +56,11 @@ def fitted_table(function: Callable[[Array, int], Array], low: Array, high: Arra
     it is to err, and the table errs toward that side.
     """
     two = low.dtype.type(2)
-    step = (high - low) / low.dtype.type(_SEGMENTS)
-    points = low + np.arange(_SEGMENTS + 1, dtype=low.dtype) * step
-    entries, midway = (ties_away(function(x, side) * per_unit) for x in (points[:-1], points[:-1] + step / two))
-    entries -= ties_away((ties_away((function(points[1:], -side) * per_unit + entries) / two) - midway) / two)
-    last = ties_away(function(np.reshape(high, 1), side) * per_unit)
+    stride = (high - low) / low.dtype.type(_SEGMENTS)
+    points = low + np.arange(_SEGMENTS + 1, dtype=low.dtype) * stride
+    entries, midway = (half_away(function(x, side) * per_unit) for x in (points[:-1], points[:-1] + stride / two))
+    entries -= half_away((half_away((function(points[1:], -side) * per_unit + entries) / two) - midway) / two)
+    last = half_away(function(np.reshape(high, 1), side) * per_unit)
     return i64(np.clip(np.nan_to_num(np.append(entries, last)), -(2**15), 2**15 - 1))
 
 

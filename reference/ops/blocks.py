@@ -9,11 +9,11 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.blocks.blockwise.schemes import dequantized, quantized, terms
-from qconform.reference.blocks.blockwise.search import SEARCH_BASIS, block_errors, guaranteed_errors, plain_steps
+from qconform.reference.blocks.blockwise.search import SEARCH_BASIS, block_errors, guaranteed_errors, plain_scales
 from qconform.reference.conventions.blockwise.search import search_aim, search_error
 from qconform.reference.conventions.blockwise.shared_exponents import EXPONENT_RULES, shared_exponent
 from qconform.reference.conventions.blockwise.values import value_type
-from qconform.reference.core.arguments import as_tensor, require, require_choice
+from qconform.reference.core.arguments import as_tensor, require, require_axes, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.compare import distance
 from qconform.reference.core.expected import Expected, Interval, Outputs
@@ -22,7 +22,7 @@ from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.numerics.floats import SMALLEST_SUBNORMAL, gamma
 from qconform.reference.tensors.blockwise.blocking import Blocking
 from qconform.reference.tensors.blockwise.elements import Integers
-from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.float_weights import FloatBlocks
 from qconform.reference.tensors.blockwise.formats import BlockFormatName, Parts
 from qconform.reference.tensors.blockwise.inputs import PART_TYPES, complete_parts
 from qconform.reference.tensors.formats import FLOAT32, RealFormatName
@@ -37,7 +37,7 @@ _FLOAT_BASIS = f"{_ROUNDINGS} roundings in float32"
 
 def _complete_quantize(arguments: Arguments) -> None:
     x = as_tensor("x", arguments["x"], "float32")
-    require(x.ndim == 2 and x.size, "x", f"has shape {list(x.shape)}; give [rows, columns], with one value or more")
+    require_axes("x", x, 2, "[rows, columns]")
     blocking = Blocking.given(arguments, x.shape)
     arguments.update(x=blocking.real.nearest(x), block_size=blocking.block_size)
     if arguments["exponent"] is not None:
@@ -125,8 +125,8 @@ def _idle(parts: Parts, blocking: Blocking) -> Array:
 
 
 def _expected_codes(codes: Array, blocking: Blocking, unjudged: Array) -> Expected:
-    step = blocking.format.element.spacing(codes) if codes.dtype.kind == "f" else None
-    return Expected.exact(codes, scale=step, unjudged=unjudged)
+    scale = blocking.format.element.spacing(codes) if codes.dtype.kind == "f" else None
+    return Expected.exact(codes, scale=scale, unjudged=unjudged)
 
 
 def _expected_scale(name: str, parts: Parts, blocking: Blocking, unjudged: Array) -> Expected:
@@ -151,9 +151,9 @@ def _searched(x: Array, blocking: Blocking, rules: Rules, given: Parts, y: Array
     undefined, bound = _undefined(values, blocking) | _undefined(x, blocking), f64(0)
     if y is not None:
         aim = rules[search_aim](
-            WeightBlocks(blocking.split(x), blocking.format, blocking.real), plain_steps(plain, blocking)
+            FloatBlocks(blocking.split(x), blocking.format, blocking.real), plain_scales(plain, blocking)
         )
-        due, limit = blocking.join(aim.values), rules[search_error](guaranteed_errors(x, aim.step, blocking))
+        due, limit = blocking.join(aim.values), rules[search_error](guaranteed_errors(x, aim.scale, blocking))
         stored = dequantized(given, blocking) if given.keys() == plain.keys() else y
         as_read, as_stored = (blocking.join(block_errors(due, reading, blocking) <= limit) for reading in (y, stored))
         values = np.where(as_read & ~as_stored, stored, values)
@@ -197,9 +197,8 @@ def block_dequantize(
     """
     blocking = Blocking.of(format, tuple(shape), block_size, block_rows, float_dtype)
     given = {"scale": scale, "zero_point": zero_point, "offset": offset, "tensor_scale": tensor_scale}
-    parts = {name: part for name, part in given.items() if part is not None} | blocking.format.unpack(
-        packed, codes.shape
-    )
+    parts = {name: part for name, part in given.items() if part is not None}
+    parts |= blocking.format.unpack(packed, codes.shape)
     blocks = blocking.split_parts(parts)
     product, added = terms(blocks, blocking, rules)
     values, size = product, np.abs(f64(product))

@@ -13,7 +13,7 @@ from qconform.reference.blocks.folded_layer import FoldedLayer, Mode
 from qconform.reference.blocks.weight_quantizer import quantize_weights
 from qconform.reference.conventions.training.folding import Fused, folded_axis, mode_after_fusion, returned_layer
 from qconform.reference.conventions.training.normalization import epsilon_in_use, modes_in_use, settings_after_switch
-from qconform.reference.core.arguments import as_tensor, require, require_choice, require_shape
+from qconform.reference.core.arguments import as_finite, as_tensor, one_or_each, require, require_choice, require_shape
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs, flag
 from qconform.reference.core.registry import DERIVED, Arguments, op
@@ -40,7 +40,7 @@ def _complete_parameters(arguments: Arguments) -> None:
             arguments[name] = np.full(len(w), default, np.float32)
     for name in _PARAMETERS:
         if arguments[name] is not None:
-            require_shape(name, _finite(name, arguments), w.shape if name == "w" else w.shape[:1])
+            require_shape(name, as_finite(name, arguments[name]), w.shape if name == "w" else w.shape[:1])
     require((f32(arguments["running_var"]) >= 0).all(), "running_var", "is negative; give 0 or more")
     require(SMALLEST_NORMAL <= arguments["eps"] <= 1e38, "eps", "is no positive float32; give one such as 1e-5")
     groups = Geometry.of(groups=arguments["groups"]).groups
@@ -48,17 +48,11 @@ def _complete_parameters(arguments: Arguments) -> None:
     require(w.ndim == 4 or groups == 1, "groups", "does not apply to a linear layer; remove it")
 
 
-def _finite(name: str, arguments: Arguments) -> Array:
-    tensor = as_tensor(name, arguments[name], "float32")
-    require(np.isfinite(tensor).all(), name, "holds NaN or infinity; give finite float32 values")
-    return tensor
-
-
 def _complete_training(arguments: Arguments) -> None:
     """Give each pass its mode, and default the incoming gradient to ones."""
     _complete_parameters(arguments)
-    x, w = _finite("x", arguments), _finite("w", arguments)
-    axes = "[steps, batch, channels, height, width]" if w.ndim == 4 else "[steps, batch, in]"
+    x, w = as_finite("x", arguments["x"]), as_finite("w", arguments["w"])
+    axes = "[passes, batch, channels, height, width]" if w.ndim == 4 else "[passes, batch, in]"
     require(x.ndim == w.ndim + 1 and x.size, "x", f"has shape {list(x.shape)}; give {axes}, none of them 0")
     geometry = Geometry.of(*(arguments[name] for name in ("stride", "padding", "dilation", "groups")))
     require(geometry.before == geometry.after, "padding", "differs between opposite sides; give [height, width]")
@@ -66,12 +60,11 @@ def _complete_training(arguments: Arguments) -> None:
     shape = (len(x), *geometry.output_shape(_as_images(x[0]), _as_images(w))[: w.ndim])
     if arguments["grad"] is None:
         arguments["grad"] = np.ones(shape, np.float32)
-    require_shape("grad", _finite("grad", arguments), shape)
+    require_shape("grad", as_finite("grad", arguments["grad"]), shape)
 
-    modes = arguments["mode"] = (
-        [arguments["mode"]] * len(x) if isinstance(arguments["mode"], str) else arguments["mode"]
-    )
-    require(len(modes) == len(x), "mode", f"names {len(modes)} steps, but x has {len(x)}; give one mode, or one a step")
+    given = arguments["mode"]
+    modes = arguments["mode"] = [given] * len(x) if isinstance(given, str) else given
+    require(len(modes) == len(x), "mode", f"names {len(modes)} passes, but x has {len(x)}; give one, or one a pass")
     for mode in modes:
         require_choice("mode", mode, get_args(Mode))
     require(0 <= arguments["momentum"] <= 1, "momentum", "is no weight; give 0 to 1, the old value's share")
@@ -93,9 +86,7 @@ def _channels(values: Array) -> Bounded:
 def _weight_grid(w: Array, w_scale: Scale | None, bits: int) -> Grid | None:
     if w_scale is None:
         return None
-    scale, qmax = as_scale("w_scale", w_scale), 2 ** (bits - 1) - 1
-    fits = scale.shape in ((), w.shape[:1])
-    require(fits, "w_scale", f"has {scale.size} values, but w has {len(w)} outputs; give one, or one for each")
+    scale, qmax = one_or_each("w_scale", as_scale("w_scale", w_scale), len(w), "output"), 2 ** (bits - 1) - 1
     return Grid(scale.reshape(-1, 1, 1, 1), f32(0), -qmax, qmax)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from qconform.reference.blocks.dynamic_product import Product, Weights, dynamic_product, misfit
 from qconform.reference.blocks.lstm_cell import advance
-from qconform.reference.core.arguments import require, require_room, require_shape
+from qconform.reference.core.arguments import as_finite, one_or_each, require, require_axes, require_room, require_shape
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import op
@@ -43,11 +43,11 @@ def dynamic_linear(
     [[128.75, -2.0]]
     """
     require(x.ndim >= 2 and x.size, "x", f"has shape {list(x.shape)}; give [..., k], with one row or more")
-    require(w.ndim == 2 and w.size, "w", f"has shape {list(w.shape)}; give [out, k]")
+    require_axes("w", w, 2, "[out, k]")
     require_room("w", [*x.shape[:-1], len(w)])
     weights = _weights("w", w, (len(w), x.shape[-1]), w_scale, w_zero_point)
     offset = _floats("bias", bias, (len(w),))
-    product = dynamic_product(_finite("x", x).reshape(1, -1, x.shape[-1]), weights, reduce_range, rules)
+    product = dynamic_product(as_finite("x", x).reshape(1, -1, x.shape[-1]), weights, reduce_range, rules)
 
     floor = 0.0 if relu else -np.inf
     y = np.maximum(product.value[0] + offset, floor)
@@ -80,17 +80,17 @@ def dynamic_lstm(
     rules: Rules,
     observed: Mapping[str, Array] | None,
 ) -> Outputs:
-    """Run ONNX's LSTM, with a `dynamic_linear` for each step's input and one for its hidden state.
+    """Run ONNX's LSTM, with a `dynamic_linear` for the input at each time and one for the hidden state.
 
-    `x` is [steps, batch, k], `w` is [4 * hidden, k] and `r` is [4 * hidden, hidden], with the gates in the order
-    input, output, forget, cell. `y` is the hidden state after every step, and `c` the last cell state.
+    `x` is [time, batch, k], `w` is [4 * hidden, k] and `r` is [4 * hidden, hidden], with the gates in the order
+    input, output, forget, cell. `y` is the hidden state after every time step, and `c` the last cell state.
 
     >>> out = dynamic_lstm(x=[[[1.0]]], w=[[0], [0], [0], [100]], r=[[0]] * 4, w_scale=1.0, r_scale=1.0)
     >>> out["c"].tolist(), round(out["y"].item(), 4)  # half-open gates: tanh(0.5) / 2
     ([[0.5]], 0.2311)
     """
-    require(x.ndim == 3 and x.size, "x", f"has shape {list(x.shape)}; give [steps, batch, k], none of them 0")
-    require(r.ndim == 2 and r.size, "r", f"has shape {list(r.shape)}; give [4 * hidden, hidden]")
+    require_axes("x", x, 3, "[time, batch, k]")
+    require_axes("r", r, 2, "[4 * hidden, hidden]")
     batch, size = x.shape[1], r.shape[1]
     recurrent = _weights("r", r, (4 * size, size), r_scale)
     weights = _weights("w", w, (4 * size, x.shape[2]), w_scale)
@@ -99,7 +99,7 @@ def dynamic_lstm(
     hidden = f32(_floats("h0", h0, (batch, size)))
     cell = Bounded.exact(_floats("c0", c0, (batch, size)))
 
-    from_input = dynamic_product(_finite("x", x), weights, reduce_range, rules)
+    from_input = dynamic_product(as_finite("x", x), weights, reduce_range, rules)
     seen = None if observed is None else observed.get("y")
     states, moved = [], 0.0
     for time in range(len(x)):
@@ -113,7 +113,7 @@ def dynamic_lstm(
         hidden = f32(state.value if seen is None else seen[time])
 
     y, error = np.stack([state.value for state in states]), np.stack([state.error for state in states])
-    basis = f"the float32 error of the gates, carried through each step from the target's own state; {_EITHER_CODE}"
+    basis = f"the float32 error of the gates, carried through time from the target's own state; {_EITHER_CODE}"
     return {
         "y": Expected.within(f32(y), error, basis, inherited_scale=moved),
         "c": Expected.within(f32(cell.value), cell.error, basis, inherited_scale=moved),
@@ -149,17 +149,10 @@ def _weights(name: str, codes: Array, shape: tuple[int, int], scale: Scale, zero
     require_shape(name, codes, shape)
 
     def per_row(field: str, values: Array) -> Array:
-        fits = values.ndim <= 1 and values.size in (1, len(codes))
-        require(fits, field, f"has {values.size} values; give one, or one for each of the {len(codes)} rows of {name}")
-        return np.broadcast_to(values, len(codes))
+        return np.broadcast_to(one_or_each(field, values, len(codes), f"row of {name}"), len(codes))
 
     scales = per_row(f"{name}_scale", as_scale(f"{name}_scale", scale))
     return Weights(codes, scales, per_row("w_zero_point", as_zero_point("w_zero_point", zero_point, -128, 127)))
-
-
-def _finite(name: str, values: Array) -> Array:
-    require(np.isfinite(values).all(), name, "holds NaN or infinity; give finite values")
-    return values
 
 
 def _floats(name: str, values: Array | None, shape: tuple[int, ...]) -> Array:
@@ -167,4 +160,4 @@ def _floats(name: str, values: Array | None, shape: tuple[int, ...]) -> Array:
     if values is None:
         return np.zeros(shape)
     require_shape(name, values, shape)
-    return f64(_finite(name, values))
+    return f64(as_finite(name, values))

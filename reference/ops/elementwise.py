@@ -7,13 +7,14 @@ from typing import get_args
 import numpy as np
 
 from qconform.reference.conventions.unweighted.binary import addition, multiplication, of_pairs, scalar_addition
-from qconform.reference.core.arguments import as_tensor, require, require_choice
+from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.floats import SMALLEST_NORMAL
 from qconform.reference.tensors.grid import ActivationType, CodeType, Grid, complete_activation_range
+from qconform.reference.tensors.kernels.arguments import as_attribute
 from qconform.reference.tensors.kernels.loops import Layout, Loop
 from qconform.reference.tensors.kernels.operands import Operand, output_grid
 
@@ -97,7 +98,11 @@ def qadd_scalar(
     >>> result["y"].tolist(), round(float(result["y_scale"]), 6), int(result["y_zero_point"])
     ([10, 19, 255], 0.519608, 0)
     """
-    operand, number, limits = Operand.of("x", x, x_scale, x_zero_point), _as_scalar(scalar), np.iinfo(dtype)
+    operand, number, limits = (
+        Operand.of("x", x, x_scale, x_zero_point),
+        f32(as_attribute("scalar", scalar)),
+        np.iinfo(dtype),
+    )
     whole_steps = round(Fraction(float(number)) / Fraction(float(operand.scale)))
     moved = int(operand.zero_point) - whole_steps
     zero_point = min(max(moved, limits.min), limits.max)
@@ -124,7 +129,11 @@ def qmul_scalar(
     >>> result["y"].tolist(), float(result["y_scale"]), int(result["y_zero_point"])
     ([255, 245, 0], 1.0, 245)
     """
-    operand, number, limits = Operand.of("x", x, x_scale, x_zero_point), _as_scalar(scalar), np.iinfo(dtype)
+    operand, number, limits = (
+        Operand.of("x", x, x_scale, x_zero_point),
+        f32(as_attribute("scalar", scalar)),
+        np.iinfo(dtype),
+    )
     scale, zero_point = float(np.abs(f64(number)) * f64(operand.scale)), int(operand.zero_point)
     if number == 0:
         scale, zero_point = 1.0, 0
@@ -132,12 +141,6 @@ def qmul_scalar(
         zero_point = limits.min + limits.max - zero_point
     codes = operand.steps * np.sign(number) + f32(zero_point)
     return _on_own_grid(lambda grid: f32(np.clip(codes, grid.qmin, grid.qmax)), scale, zero_point, dtype, relu)
-
-
-def _as_scalar(scalar: float) -> Array:
-    number = as_tensor("scalar", scalar, "float32")
-    require(number.ndim == 0 and np.isfinite(number), "scalar", f"is {scalar}; give one finite float32")
-    return number
 
 
 def _on_own_grid(codes: Callable[[Grid], Array], scale: float, zero_point: int, dtype: str, relu: bool) -> Outputs:

@@ -6,7 +6,7 @@ import numpy as np
 
 from qconform.reference.blocks.on_grid import on_grid
 from qconform.reference.conventions.codes.lookup import row_codes, row_values
-from qconform.reference.core.arguments import require, require_choice, require_room
+from qconform.reference.core.arguments import one_or_each, require, require_axes, require_choice, require_room
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import Arguments, op
@@ -31,14 +31,13 @@ def qembedding(
     [[1.5, -2.0], [1.0, 2.0]]
     """
     lowest, highest = map(int, CODE_FORMATS[w_dtype].limits)
-    require(w.ndim == 2 and w.size, "w", f"has shape {list(w.shape)}; give [rows, width], neither of them 0")
+    require_axes("w", w, 2, "[rows, width]")
     require(lowest <= w.min() <= w.max() <= highest, "w", f"has codes outside {w_dtype}; give {lowest} to {highest}")
     require(np.all((ids >= 0) & (ids < len(w))), "ids", f"names a row that w lacks; give 0 to {len(w) - 1}")
     require_room("ids", [*ids.shape, w.shape[1]])
 
     def per_row(field: str, values: Array) -> Array:
-        require(values.shape in ((), (len(w),)), field, f"has {values.size} values; give one, or one for each row of w")
-        return np.broadcast_to(values, len(w))[:, None]
+        return np.broadcast_to(one_or_each(field, values, len(w), "row of w"), len(w))[:, None]
 
     scale = per_row("w_scale", as_scale("w_scale", w_scale))
     zero_point = per_row("w_zero_point", as_zero_point("w_zero_point", w_zero_point, lowest, highest))

@@ -48,7 +48,7 @@ def export(
     """Train on all batches of `x` but the last, save, load in a fresh process, and run the last: nothing may change.
 
     `y` is due to equal `before/y`, the model's output before export. With `converted`, a workflow that converts to
-    integers as a step of its own does so first.
+    integers as a stage of its own does so first.
 
     >>> fc = {"name": "fc", "type": "linear", "outputs": 1, "bias": False}
     >>> export(x=[[[255, 0]], [[2.25, 0]]], weights=[1, 0], layers=[fc], route="onnx")["y"].round(4).tolist()

@@ -7,7 +7,7 @@ import numpy as np
 
 from qconform.reference.conventions.functions.estimates import predicted
 from qconform.reference.conventions.functions.layer_norm import Affine, layer_normalization
-from qconform.reference.core.arguments import as_axis, require, require_shape
+from qconform.reference.core.arguments import as_axis, as_finite, require, require_shape
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.expected import Outputs
 from qconform.reference.core.registry import DERIVED, op
@@ -47,8 +47,7 @@ def qlayer_norm(
     require(count > 0, "x", f"is empty from axis {axis} on; give each row an element")
     gamma, beta = np.ones(shape) if gamma is None else gamma, np.zeros(shape) if beta is None else beta
     for name, values in (("gamma", gamma), ("beta", beta)):
-        require_shape(name, values, shape)
-        require(np.isfinite(values).all(), name, "holds NaN or an infinity; give finite numbers")
+        require_shape(name, as_finite(name, values), shape)
     rows = replace(operand, codes=x.reshape(-1, count))
     codes = rules[layer_normalization](rows, Affine(gamma.ravel(), beta.ravel(), eps), grid, rules)
     return {"y": predicted(codes, y_dtype).moved(lambda values: values.reshape(x.shape))}

@@ -125,7 +125,7 @@ def _check(
     require(qmax > 0, "qmax", "leaves no positive code; give 1 or more")
     require(not (learn_offset and zero_point), "zero_point", "would compete with the learned offset; give 0")
     if scale is None:
-        require(warmup > 0, "warmup", "leaves the step without a start; give 1 or more, or give `scale`")
+        require(warmup > 0, "warmup", "leaves the scale without a start; give 1 or more, or give `scale`")
     else:
         require(warmup == 0, "warmup", "would overwrite the given `scale`; remove one of them")
     require(warmup < len(x), "warmup", f"leaves none of the {len(x)} batches to train on; give more batches")

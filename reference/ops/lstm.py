@@ -6,6 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.blocks.drift import Drift
+from qconform.reference.blocks.weighted import bias_type
 from qconform.reference.conventions.functions.recurrence import (
     SUM_BITS,
     Function,
@@ -17,7 +18,14 @@ from qconform.reference.conventions.functions.recurrence import (
     through_curve,
 )
 from qconform.reference.conventions.kernels.requantization import Scaled
-from qconform.reference.core.arguments import require, require_choice, require_room, require_shape
+from qconform.reference.core.arguments import (
+    one_or_each,
+    require,
+    require_axes,
+    require_choice,
+    require_room,
+    require_shape,
+)
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import Arguments, op
@@ -37,13 +45,8 @@ def _complete(arguments: Arguments) -> None:
     """Give each gate its scales."""
     require_choice("dtype", arguments["dtype"], get_args(StateType))
     for field in ("w_scale", "r_scale"):
-        scales = as_scale(field, arguments[field])
-        require(scales.shape in ((), (4,)), field, f"has {scales.size} values; give one, or one for each of 4 gates")
+        scales = one_or_each(field, as_scale(field, arguments[field]), 4, "gate")
         arguments[field] = np.broadcast_to(scales, 4).tolist()
-
-
-def _bias_type(arguments: Arguments) -> str:
-    return "int64" if arguments["dtype"] == "int16" else "int32"
 
 
 def _or_else(field: str, values: Array | None, shape: tuple[int, ...], zero: Array | int) -> Array:
@@ -64,7 +67,7 @@ def _cell_format(cell_scale: float, cell_clip: float) -> tuple[int, float]:
 
 
 @op(
-    inputs={"x": "dtype", "w": "int8", "r": "int8", "bias": _bias_type, "h0": "dtype", "c0": "int16"},
+    inputs={"x": "dtype", "w": "int8", "r": "int8", "bias": bias_type, "h0": "dtype", "c0": "int16"},
     complete=_complete,
 )
 def qlstm(
@@ -88,17 +91,17 @@ def qlstm(
 ) -> Outputs:
     """Run an LSTM on integers: real arithmetic, rounded once onto each grid of TFLite's integer format.
 
-    `x` is [steps, batch, k], `w` is [4 * hidden, k] and `r` is [4 * hidden, hidden], with the gates in the order
-    input, output, forget, cell. The bias counts in `x_scale * w_scale`. `y` is the hidden state after every step, and
-    `c` the last cell state.
+    `x` is [time, batch, k], `w` is [4 * hidden, k] and `r` is [4 * hidden, hidden], with the gates in the order
+    input, output, forget, cell. The bias counts in `x_scale * w_scale`. `y` is the hidden state after every time step,
+    and `c` the last cell state.
 
     >>> grids = dict(x_scale=1.0, x_zero_point=0, w_scale=1.0, r_scale=1.0, y_scale=1 / 128, y_zero_point=0)
     >>> out = qlstm(x=[[[1]]], w=[[0], [0], [0], [100]], r=[[0]] * 4, dtype="int8", **grids)
     >>> out["c"].item() / 2**11, out["y"].item()  # half-open gates: tanh(0.5) / 2 is 29.6 / 128
     (0.5, 30)
     """
-    require(x.ndim == 3 and x.size, "x", f"has shape {list(x.shape)}; give [steps, batch, k], none of them 0")
-    require(r.ndim == 2 and r.size, "r", f"has shape {list(r.shape)}; give [4 * hidden, hidden]")
+    require_axes("x", x, 3, "[time, batch, k]")
+    require_axes("r", r, 2, "[4 * hidden, hidden]")
     batch, size = x.shape[1], r.shape[1]
     require_shape("r", r, (4 * size, size))
     require_shape("w", w, (4 * size, x.shape[2]))

@@ -5,7 +5,7 @@ import numpy as np
 from qconform.reference.blocks.observer import check_stream
 from qconform.reference.conventions.observers.given_grid import given_grid
 from qconform.reference.conventions.observers.schedule import Events, Schedule
-from qconform.reference.core.arguments import require
+from qconform.reference.core.arguments import one_or_each, require
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.registry import DERIVED, op
@@ -52,8 +52,7 @@ def observe_passive(
 
 
 def _one_a_batch(field: str, values: Array, count: int) -> Array:
-    require(values.shape in ((), (count,)), field, f"has {values.size} values; give one, or {count}: one a batch")
-    return np.broadcast_to(values, (count,))
+    return np.broadcast_to(one_or_each(field, values, count, "batch"), count)
 
 
 def _on_grid(x: Array, grid: Grid) -> Expected:

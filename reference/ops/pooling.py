@@ -11,7 +11,7 @@ from qconform.reference.core.arguments import require
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
-from qconform.reference.core.rules import STANDARD, Rules
+from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.grid import ActivationType, complete_activation_range, keep_input_grid
 from qconform.reference.tensors.kernels.arguments import images_of
 from qconform.reference.tensors.kernels.convolution import Geometry, Padding, Pair, as_pair, windows
@@ -66,16 +66,6 @@ def _summed_in_turn(values: Array, kernel: tuple[int, int], geometry: Geometry) 
     for row, column in np.ndindex(kernel):
         total += view[:, :, row, column]
     return total
-
-
-def window_means(
-    values: Array, kernel: Pair, stride: Pair, padding: Padding, ceil_mode: bool, count_padding: bool
-) -> Array:
-    """`qavg_pool2d` of real values, without rounding."""
-    window, geometry = as_pair("kernel", kernel, 1), Geometry.of(stride, padding)
-    covering = _covering(values, window, geometry, ceil_mode, STANDARD)
-    counts = divisor.standard(_counts(values, window, geometry, covering), count_padding)
-    return np.asarray(windows(values, window, covering).sum(axis=(2, 3)) / counts)
 
 
 @op(inputs={"x": "dtype"}, complete=_complete)

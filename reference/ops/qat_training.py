@@ -109,7 +109,7 @@ def qat_training(
         )
         outputs |= held_quantizers(first, {name: updates[0][0] for name, updates in grids.items()}, ranges)
     later = np.arange(len(curve)) >= FIRST_UPDATES
-    outputs["loss"] = Expected.within(f32(curve), bound, SPREAD_BASIS, unjudged=later, along="step", featured=True)
+    outputs["loss"] = Expected.within(f32(curve), bound, SPREAD_BASIS, unjudged=later, along="update", featured=True)
 
     seen = {name: float(values) for name, values in (observed or {}).items() if values.ndim == 0}
     positive, changed = flag(True), flag(False)

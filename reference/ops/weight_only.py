@@ -17,7 +17,14 @@ from qconform.reference.conventions.blockwise.weight_only import (
     weight_values,
     weights_read,
 )
-from qconform.reference.core.arguments import as_tensor, require, require_choice, require_room, require_shape
+from qconform.reference.core.arguments import (
+    as_tensor,
+    require,
+    require_axes,
+    require_choice,
+    require_room,
+    require_shape,
+)
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
@@ -26,7 +33,7 @@ from qconform.reference.numerics.floats import SINGLE
 from qconform.reference.numerics.summation import summation_error, unit_of_rows
 from qconform.reference.tensors.blockwise.coded_weights import (
     WEIGHT_FORMATS,
-    BlockWeights,
+    CodedWeights,
     WeightFormatName,
     code_values,
     middle,
@@ -45,7 +52,7 @@ def _complete(arguments: Arguments) -> None:
     require_choice("float_dtype", arguments["float_dtype"], list(REAL_FORMATS))
     real = REAL_FORMATS[arguments["float_dtype"]]
     w = arguments["w"] = as_tensor("w", arguments["w"], WEIGHT_FORMATS[arguments["w_dtype"]].storage)
-    require(w.ndim == 2 and w.size, "w", f"has shape {list(w.shape)}; give [out, k]")
+    require_axes("w", w, 2, "[out, k]")
     if arguments["block_size"] is DERIVED:
         arguments["block_size"] = w.shape[1]
     require(arguments["block_size"] > 0, "block_size", "is not positive; give 1 or more, or leave it out")
@@ -128,7 +135,7 @@ def _weights(
     offset: Array | None,
     block_size: int,
     block_index: Array | None,
-) -> BlockWeights:
+) -> CodedWeights:
     code = WEIGHT_FORMATS[w_dtype]
     (lowest, highest), is_integer = code.limits, isinstance(code, Integers)
     held = lowest <= w.min() and w.max() <= highest if is_integer else np.isin(w, code_values(code)).all()
@@ -141,19 +148,19 @@ def _weights(
     last = scale.shape[1] - 1
     require(blocks.min() >= 0 and blocks.max() <= last, "block_index", f"names no block; give 0 to {last}")
     zero_point = np.full_like(scale, middle(code)) if zero_point is None else zero_point
-    return BlockWeights(
+    return CodedWeights(
         w, code, scale, zero_point, np.zeros_like(scale) if offset is None else offset, block_size, blocks
     )
 
 
-def _error(x: Array, weights: BlockWeights, bias: Array) -> Array:
+def _error(x: Array, weights: CodedWeights, bias: Array) -> Array:
     """Of the sums, which are kept in float32 whatever the type of the operands."""
     unit = np.minimum(np.outer(unit_of_rows(x), _unit(weights)), unit_of_rows(bias[:, None]))
     roundings = np.count_nonzero(x, axis=1, keepdims=True) + _ROUNDINGS_OF_A_TERM
     return summation_error(np.abs(x) @ weights.magnitudes.T + np.abs(bias), unit, roundings, SINGLE)
 
 
-def _unit(weights: BlockWeights) -> Array:
+def _unit(weights: CodedWeights) -> Array:
     """For each row, a power of two that divides every part of every weight."""
     is_integer = isinstance(weights.code, Integers)
     of_codes = np.minimum(unit_of_rows(weights.zero_point), 1) if is_integer else unit_of_rows(weights.codes)

@@ -38,7 +38,7 @@ class Format:
     @property
     def storage(self) -> str:
         """The NumPy type in which values travel, one an element. A float travels as the float32 of the same value."""
-        return "float32" if self.is_float else f"{'int' if self.signed else 'uint'}{max(self.bits, 8)}"
+        return "float32" if self.is_float else f"{'int' if self.signed else 'uint'}{8 if self.bits <= 8 else 16}"
 
     @cached_property
     def limits(self) -> tuple[float, float]:

@@ -84,7 +84,7 @@ def as_scale(field: str, scale: Scale | BlockScale) -> Array:
     values = as_tensor(field, scale, "float32")
     usable = (values > 0) & (values < np.inf)
     if not usable.all():
-        raise InvalidArgument(field, f"{values[~usable][0]} is no step size; give a positive, finite float32")
+        raise InvalidArgument(field, f"{values[~usable][0]} is no scale; give a positive, finite float32")
     return values
 
 

@@ -14,7 +14,7 @@ from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import CONVENTIONS, RecordingRules, Rules
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.tensors.blockwise.blocking import Blocking
-from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.float_weights import FloatBlocks
 from qconform.reference.tensors.blockwise.formats import Parts
 from qconform.reference.tensors.formats import REAL_FORMATS
 
@@ -120,7 +120,7 @@ class Quantizer:
         return quantized(x, self._blocking(w), rules, {"tensor_scale": f32(whole)})
 
 
-def _with_inverse(inverse: Array, blocks: WeightBlocks, rules: Rules) -> Levels:
+def _with_inverse(inverse: Array, blocks: FloatBlocks, rules: Rules) -> Levels:
     return Levels(
         f32(1 / inverse),
         lambda whole: f32(scale_of_peak(blocks, rules) * inverse),

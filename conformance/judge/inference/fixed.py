@@ -24,7 +24,8 @@ from qconform.judge.inference.symbols import (
     zx,
     zy,
 )
-from qconform.reference.numerics.expressions import ROUNDINGS, ZERO, Expression, Part, call, named
+from qconform.reference.numerics.expressions import ZERO, Expression, Part, call, named
+from qconform.reference.numerics.integers import ROUNDINGS
 
 #: Makes an integer and a shift of a ratio. The second argument is the largest of the ratios that share the shift.
 Multiplier = Callable[[Expression, Expression], Expression]

@@ -7,7 +7,8 @@ import numpy as np
 from qconform.judge.inference.samples import Sample, joined
 from qconform.judge.inference.symbols import Candidate
 from qconform.reference.core.arrays import Array, f64
-from qconform.reference.numerics.expressions import ROUNDINGS, SUMS, Evaluator, Expression, words
+from qconform.reference.numerics.expressions import SUMS, Evaluator, Expression, words
+from qconform.reference.numerics.integers import ROUNDINGS
 
 RULES = list(ROUNDINGS)
 #: Every rule treats alike all values between two neighbouring halves, so quarters stand for them. A value more than

@@ -31,7 +31,7 @@ from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.tensors.blockwise.blocking import Blocking
 from qconform.reference.tensors.blockwise.elements import FLOAT16, Integers
-from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.float_weights import FloatBlocks
 from qconform.reference.tensors.blockwise.formats import Parts, Scheme
 
 
@@ -44,7 +44,7 @@ def quantized(x: Array, blocking: Blocking, rules: Rules = STANDARD, given: Part
     >>> quantized(f32([[7, -2.5, 1]]), Blocking.of("int4", (1, 3)))["codes"].tolist()
     [[7, -2, 1]]
     """
-    blocks = WeightBlocks(blocking.split(x), blocking.format, blocking.real)
+    blocks = FloatBlocks(blocking.split(x), blocking.format, blocking.real)
     earlier = blocking.split_parts({name: part for name, part in (given or {}).items() if name != "codes"})
     with np.errstate(all="ignore"):
         return blocking.join_parts(_SCHEMES[blocking.format.scheme](blocks, rules, earlier))
@@ -72,27 +72,27 @@ def terms(parts: Parts, blocking: Blocking, rules: Rules) -> tuple[Array, Array 
     return rules[block_product](steps, scale, blocking.real), offset
 
 
-def _peak(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
+def _peak(blocks: FloatBlocks, rules: Rules, given: Parts) -> Parts:
     return _with_codes(blocks, rules, given, scale=rules[scale_guard](scale_of_peak(blocks, rules), blocks))
 
 
-def _zero_point(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
+def _zero_point(blocks: FloatBlocks, rules: Rules, given: Parts) -> Parts:
     return _with_codes(blocks, rules, given, scale=scale_of_width(*rules[block_ends](blocks), blocks, rules))
 
 
-def _offset(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
+def _offset(blocks: FloatBlocks, rules: Rules, given: Parts) -> Parts:
     scale, offset = rules[scale_and_offset](blocks, rules)
     return _with_codes(blocks, rules, given, scale=scale, offset=offset)
 
 
-def _shared_exponent(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
+def _shared_exponent(blocks: FloatBlocks, rules: Rules, given: Parts) -> Parts:
     exponent = rules[shared_exponent](blocks, rules)
     scale, x = rules[shared_scale](rules[exponent_limits](exponent), blocks)
     used = rules[scales_in_use]({"scale": scale} | given, {"scale": f32(np.exp2(exponent))})
     return {"codes": _scaled_codes(x, used["scale"], f32(0), blocks, rules), "scale": scale}
 
 
-def _two_levels(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
+def _two_levels(blocks: FloatBlocks, rules: Rules, given: Parts) -> Parts:
     levels = rules[two_levels](blocks, rules)
     whole = given.get("tensor_scale", levels.tensor_scale)
     scale = stored_scale("scale", rules[scale_guard](levels.scale(whole), blocks), blocks, rules)
@@ -100,7 +100,7 @@ def _two_levels(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
     return {"codes": codes, "scale": scale, "tensor_scale": levels.tensor_scale}
 
 
-def _with_codes(blocks: WeightBlocks, rules: Rules, given: Parts, **unrounded: Array) -> Parts:
+def _with_codes(blocks: FloatBlocks, rules: Rules, given: Parts, **unrounded: Array) -> Parts:
     parts = {name: stored_scale(name, values, blocks, rules) for name, values in unrounded.items()}
     used, zero_point = rules[scales_in_use](parts | given, unrounded), f32(0)
     if "zero_point" in blocks.format.scales:
@@ -112,13 +112,13 @@ def _with_codes(blocks: WeightBlocks, rules: Rules, given: Parts, **unrounded: A
     return {"codes": _scaled_codes(x, used["scale"], zero_point, blocks, rules), **parts}
 
 
-def _scaled_codes(x: Array, scale: Array, zero_point: Array, blocks: WeightBlocks, rules: Rules) -> Array:
+def _scaled_codes(x: Array, scale: Array, zero_point: Array, blocks: FloatBlocks, rules: Rules) -> Array:
     if not isinstance(element := blocks.format.element, Integers):
         return rules[element_code](x, scale, element, blocks, rules)
     return _codes(rules[block_quotient](x, scale, blocks, rules), zero_point, blocks, rules)
 
 
-def _codes(steps: Array, zero_point: Array, blocks: WeightBlocks, rules: Rules) -> Array:
+def _codes(steps: Array, zero_point: Array, blocks: FloatBlocks, rules: Rules) -> Array:
     element = blocks.format.element
     if not isinstance(element, Integers):
         return rules[element_rounding](steps, element, rules)
@@ -126,31 +126,31 @@ def _codes(steps: Array, zero_point: Array, blocks: WeightBlocks, rules: Rules) 
     return _clipped(rules[shifted_code](steps, zero_point, blocks, rules) * element.unit, blocks)
 
 
-def _clipped(codes: Array, blocks: WeightBlocks) -> Array:
+def _clipped(codes: Array, blocks: FloatBlocks) -> Array:
     lowest, highest = blocks.format.element.limits
     return np.asarray(np.fmin(np.fmax(codes, lowest), highest), blocks.format.element.storage)
 
 
-def _ggml(blocks: WeightBlocks, rules: Rules, x: Array, **unrounded: Array) -> Parts:
+def _ggml(blocks: FloatBlocks, rules: Rules, x: Array, **unrounded: Array) -> Parts:
     """ggml's own code is the definition, and it takes the codes from the scales before they become float16."""
     codes = _clipped(rules[ggml_code](x, unrounded["scale"], blocks.format.element, rules), blocks)
     return {"codes": codes, **{name: FLOAT16.format.nearest(values) for name, values in unrounded.items()}}
 
 
-def _ggml_peak(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
+def _ggml_peak(blocks: FloatBlocks, rules: Rules, given: Parts) -> Parts:
     return _ggml(blocks, rules, blocks.x, scale=blocks.peak / blocks.largest_code)
 
 
-def _ggml_signed_peak(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
+def _ggml_signed_peak(blocks: FloatBlocks, rules: Rules, given: Parts) -> Parts:
     return _ggml(blocks, rules, blocks.x, scale=(blocks.signed_peak + f32(0)) / f32(blocks.format.element.limits[0]))
 
 
-def _ggml_offset(blocks: WeightBlocks, rules: Rules, given: Parts) -> Parts:
+def _ggml_offset(blocks: FloatBlocks, rules: Rules, given: Parts) -> Parts:
     scale = (blocks.high - blocks.low) / blocks.largest_code
     return _ggml(blocks, rules, blocks.x - blocks.low, scale=scale, offset=blocks.low)
 
 
-_SCHEMES: dict[Scheme, Callable[[WeightBlocks, Rules, Parts], Parts]] = {
+_SCHEMES: dict[Scheme, Callable[[FloatBlocks, Rules, Parts], Parts]] = {
     "peak": _peak,
     "zero_point": _zero_point,
     "offset": _offset,

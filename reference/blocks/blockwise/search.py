@@ -16,15 +16,15 @@ def block_errors(x: Array, values: Array, blocking: Blocking) -> Array:
         return _rms(blocking.split(f64(values) - x))
 
 
-def plain_steps(plain: Parts, blocking: Blocking) -> Array:
-    """The step of each block of integer codes. In a K-quant, a sub-block's offset has a step of its own."""
+def plain_scales(plain: Parts, blocking: Blocking) -> Array:
+    """The scale of each block of integer codes. In a K-quant, a sub-block's offset has a scale of its own."""
     parts = blocking.split_parts({name: part for name, part in plain.items() if name != "codes"})
-    steps = _rms(f64(parts["scale"]) * parts.get("sub_scale", f32(1)))
-    return f64(np.hypot(steps, parts["offset"])) if "sub_offset" in parts else steps
+    scales = _rms(f64(parts["scale"]) * parts.get("sub_scale", f32(1)))
+    return f64(np.hypot(scales, parts["offset"])) if "sub_offset" in parts else scales
 
 
-def guaranteed_errors(x: Array, steps: Array, blocking: Blocking) -> Array:
-    """The most that `block_errors` can be for plain rounding with these steps.
+def guaranteed_errors(x: Array, scales: Array, blocking: Blocking) -> Array:
+    """The most that `block_errors` can be for plain rounding with these scales.
 
     To half a step come the roundings of the scale, which is multiplied by a code, and of the value.
     """
@@ -35,7 +35,7 @@ def guaranteed_errors(x: Array, steps: Array, blocking: Blocking) -> Array:
     )
     size = _rms(blocking.split(f64(x)))
     of_scale = precision.unit_roundoff * (size + largest * precision.smallest_normal)
-    return f64(steps / 2 + of_scale + blocking.real.precision.unit_roundoff * size)
+    return f64(scales / 2 + of_scale + blocking.real.precision.unit_roundoff * size)
 
 
 def _rms(blocks: Array) -> Array:

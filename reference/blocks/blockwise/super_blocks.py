@@ -6,13 +6,13 @@ from qconform.reference.conventions.blockwise.arithmetic import over
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import STANDARD
 from qconform.reference.tensors.blockwise.elements import Element
-from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.float_weights import FloatBlocks
 from qconform.reference.tensors.blockwise.formats import Parts
 from qconform.reference.tensors.blockwise.packing import Struct
 
 
-def plain_super_blocks(blocks: WeightBlocks) -> Parts:
-    """Every scale is rounded up, so nothing clips, and no value moves by more than half its sub-block's step."""
+def plain_super_blocks(blocks: FloatBlocks) -> Parts:
+    """Every scale is rounded up, so nothing clips, and no value moves by more than half its sub-block's scale."""
     layout, types = blocks.format.layout, blocks.format.scales
     assert isinstance(layout, Struct)
     x = f64(blocks.x).reshape(*blocks.x.shape[:-1], layout.parts["sub_scale"], -1)

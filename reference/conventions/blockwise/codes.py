@@ -12,7 +12,7 @@ from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import SMALLEST_NORMAL
 from qconform.reference.tensors.blockwise.elements import E2M1, FP4, NF4, Codebook, Element, Floats
-from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.float_weights import FloatBlocks
 from qconform.reference.tensors.blockwise.formats import Parts
 
 
@@ -57,12 +57,12 @@ def _infinite_is_zero(steps: Array) -> Array:
 
 
 @Step
-def block_quotient(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) -> Array:
+def block_quotient(x: Array, scale: Array, blocks: FloatBlocks, rules: Rules) -> Array:
     return rules[block_precision](blocks.real)(over(x, scale, rules))
 
 
 @block_quotient.convention("block-times-reciprocal")
-def _reciprocal(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) -> Array:
+def _reciprocal(x: Array, scale: Array, blocks: FloatBlocks, rules: Rules) -> Array:
     """The weights are multiplied by 1 / scale, not divided, which moves values beside a tie. The reciprocal of a
     subnormal scale can overflow."""
     fit = rules[block_precision](blocks.real)
@@ -70,7 +70,7 @@ def _reciprocal(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) -> A
 
 
 @block_quotient.convention("block-times-code-over-peak")
-def _code_over_peak(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) -> Array:
+def _code_over_peak(x: Array, scale: Array, blocks: FloatBlocks, rules: Rules) -> Array:
     """The weights are multiplied by largest code * (1 / peak), not divided by the scale, which moves values beside a
     tie."""
     if blocks.largest_code == 1:  # where it would only restate the reciprocal
@@ -79,13 +79,13 @@ def _code_over_peak(x: Array, scale: Array, blocks: WeightBlocks, rules: Rules) 
 
 
 @Step
-def shifted_code(steps: Array, zero_point: Array, blocks: WeightBlocks, rules: Rules) -> Array:
+def shifted_code(steps: Array, zero_point: Array, blocks: FloatBlocks, rules: Rules) -> Array:
     """An integer code, before it is clipped."""
     return np.asarray(nearest(steps, rules) + zero_point)
 
 
 @shifted_code.convention("block-zero-point-before-rounding")
-def _before(steps: Array, zero_point: Array, blocks: WeightBlocks, rules: Rules) -> Array:
+def _before(steps: Array, zero_point: Array, blocks: FloatBlocks, rules: Rules) -> Array:
     """The zero point, or the middle code of a symmetric block, is added before rounding. That flips some ties, and
     costs precision beside them."""
     shift = -f32(blocks.format.element.limits[0])
@@ -93,7 +93,7 @@ def _before(steps: Array, zero_point: Array, blocks: WeightBlocks, rules: Rules)
 
 
 @shifted_code.convention("signed-zero-point-before-rounding")
-def _signed_before(steps: Array, zero_point: Array, blocks: WeightBlocks, rules: Rules) -> Array:
+def _signed_before(steps: Array, zero_point: Array, blocks: FloatBlocks, rules: Rules) -> Array:
     """The zero point is added before rounding, as a signed code. An odd one flips ties."""
     shift = f32(sum(blocks.format.element.limits) + 1) / f32(2)
     return np.asarray(nearest(rules[block_precision](blocks.real)(steps + (zero_point - shift)), rules) + shift)
@@ -129,14 +129,14 @@ def _decimal_pivots(steps: Array, element: Floats | Codebook, rules: Rules) -> A
 
 
 @Step
-def element_code(x: Array, scale: Array, element: Floats | Codebook, blocks: WeightBlocks, rules: Rules) -> Array:
+def element_code(x: Array, scale: Array, element: Floats | Codebook, blocks: FloatBlocks, rules: Rules) -> Array:
     """A code that is no integer."""
     steps = rules[block_quotient](x, rules[block_divisor](scale), blocks, rules)
     return rules[element_rounding](steps, element, rules)
 
 
 @element_code.convention("first-nearest-element")
-def _first_nearest(x: Array, scale: Array, element: Floats | Codebook, blocks: WeightBlocks, rules: Rules) -> Array:
+def _first_nearest(x: Array, scale: Array, element: Floats | Codebook, blocks: FloatBlocks, rules: Rules) -> Array:
     """The code is the first whose value is at the least float32 distance, so a tie goes toward zero, not to even. Far
     past the largest code all distances round alike, and the code is 0."""
     if element is not E2M1:
@@ -149,7 +149,7 @@ def _first_nearest(x: Array, scale: Array, element: Floats | Codebook, blocks: W
 
 
 @element_code.convention("nf4-table-of-four-digits")
-def _four_digits(x: Array, scale: Array, element: Floats | Codebook, blocks: WeightBlocks, rules: Rules) -> Array:
+def _four_digits(x: Array, scale: Array, element: Floats | Codebook, blocks: FloatBlocks, rules: Rules) -> Array:
     """NF4's values are written with four decimals and kept in the weights' type, in which the nearest is looked for."""
     if element is not NF4:
         return element_code.standard(x, scale, element, blocks, rules)

@@ -15,7 +15,7 @@ from qconform.reference.core.registry import ROUNDED_TWICE
 from qconform.reference.core.rules import CONVENTIONS, Rules, Step
 from qconform.reference.numerics.floats import gamma
 from qconform.reference.tensors.blockwise.elements import E4M3
-from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.float_weights import FloatBlocks
 
 #: A float32 logarithm is below 2^8, and right to an ulp.
 _LOGARITHM_ERROR = 2**8 * gamma(1)
@@ -24,10 +24,10 @@ _LOGARITHM_ERROR = 2**8 * gamma(1)
 def block_orders(side: int) -> list[tuple[Step[Any], Callable[..., Any]]]:
     """Any scale and any zero point serve a block that has no range."""
 
-    def any_scale(scale: Array, blocks: WeightBlocks) -> Array:
+    def any_scale(scale: Array, blocks: FloatBlocks) -> Array:
         return np.where(scale == 0, f32(side * blocks.real.limits[1]), scale)
 
-    def any_zero_point(blocks: WeightBlocks, scale: Array, unrounded: Array, rules: Rules) -> Array:
+    def any_zero_point(blocks: FloatBlocks, scale: Array, unrounded: Array, rules: Rules) -> Array:
         return np.where(blocks.peak == 0, side * np.inf, block_zero_point.standard(blocks, scale, unrounded, rules))
 
     return [

@@ -9,7 +9,7 @@ from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import gamma
-from qconform.reference.tensors.blockwise.coded_weights import BlockWeights
+from qconform.reference.tensors.blockwise.coded_weights import CodedWeights
 from qconform.reference.tensors.formats import REAL_FORMATS
 
 #: From the finest to the coarsest. Each allows those before it, and None allows all.
@@ -37,7 +37,7 @@ class Activations:
     def of(cls, values: Array) -> "Activations":
         return cls(f64(values), f64(values), np.zeros(values.shape), np.zeros(values.shape, bool))
 
-    def times(self, values: Array, weights: BlockWeights) -> Array:
+    def times(self, values: Array, weights: CodedWeights) -> Array:
         """The product with the transposed `values` of these weights."""
         total: Array = self.values @ values.T
         if not np.array_equal(self.summed, self.values):

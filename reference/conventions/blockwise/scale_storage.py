@@ -5,7 +5,7 @@ import numpy as np
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.tensors.blockwise.elements import E4M3
-from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.float_weights import FloatBlocks
 from qconform.reference.tensors.formats import Format
 
 
@@ -56,7 +56,7 @@ def _jumps(rounded: Array) -> Array:
     return np.where(rounded >= 256, f32(448), rounded)
 
 
-def stored_scale(part: str, values: Array, blocks: WeightBlocks, rules: Rules) -> Array:
+def stored_scale(part: str, values: Array, blocks: FloatBlocks, rules: Rules) -> Array:
     if blocks.format.scales[part] is E4M3:
         return rules[e4m3_top](rules[e4m3_subnormals](rules[e4m3_scale](values), values))
     return rules[free_scale_type](values, blocks.real)

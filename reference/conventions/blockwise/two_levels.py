@@ -11,7 +11,7 @@ from qconform.reference.conventions.blockwise.scales import scale_of_peak
 from qconform.reference.core.arrays import Array, f32
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.tensors.blockwise.elements import E4M3
-from qconform.reference.tensors.blockwise.float_weights import WeightBlocks
+from qconform.reference.tensors.blockwise.float_weights import FloatBlocks
 
 
 class Levels(NamedTuple):
@@ -22,13 +22,13 @@ class Levels(NamedTuple):
     steps: Callable[[Array, Array], Array]
 
 
-def _reach(blocks: WeightBlocks) -> Array:
+def _reach(blocks: FloatBlocks) -> Array:
     """The largest code times the largest scale: 6 * 448."""
     return f32(blocks.largest_code * f32(E4M3.limits[1]))
 
 
 @Step
-def two_levels(blocks: WeightBlocks, rules: Rules) -> Levels:
+def two_levels(blocks: FloatBlocks, rules: Rules) -> Levels:
     return Levels(
         f32(blocks.peak.max() / _reach(blocks)),
         lambda whole: over(scale_of_peak(blocks, rules), whole, rules),
@@ -37,7 +37,7 @@ def two_levels(blocks: WeightBlocks, rules: Rules) -> Levels:
 
 
 @two_levels.convention("two-levels-by-reciprocal")
-def _by_reciprocal(blocks: WeightBlocks, rules: Rules) -> Levels:
+def _by_reciprocal(blocks: FloatBlocks, rules: Rules) -> Levels:
     """The weights are multiplied by 1 / tensor scale / scale, which moves values beside a tie, and overflows for a
     tensor below 5e-34. A weight of 0 then becomes NaN, which is cast to -1.5."""
 
@@ -48,7 +48,7 @@ def _by_reciprocal(blocks: WeightBlocks, rules: Rules) -> Levels:
 
 
 @two_levels.convention("tensor-scale-inverted")
-def _inverted(blocks: WeightBlocks, rules: Rules) -> Levels:
+def _inverted(blocks: FloatBlocks, rules: Rules) -> Levels:
     """The tensor's scale is kept as its inverse G = 2688 * (1 / peak), or 1 where that overflows. The weights are
     divided by scale / G, which moves values beside a tie."""
     fit = rules[block_precision](blocks.real)
@@ -61,7 +61,7 @@ def _inverted(blocks: WeightBlocks, rules: Rules) -> Levels:
 
 
 @two_levels.convention("tensor-scale-applied-last")
-def _applied_last(blocks: WeightBlocks, rules: Rules) -> Levels:
+def _applied_last(blocks: FloatBlocks, rules: Rules) -> Levels:
     """The weights are divided by the block's scale and then multiplied by 2688 / peak, which moves values beside a
     tie. For a tensor below 8e-36 that factor overflows, and every code is the largest."""
     inverse = over(_reach(blocks), blocks.peak.max(), rules)

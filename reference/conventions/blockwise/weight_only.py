@@ -7,29 +7,29 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
-from qconform.reference.tensors.blockwise.coded_weights import WEIGHT_FORMATS, BlockWeights
+from qconform.reference.tensors.blockwise.coded_weights import WEIGHT_FORMATS, CodedWeights
 from qconform.reference.tensors.formats import REAL_FORMATS, Format
 
 
 @Step
-def block_grids(weights: BlockWeights) -> BlockWeights:
+def block_grids(weights: CodedWeights) -> CodedWeights:
     return weights
 
 
 @block_grids.convention("block-index-ignored", fault=True)
-def _in_order(weights: BlockWeights) -> BlockWeights:
+def _in_order(weights: CodedWeights) -> CodedWeights:
     """Each column takes the scale of the block that it lies in, and not of the one that `block_index` names."""
     return replace(weights, blocks=np.arange(len(weights.blocks)) // weights.block_size)
 
 
 @block_grids.convention("zero-points-ignored-beside-block-index", fault=True)
-def _no_zero_points(weights: BlockWeights) -> BlockWeights:
+def _no_zero_points(weights: CodedWeights) -> CodedWeights:
     """With a `block_index`, whole zero points are ignored, and the middle code is used."""
     return weights.symmetric if weights.is_shuffled else weights
 
 
 @block_grids.convention("2-bit-codes-read-as-4-bit-beside-block-index", fault=True)
-def _as_nibbles(weights: BlockWeights) -> BlockWeights:
+def _as_nibbles(weights: CodedWeights) -> CodedWeights:
     """With a `block_index`, the bytes of 2-bit codes are read as 4-bit codes with the zero point 8. They fill half the
     matrix, and the other half is read from the memory behind them."""
     if weights.code.bits != 2 or not weights.is_shuffled or weights.codes.size % 2:
@@ -40,34 +40,34 @@ def _as_nibbles(weights: BlockWeights) -> BlockWeights:
 
 
 @Step
-def fed_scales(weights: BlockWeights) -> BlockWeights:
+def fed_scales(weights: CodedWeights) -> CodedWeights:
     """The weights, where their codes are a constant and their scales come with the call."""
     return weights
 
 
 @fed_scales.convention("scale-input-read-as-zero", fault=True, advice="Make the scales a constant.")
-def _no_scales(weights: BlockWeights) -> BlockWeights:
+def _no_scales(weights: CodedWeights) -> CodedWeights:
     """Constant codes are packed ahead of the call, with scales of 0 in place of those that come with it."""
     return replace(weights, scale=np.zeros_like(weights.scale))
 
 
 @Step
-def fed_zero_points(weights: BlockWeights) -> BlockWeights:
+def fed_zero_points(weights: CodedWeights) -> CodedWeights:
     return weights
 
 
 @fed_zero_points.convention("zero-point-input-ignored", fault=True, advice="Make the zero points a constant.")
-def _packed_without(weights: BlockWeights) -> BlockWeights:
+def _packed_without(weights: CodedWeights) -> CodedWeights:
     """Constant codes are packed ahead of the call, with the middle code for the zero points that come with it."""
     return weights.symmetric
 
 
 @Step
-def weight_factors(weights: BlockWeights) -> BlockWeights:
+def weight_factors(weights: CodedWeights) -> CodedWeights:
     return weights
 
 
-def weights_read(weights: BlockWeights, fed: Collection[str], rules: Rules) -> BlockWeights:
+def weights_read(weights: CodedWeights, fed: Collection[str], rules: Rules) -> CodedWeights:
     """The weights that a kernel works with, if the `fed` operands come with each call."""
     for name, step in (("scale", fed_scales), ("zero_point", fed_zero_points)):
         if name in fed and "w" not in fed:
@@ -87,18 +87,18 @@ def _as_activations(values: Array, real: Format) -> Array:
 
 
 @Step
-def before_bias(total: Array, weights: BlockWeights, real: Format) -> Array:
+def before_bias(total: Array, weights: CodedWeights, real: Format) -> Array:
     return total
 
 
 @before_bias.convention("product-rounded-before-bias")
-def _twice(total: Array, weights: BlockWeights, real: Format) -> Array:
+def _twice(total: Array, weights: CodedWeights, real: Format) -> Array:
     """The product is rounded to float16 or bfloat16, and again after the bias is added."""
     return f64(real.nearest(total))
 
 
 @before_bias.convention("sum-rounded-before-scale", advice="Use bfloat16 or float32 where activations are large.")
-def _unscaled(total: Array, weights: BlockWeights, real: Format) -> Array:
+def _unscaled(total: Array, weights: CodedWeights, real: Format) -> Array:
     """With one scale a row, the sum of activations times codes is rounded to their type before the scale is applied.
     In float16 it overflows past 65504, where the result would not."""
     if weights.scale.shape[1] > 1:
@@ -133,7 +133,7 @@ def _register(narrow: Format) -> None:
         redefines=True,
         description=f"The scales, and the values that the codes stand for, are each rounded to {narrow.name}.",
     )
-    def _factors(weights: BlockWeights) -> BlockWeights:
+    def _factors(weights: CodedWeights) -> CodedWeights:
         return replace(weights, codes=narrow.nearest(weights.codes), scale=narrow.nearest(weights.scale))
 
     @weight_values.convention(

@@ -18,7 +18,7 @@ from qconform.reference.numerics.floats import fma
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.kernels.loops import Loop
 from qconform.reference.tensors.kernels.operands import Operand
-from qconform.reference.tensors.kernels.ranges import Range
+from qconform.reference.tensors.kernels.ranges import Ends
 
 _COUNTED = (
     "The quantizer is given the ends of its range, and rounds x * f - min * f with f = steps / (max - min). Where a "
@@ -35,12 +35,12 @@ def _unclamped(codes: Array, x: Array, grid: Grid) -> Array:
 
 @quantizer.convention("steps-counted-from-range-end", description=_COUNTED)
 def _counted(x: Array, grid: Grid, rules: Rules, divide: Divider) -> Array:
-    return _unclamped(Range(grid.low, grid.high, grid.qmin, grid.qmax).counted(x), x, grid)
+    return _unclamped(Ends(grid.low, grid.high, grid.qmin, grid.qmax).counted(x), x, grid)
 
 
 @quantizer.convention("quantized-by-range", description=_COUNTED + _ONLY_SCALED)
 def _by_range(x: Array, grid: Grid, rules: Rules, divide: Divider) -> Array:
-    return _unclamped(Range(grid.low, grid.high, grid.qmin, grid.qmax).codes(x), x, grid)
+    return _unclamped(Ends(grid.low, grid.high, grid.qmin, grid.qmax).codes(x), x, grid)
 
 
 @quantizer.convention(
@@ -73,17 +73,17 @@ def _from_range_end(codes: Array, grid: Grid, rules: Rules) -> Array:
 
 @kernel_quantizer.convention("result-quantized-by-range", description=_COUNTED + _ONLY_SCALED)
 def _result_by_range(values: Array, grid: Grid, rules: Rules, loop: Loop | None) -> Array:
-    return Range.of(grid).codes(values)
+    return Ends.of(grid).codes(values)
 
 
 @kernel_quantizer.convention("result-quantized-by-fused-range")
 def _result_by_fused_range(values: Array, grid: Grid, rules: Rules, loop: Loop | None) -> Array:
     """The quantizer is given the ends of its range, and rounds one fused multiply-add that counts the steps from the
     lower end. Where a tie goes then depends on the zero point, and values beside one move."""
-    return fused_codes(values, Range.of(grid))
+    return fused_codes(values, Ends.of(grid))
 
 
-def fused_codes(values: Array, ends: Range, offset: Array | float = 0) -> Array:
+def fused_codes(values: Array, ends: Ends, offset: Array | float = 0) -> Array:
     """The codes of `values + offset`, where the offset is folded into the shift."""
     return f32(np.rint(fma(values, ends.factor, f32(ends.shift + f32(offset) * ends.factor))) + ends.qmin)
 
@@ -92,7 +92,7 @@ def fused_codes(values: Array, ends: Range, offset: Array | float = 0) -> Array:
 def _rescaled(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """The ends of the output's range are divided by the input's scale, and the code is quantized by that range in
     float32. Where a tie goes then depends on the zero point, and values beside one move."""
-    return clamped(Range.of(grid).over(x.scale).codes(x.steps), grid, rules)
+    return clamped(Ends.of(grid).over(x.scale).codes(x.steps), grid, rules)
 
 
 def _is_one_a_channel(x: Operand) -> bool:
@@ -114,7 +114,7 @@ def _added(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Arra
 def _sum_by_range(a: Operand, b: Operand, grid: Grid, rules: Rules) -> Array:
     carrier, other = _carrier_first(a, b)
     steps = f32(carrier.codes) - (carrier.zero_point + other.scale * other.zero_point / carrier.scale)
-    total, ends = fma(steps, f32(carrier.scale / other.scale), f32(other.codes)), Range.of(grid)
+    total, ends = fma(steps, f32(carrier.scale / other.scale), f32(other.codes)), Ends.of(grid)
     # The negative scale of what is subtracted cannot be folded into a range.
     codes = ends.over(other.scale).codes(total) if other.scale > 0 else ends.codes(f32(total * other.scale))
     return clamped(codes, grid, rules)
@@ -133,7 +133,7 @@ def _multiplied(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) ->
     dequantized. The float32 product is quantized by a range, which moves ties and values beside them."""
     carrier, other = _carrier_first(a, b)
     scales = (carrier.scale, other.scale) if other.zero_point else (carrier.scale * other.scale, f32(1))
-    return clamped(Range.of(grid).codes(f32(carrier.steps * scales[0] * (other.steps * scales[1]))), grid, rules)
+    return clamped(Ends.of(grid).codes(f32(carrier.steps * scales[0] * (other.steps * scales[1]))), grid, rules)
 
 
 @sloping.convention("sloped-then-range")
@@ -141,7 +141,7 @@ def _sloped(x: Operand, slope: Operand, grid: Grid, rules: Rules) -> Array:
     """Negative values are multiplied by the slope in float32, and quantized by a range, into which the scale of 8-bit
     codes without a zero point is folded. That moves ties and values beside them."""
     folded = x.codes.itemsize == 1 and not x.zero_point
-    values, ends = (x.steps, Range.of(grid).over(x.scale)) if folded else (f32(x.steps * x.scale), Range.of(grid))
+    values, ends = (x.steps, Ends.of(grid).over(x.scale)) if folded else (f32(x.steps * x.scale), Ends.of(grid))
     return clamped(ends.codes(np.where(values < 0, values * f32(slope.steps * slope.scale), values)), grid, rules)
 
 
@@ -162,7 +162,7 @@ def _mean_by_range(mean: Mean, grid: Grid, rules: Rules) -> Array:
     folded. Where a tie goes then depends on the zero points, and values beside one move."""
     stored, ends = (
         rules[stored_mean](f32(mean.sums + mean.stored_offset), f32(mean.counts)),
-        Range.of(grid).over(mean.scale),
+        Ends.of(grid).over(mean.scale),
     )
     if np.any(mean.terms != mean.counts):  # a sum, whose zero point has moved the ends themselves
         return clamped(fused_codes(stored, ends.moved(f32(mean.stored_offset))), grid, rules)

@@ -10,6 +10,7 @@ from qconform.reference.conventions.by_range.unweighted import fused_codes
 from qconform.reference.conventions.codes.division import multiply_add
 from qconform.reference.conventions.kernels.floating import clamped
 from qconform.reference.conventions.weighted.accumulation import accumulation, in_accumulator, weights_in_use
+from qconform.reference.conventions.weighted.bias import real_bias
 from qconform.reference.conventions.weighted.layer import fused_relu, weighted_kernel
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
@@ -17,7 +18,7 @@ from qconform.reference.numerics.floats import fma
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.kernels.convolution import padded
 from qconform.reference.tensors.kernels.layer import Layer
-from qconform.reference.tensors.kernels.ranges import Range
+from qconform.reference.tensors.kernels.ranges import Ends
 
 #: A shift below this share of the range is dropped, so that scaling is all that is left.
 _NEGLIGIBLE = 1e-5
@@ -63,7 +64,7 @@ def _divided(values: Array, factor: Array) -> Array:
     return f32(values / f32(1 / f64(factor)))
 
 
-def _steps(values: Array, factor: Array, shift: Array, ends: Range, rules: Rules) -> Array:
+def _steps(values: Array, factor: Array, shift: Array, ends: Ends, rules: Rules) -> Array:
     """What is rounded to a code at the end of a kernel. Only one factor with one shift makes a fused multiply-add."""
     first = np.ravel(shift)[0]
     shift = f32((first if np.all(np.abs(shift - first) < _ALIKE) else shift) + f32(ends.qmin))
@@ -72,21 +73,17 @@ def _steps(values: Array, factor: Array, shift: Array, ends: Range, rules: Rules
     return fma(values, factor, shift) if shift.ndim == 0 and factor.size == 1 else f32(values * factor + shift)
 
 
-def _real_bias(layer: Layer, bias: Array) -> Array:
-    return f32(f32(bias) * _scale(layer)) if bias.dtype.kind == "i" else bias
-
-
 def _scale(layer: Layer) -> Array:
     return f32(layer.x_scale * layer.per_output(layer.w_scale))
 
 
 @Step
-def bias_and_range(sums: Array, scale: Array, bias: Array, ends: Range, rules: Rules) -> Array:
+def bias_and_range(sums: Array, scale: Array, bias: Array, ends: Ends, rules: Rules) -> Array:
     return _steps(rules[multiply_add](sums, scale, bias), ends.factor, ends.shift, ends, rules)
 
 
 @bias_and_range.convention("bias-folded-into-range")
-def _bias_folded(sums: Array, scale: Array, bias: Array, ends: Range, rules: Rules) -> Array:
+def _bias_folded(sums: Array, scale: Array, bias: Array, ends: Ends, rules: Rules) -> Array:
     """The bias is scaled apart and added to the quantizer's shift in float32, so one that cancels a large sum costs
     precision."""
     if scale.size == 1 and np.ptp(bias) == 0:  # one number for all channels moves the ends themselves
@@ -100,14 +97,14 @@ def _bias_folded(sums: Array, scale: Array, bias: Array, ends: Range, rules: Rul
 def _by_range(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rules) -> Array:
     """The sum is quantized in float32 by the ends of the output's range, which are divided by the operands' scales if
     no bias comes between. Where a tie goes then depends on the zero point, and values beside one move."""
-    used, ends = _padding_read(rules[weights_in_use](layer)), Range.of(grid)
+    used, ends = _padding_read(rules[weights_in_use](layer)), Ends.of(grid)
     sums, scale = in_accumulator(rules[accumulation](used), rules), _scale(used)
     if bias is not None:
-        steps = rules[bias_and_range](f32(sums), scale, _real_bias(layer, bias), ends, rules)
+        steps = rules[bias_and_range](f32(sums), scale, real_bias(bias, _scale(layer)), ends, rules)
     else:
         ends = ends.over(scale)
         if layer.geometry is None and layer.x_zero_point and layer.w.ndim == 2 and not relu:
-            lifted = layer.x_zero_point * (f64(layer.w) - layer.w_zero_point.reshape(-1, 1)).sum(-1)
+            lifted = layer.x_zero_point * layer.weight_sums
             sums, ends = sums + lifted, ends.moved(f32(lifted))  # the input's zero point is folded in too
         steps = _steps(f32(sums), ends.factor, ends.shift, ends, rules)
     return clamped(np.rint(steps), fused_relu.standard(grid) if relu else grid, rules)
@@ -117,8 +114,8 @@ def _by_range(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: R
 def _in_float32(layer: Layer, bias: Array | None, grid: Grid, relu: bool, rules: Rules) -> Array:
     """There is no integer kernel. Both operands are dequantized, their products are added in float32, tap by
     tap, and the result is quantized by the ends of the output's range. That moves ties and values beside them."""
-    real = f32(0) if bias is None else _real_bias(layer, bias)
-    codes = fused_codes(f32(_sums_in_turn(layer, real, grid) + real), Range.of(grid))
+    real = f32(0) if bias is None else real_bias(bias, _scale(layer))
+    codes = fused_codes(f32(_sums_in_turn(layer, real, grid) + real), Ends.of(grid))
     return clamped(codes, fused_relu.standard(grid) if relu else grid, rules)
 
 

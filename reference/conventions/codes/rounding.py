@@ -6,17 +6,15 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics import integers
 
 VECTOR_WIDTHS = (4, 8, 16, 32, 64)
 
 Rounder = Callable[[Array], Array]
 
 
-@Step
-def half_up(values: Array) -> Array:
-    """The nearest integer, a tie going up. The tie rules that are not to even are built on it."""
-    below = np.floor(values)
-    return np.where(values - below >= 0.5, below + np.ones_like(below), below)
+#: The tie rules that are not to even are built on it.
+half_up = Step(integers.half_up)
 
 
 @half_up.convention("round-by-adding-half")
@@ -60,7 +58,7 @@ def _register_tail(width: int) -> None:
         "ties away from zero, so equal inputs can get different codes.",
     )
     def _tail(values: Array, rounded: Array) -> Array:
-        return np.where(in_tail(np.shape(values), width), _ties_away(values, half_up.standard), rounded)
+        return np.where(in_tail(np.shape(values), width), integers.half_away(values), rounded)
 
 
 for _width in VECTOR_WIDTHS:

@@ -21,7 +21,8 @@ from qconform.reference.core.expected import Interval
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics import fixed_functions as fixed
 from qconform.reference.numerics import tables
-from qconform.reference.numerics.fixed_point import i64, split_multiplier, wrap_int32
+from qconform.reference.numerics.fixed_point import i64, short_multiplier, wrap_int32
+from qconform.reference.numerics.integers import half_away
 from qconform.reference.numerics.real import FLOAT64
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.kernels.activation import Activation
@@ -169,8 +170,7 @@ def _from_table(x: Operand, function: Activation, grid: Grid, rules: Rules) -> I
 
 def _from_fraction(values: Array, bits: int, grid: Grid, rules: Rules) -> Interval:
     """The codes of fixed-point numbers with so many fraction bits, ties away from zero."""
-    steps = np.ldexp(f64(values), -bits) / f64(grid.scale)
-    return with_zero_point(np.trunc(steps + np.copysign(0.5, steps)), grid, rules)
+    return with_zero_point(half_away(np.ldexp(f64(values), -bits) / f64(grid.scale)), grid, rules)
 
 
 def _gemmlowp(function: Activation) -> Callable[[Array, int, int], Array]:
@@ -214,8 +214,8 @@ def _from_sigmoid_table(x: Operand, function: Activation, grid: Grid, rules: Rul
 
 
 def _short_multiplier(factor: Array) -> tuple[int, int]:
-    mantissa, exponent = split_multiplier(factor)
-    return min((int(mantissa) + 2**15) >> 16, 2**15 - 1), int(np.clip(exponent, -40, 40))
+    mantissa, exponent = short_multiplier(factor)
+    return int(mantissa), int(np.clip(exponent, -40, 40))
 
 
 @hard_swish.convention("hard-swish-in-16-bit-fixed-point")

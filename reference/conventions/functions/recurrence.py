@@ -11,7 +11,7 @@ from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.exact import exact_steps
 from qconform.reference.numerics.fixed_functions import logistic, rounding_shift, saturated, tanh, times_real
-from qconform.reference.numerics.fixed_point import i64, shifted, split_multiplier
+from qconform.reference.numerics.fixed_point import i64, shifted, short_multiplier
 from qconform.reference.numerics.rational import exact_total, rational
 from qconform.reference.numerics.real import settled_steps
 from qconform.reference.numerics.tables import TABLE_UNIT, table_logistic, table_tanh
@@ -43,8 +43,7 @@ def _rounded_apart(from_input: Scaled, from_state: Scaled, dtype: str, rules: Ru
         factor = rules[gate_multiplier](part)
         if dtype == "int8":
             return times_real(part.whole, factor)
-        mantissa, exponent = split_multiplier(factor)
-        short = np.minimum((mantissa + 2**15) >> 16, 2**15 - 1)
+        short, exponent = short_multiplier(factor)
         return i64(np.floor(shifted(i64(part.sums) * short, 15 - exponent) + 0.5))
 
     return saturated(rules[parts_added](on_gate_grid(from_input), on_gate_grid(from_state)), 16)

@@ -22,6 +22,7 @@ from qconform.reference.numerics import fixed_functions as fixed
 from qconform.reference.numerics import tables
 from qconform.reference.numerics.fixed_point import i64, split_multiplier, wrap_int32
 from qconform.reference.numerics.floats import gamma
+from qconform.reference.numerics.integers import half_away
 from qconform.reference.numerics.real import FLOAT64, LOWEST_EXPONENT, Reals, Terms
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.kernels.operands import Operand
@@ -108,7 +109,7 @@ def _from_powers(logits: Logits, grid: Grid, rules: Rules) -> Interval:
     """The powers come from a float32 table, are summed in order, and are multiplied by 1 / (sum * scale). That moves
     values beside a tie, and ties round up."""
     powers = _tabled_powers(logits)
-    return with_zero_point(tables.ties_away(powers * (f32(1) / (_sum_in_order(powers) * grid.scale))), grid, rules)
+    return with_zero_point(half_away(powers * (f32(1) / (_sum_in_order(powers) * grid.scale))), grid, rules)
 
 
 @log_softmax.convention("log-softmax-from-float32-powers")
@@ -224,7 +225,7 @@ def _log_in_fixed_point(logits: Logits, grid: Grid, rules: Rules) -> Interval:
     15 to 31 below the largest value get the lowest code. Ties round away from zero."""
     exponents, _, total = _fixed_point_powers(logits)
     steps = f64(exponents - rules[log_of_sum](total)) / 2**26 / f64(grid.scale)
-    return with_zero_point(tables.ties_away(steps), grid, rules)
+    return with_zero_point(half_away(steps), grid, rules)
 
 
 @Step

@@ -14,7 +14,7 @@ from qconform.reference.conventions.codes.rounding import nearest_in_loop
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import STANDARD, Rules, Step
 from qconform.reference.numerics.exact import exact_steps
-from qconform.reference.numerics.fixed_point import high_product, i64, shifted, split_multiplier, wrap_int32
+from qconform.reference.numerics.fixed_point import as_int32, high_product, i64, shifted, split_multiplier, wrap_int32
 from qconform.reference.tensors.grid import Grid
 
 Cast = Callable[[Array], Array]
@@ -45,7 +45,7 @@ class Scaled:
     @property
     def whole(self) -> Array:
         """`total` as the int32 values that a fixed-point multiplication takes."""
-        return i64(np.clip(np.rint(np.nan_to_num(f64(self.total))), -(2.0**31), 2.0**31 - 1))
+        return i64(as_int32(np.rint(self.total)))
 
 
 @Step

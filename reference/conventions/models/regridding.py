@@ -121,7 +121,7 @@ def sum_range(grid: Grid) -> Grid:
     "rectified-sum-clipped-at-half", fault=True, advice="Keep the sum from being fused into the convolution before it."
 )
 def _half(grid: Grid) -> Grid:
-    """A sum with a ReLU gets a step for 255 unsigned codes but is written over its signed operand, so it saturates at
+    """A sum with a ReLU gets a scale for 255 unsigned codes but is written over its signed operand, so it saturates at
     code 127, half of its range."""
     return replace(grid, qmax=min(grid.qmax, int(grid.zero_point) + 127))
 

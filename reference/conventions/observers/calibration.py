@@ -145,7 +145,7 @@ def reporting_rules(forward: Rules) -> Rules:
 @reporting_rules.convention(
     "reported-parameters-differ-from-forward",
     fault=True,
-    advice="Train with an observer that is separate from its fake quantizer, at least for the last steps.",
+    advice="Train with an observer that is separate from its fake quantizer, at least for the last updates.",
 )
 def _other_formulas(forward: Rules) -> Rules:
     """The model trains on one grid and is converted to another. The reported one divides a symmetric range by

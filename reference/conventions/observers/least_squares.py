@@ -19,7 +19,7 @@ ALLOWED_EXCESS = 10**0.1
 
 #: Candidate scales lie 1.1% apart, from the one that clips nothing down to a 256th of it.
 _SHRINKINGS = 2.0 ** (-np.arange(513) / 64)
-_QUANTILE_STEP = 1e-5
+_TRIMMED_SHARE = 1e-5
 #: The relative error of a float32 sum of differences of cubes, within which a greedy search may stop or go on.
 _STOP_NOISE = 1e-4
 
@@ -130,13 +130,13 @@ def _trimmings(cumulative: Array) -> Iterator[tuple[int, int]]:
     sums, rounded = cumulative.tolist(), cumulative.dtype.type
     first, last, under, upto = 0, len(sums) - 1, 0.0, 1.0
     while under < upto and first < last:
-        left = bisect.bisect_left(sums, float(rounded((under + _QUANTILE_STEP) * sums[-1])), first, last)
-        right = bisect.bisect_right(sums, float(rounded((upto - _QUANTILE_STEP) * sums[-1])), first + 1, last + 1) - 1
+        left = bisect.bisect_left(sums, float(rounded((under + _TRIMMED_SHARE) * sums[-1])), first, last)
+        right = bisect.bisect_right(sums, float(rounded((upto - _TRIMMED_SHARE) * sums[-1])), first + 1, last + 1) - 1
         before = first, last
         if left - first > last - right:
-            first, under = left, under + _QUANTILE_STEP
+            first, under = left, under + _TRIMMED_SHARE
         else:
-            last, upto = right, upto - _QUANTILE_STEP
+            last, upto = right, upto - _TRIMMED_SHARE
         if (first, last) != before:
             yield first, last + 1
 

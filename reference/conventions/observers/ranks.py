@@ -41,7 +41,7 @@ def _joined_late(local: Range, track: Tracker, training: Array) -> State:
 
 @across_ranks.convention("ranks-overwritten-by-first", fault=True, advice=_ADVICE)
 def _broadcast(local: Range, track: Tracker, training: Array) -> State:
-    """Before each batch every rank takes the first rank's state, so what the others saw is lost a step later."""
+    """Before each batch every rank takes the first rank's state, so what the others saw is lost a batch later."""
     rows = []
     for now in range(len(local.low)):
         earlier = np.arange(len(local.low))[:, None] < now

@@ -171,7 +171,7 @@ def average_start(batches: Array, momentum: float, side: float) -> tuple[Array, 
 
 
 @average_start.convention(
-    "average-starts-at-six", redefines=True, advice="Train until momentum ** steps is negligible."
+    "average-starts-at-six", redefines=True, advice="Train until momentum ** updates is negligible."
 )
 def _from_six(batches: Array, momentum: float, side: float) -> tuple[Array, Array]:
     """The moving average starts from the range [-6, 6], not from the first batch, and forgets it slowly."""

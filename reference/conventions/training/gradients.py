@@ -96,7 +96,7 @@ def learned_mask(at: Position) -> Array:
 @learned_mask.convention("end-codes-count-as-inside")
 def _inclusive(at: Position) -> Array:
     """A value whose x / scale is exactly an end of the range counts as inside: x gets its gradient, and the
-    step gets 0 in place of that end."""
+    scale gets 0 in place of that end."""
     return ~((at.steps < at.low) | (at.steps > at.high))
 
 
@@ -109,7 +109,7 @@ def _inclusive_real(at: Position) -> Array:
 @learned_mask.convention("gradient-mask-after-rounding", redefines=True)
 def _rounded(at: Position) -> Array:
     """A value counts as inside if its rounded code is in range, so for half a step past either end x keeps its
-    gradient, and the step gets the rounding error in place of that end."""
+    gradient, and the scale gets the rounding error in place of that end."""
     return (at.rounded >= at.low) & (at.rounded <= at.high)
 
 
@@ -122,7 +122,7 @@ def clipped_end(at: Position) -> Array:
 @clipped_end.convention("backward-int64-overflow", fault=True, advice="Clip x to the range before quantizing.")
 def _overflow(at: Position) -> Array:
     """The backward pass converts the code to int64 before clamping it, so from 2^63 up, and for infinity, the
-    step gets the gradient of the lowest code."""
+    scale gets the gradient of the lowest code."""
     return np.where(at.steps >= 2.0**63, f32(at.grid.qmin), clipped_end.standard(at))
 
 
@@ -132,11 +132,11 @@ def clipped_slope(end: Array, grid: Grid) -> Array:
 
 
 @clipped_slope.convention(
-    "step-gradient-ignores-zero-point", fault=True, advice="Learn the step with a zero point of 0 only."
+    "step-gradient-ignores-zero-point", fault=True, advice="Learn the scale with a zero point of 0 only."
 )
 def _end_alone(end: Array, grid: Grid) -> Array:
-    """A clipped value gives the step a gradient of qmin or qmax, though its output is that code minus the zero
-    point, times the step."""
+    """A clipped value gives the scale a gradient of qmin or qmax, though its output is that code minus the zero
+    point, times the scale."""
     return end
 
 
@@ -147,7 +147,7 @@ def inner_slope(at: Position) -> Array:
 
 @inner_slope.convention("step-gradient-from-clipped-only", redefines=True)
 def _clipped_only(at: Position) -> Array:
-    """The range is learned, not the step: only clipped values move it, and the rounding error inside does not."""
+    """The range is learned, not the scale: only clipped values move it, and the rounding error inside does not."""
     return np.zeros_like(at.steps)
 
 
@@ -161,7 +161,7 @@ def slope_choice(inside: Array, inner: Array, clipped: Array) -> Array:
 )
 def _by_product(inside: Array, inner: Array, clipped: Array) -> Array:
     """The term for values inside the range is multiplied by a mask, not selected, so one infinite input makes
-    the step's gradient NaN, though the output is finite."""
+    the scale's gradient NaN, though the output is finite."""
     return f32(inside * inner + ~inside * clipped)
 
 
@@ -173,7 +173,7 @@ def empty_sum(scale: Array) -> Array:
 
 @empty_sum.convention("empty-input-gradient-is-step", fault=True, advice="Skip the quantizer for an empty batch.")
 def _scale_itself(scale: Array) -> Array:
-    """For an empty input, the step itself is returned as its gradient."""
+    """For an empty input, the scale itself is returned as its gradient."""
     return scale
 
 
@@ -188,5 +188,5 @@ def channel_view(shape: tuple[int, ...], axis: int) -> tuple[tuple[int, ...], in
 )
 def _leading_blocks(shape: tuple[int, ...], axis: int) -> tuple[tuple[int, ...], int]:
     """The tensor is reshaped to one row a channel without a transpose, so unless the channels come first, values
-    get the steps of other channels."""
+    get the scales of other channels."""
     return (shape[axis], math.prod(shape[:axis] + shape[axis + 1 :])), 0

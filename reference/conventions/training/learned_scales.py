@@ -24,7 +24,7 @@ def exponent(log2_scale: Array) -> Array:
 
 @exponent.convention("exponent-not-rounded", redefines=True)
 def _fractional(log2_scale: Array) -> Array:
-    """The learned exponent is used as it is, not rounded up, so the step is no power of two and cannot be
+    """The learned exponent is used as it is, not rounded up, so the scale is no power of two and cannot be
     applied as a shift."""
     return log2_scale
 
@@ -57,7 +57,7 @@ def scale_estimate(rows: Array, setup: Setup, rules: Rules) -> Bounded:
 
 @scale_estimate.convention("initial-step-from-range-width", redefines=True)
 def _from_width(rows: Array, setup: Setup, rules: Rules) -> Bounded:
-    """The step starts at (max - min) / steps, not at 2 mean|x| / sqrt(qmax). Without an offset the grid does not
+    """The scale starts at (max - min) / steps, not at 2 mean|x| / sqrt(qmax). Without an offset the grid does not
     move to the data, so a signed one clips the upper half of data that starts at 0."""
     value = (rows.max(axis=1) - rows.min(axis=1)) / setup.steps
     return Bounded(value, gamma(4) * value)
@@ -65,7 +65,7 @@ def _from_width(rows: Array, setup: Setup, rules: Rules) -> Bounded:
 
 @scale_estimate.convention("initial-step-from-largest-magnitude", redefines=True)
 def _from_magnitude(rows: Array, setup: Setup, rules: Rules) -> Bounded:
-    """The step starts where a symmetric observer puts it, max|x| over half the steps, not at
+    """The scale starts where a symmetric observer puts it, max|x| over half the steps, not at
     2 mean|x| / sqrt(qmax)."""
     value = rules[scale_floor](np.abs(rows).max(axis=1) / (setup.steps / 2))[0]
     return Bounded(value, gamma(4) * value)
@@ -73,7 +73,7 @@ def _from_magnitude(rows: Array, setup: Setup, rules: Rules) -> Bounded:
 
 @scale_estimate.convention("initial-step-from-three-sigma", redefines=True)
 def _from_sigma(rows: Array, setup: Setup, rules: Rules) -> Bounded:
-    """The step starts at (|mean| + 3 std) / steps, not at 2 mean|x| / sqrt(qmax). A signed grid has half of its
+    """The scale starts at (|mean| + 3 std) / steps, not at 2 mean|x| / sqrt(qmax). A signed grid has half of its
     steps on each side, so it clips at about 1.5 std."""
     count, mean = rows.shape[1], rows.mean(axis=1)
     deviation = np.sqrt(np.square(rows - mean[:, None]).sum(axis=1) / max(count - 1, 1))
@@ -83,7 +83,7 @@ def _from_sigma(rows: Array, setup: Setup, rules: Rules) -> Bounded:
 
 @scale_estimate.convention("initial-step-is-one", redefines=True)
 def _constant(rows: Array, setup: Setup, rules: Rules) -> Bounded:
-    """The step starts at 1 + 1e-5, whatever the data."""
+    """The scale starts at 1 + 1e-5, whatever the data."""
     return Bounded(np.full(len(rows), f64(f32(1) + _PADDING)), np.zeros(len(rows)))
 
 
@@ -95,8 +95,8 @@ def scale_warm_up(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounde
 
 @scale_warm_up.convention("warm-up-averages-extremes", redefines=True)
 def _average_extremes(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
-    """The warm-up averages the minimum and the maximum apart and derives the step from them, where the standard
-    averages each batch's step."""
+    """The warm-up averages the minimum and the maximum apart and derives the scale from them, where the standard
+    averages each batch's scale."""
     extremes = np.stack([seen.min(axis=2), seen.max(axis=2)], axis=2)
     average = extremes[0]
     for batch in extremes[1:]:
@@ -109,7 +109,7 @@ def _average_extremes(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bo
 @scale_warm_up.convention("warm-up-blends-undivided-range", fault=True, advice="Limit the warm-up to one batch.")
 def _undivided(old: Array, seen: Array, setup: Setup, rules: Rules) -> Bounded:
     """From its second batch on, the warm-up puts the data's range, not divided into steps, in the place of the
-    old step. At 8 bits the step grows 230 times, and nearly all values become 0."""
+    old scale. At 8 bits the scale grows 230 times, and nearly all values become 0."""
     new = rules[scale_estimate](seen[-1], setup, rules)
     blended = setup.blend(new.value * setup.steps, new)
     return Bounded(blended.value, blended.error + new.error * setup.steps)
@@ -129,7 +129,7 @@ def offset_memory(offset: Array, scale: Array) -> Array:
 
 @offset_memory.convention("offset-warm-up-blends-step", fault=True, advice="Limit the warm-up to one batch.")
 def _scale_for_offset(offset: Array, scale: Array) -> Array:
-    """From its second batch on, the warm-up averages the new offset with the step in place of the old offset, so
+    """From its second batch on, the warm-up averages the new offset with the scale in place of the old offset, so
     the grid slides off the data."""
     return scale
 
@@ -142,7 +142,7 @@ def stored_scale(scale: Array) -> Array:
 
 @stored_scale.convention("step-stored-less-1e-5")
 def _padded(scale: Array) -> Array:
-    """The step is stored less 1e-5, which is added back for each use. That can move it by an ulp, and it cannot
+    """The scale is stored less 1e-5, which is added back for each use. That can move it by an ulp, and it cannot
     be below 1e-5."""
     return f32(np.maximum(scale - _PADDING, f32(0)) + _PADDING)
 
@@ -170,10 +170,10 @@ def zero_scale(due: Bounded, previous: Array, reported: Array) -> InUse:
 
 
 @zero_scale.convention(
-    "zero-step-not-guarded", fault=True, advice="Start from a given step, or from a batch that is not constant."
+    "zero-step-not-guarded", fault=True, advice="Start from a given scale, or from a batch that is not constant."
 )
 def _zero(due: Bounded, previous: Array, reported: Array) -> InUse:
-    """Constant or all-zero data starts the step at 0, and x is divided by it: the output is NaN or a constant."""
+    """Constant or all-zero data starts the scale at 0, and x is divided by it: the output is NaN or a constant."""
     return InUse(due.value, due.error, reported)
 
 
@@ -184,7 +184,7 @@ def negative_scale(due: Bounded, previous: Array, reported: Array) -> InUse:
 
 @negative_scale.convention("step-turns-negative", redefines=True)
 def _negative(due: Bounded, previous: Array, reported: Array) -> InUse:
-    """Nothing keeps the step positive, so an update can mirror the grid. An unsigned one then turns every
+    """Nothing keeps the scale positive, so an update can mirror the grid. An unsigned one then turns every
     positive value into 0."""
     return InUse(due.value, due.error, reported)
 
@@ -208,13 +208,13 @@ def gradient_scale(sharing: int, total: int, qmax: int) -> float:
 @gradient_scale.convention("gradient-scale-counts-whole-tensor", redefines=True)
 def _whole_tensor(sharing: int, total: int, qmax: int) -> float:
     """The N of the gradient scale 1 / sqrt(N qmax) counts the whole tensor, with its batch and all its channels,
-    so the step learns more slowly, and at a rate that depends on the batch size."""
+    so the scale learns more slowly, and at a rate that depends on the batch size."""
     return 1 / math.sqrt(total * qmax)
 
 
 @gradient_scale.convention("step-gradient-not-scaled", redefines=True)
 def _unscaled(sharing: int, total: int, qmax: int) -> float:
-    """The step's gradient is not multiplied by 1 / sqrt(N qmax), so it grows with the layer and the bit width."""
+    """The scale's gradient is not multiplied by 1 / sqrt(N qmax), so it grows with the layer and the bit width."""
     return 1.0
 
 

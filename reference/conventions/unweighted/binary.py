@@ -1,7 +1,7 @@
 """Adding and multiplying two tensors of codes that have scales of their own."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -20,18 +20,17 @@ from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.exact import exact_steps
 from qconform.reference.numerics.fixed_point import high_product, i64, split_multiplier
+from qconform.reference.numerics.integers import saturated, wrapped
 from qconform.reference.tensors.grid import Grid
 from qconform.reference.tensors.kernels.loops import Loop
 from qconform.reference.tensors.kernels.operands import Operand
-
-Pairwise = Callable[[Operand, Operand, Grid, Loop, Rules], Array]
 
 _ROUNDED_ONCE = Rules.named("fixed-point-rounded-once", "ties-toward-positive")
 _KEEP_IN_RANGE = "Choose an output scale on which no result is 2^15 steps or more from zero."
 
 
 def of_pairs(
-    step: Step[Pairwise], function: Function, a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules
+    step: Step[Any], function: Function, a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules
 ) -> Array:
     """The codes, as floats, of `function` of two operands' real values. `step` computes it on their codes."""
     return rules[domain](lambda: rules[step](a, b, grid, loop, rules), function, [a, b], grid, loop, rules)
@@ -66,10 +65,6 @@ def narrowing(steps: Array, zero_point: Array, loop: Loop) -> Array:
     return f64(steps) + zero_point
 
 
-def _int16(values: Array) -> Array:
-    return f64((f64(values) + 2**15) % 2**16 - 2**15)
-
-
 def _register_blocks(width: int) -> None:
     @narrowing.convention(
         f"int16-wraps-in-blocks-of-{width}",
@@ -79,7 +74,7 @@ def _register_blocks(width: int) -> None:
         "in size it can get the opposite end of the range.",
     )
     def _wraps(steps: Array, zero_point: Array, loop: Loop) -> Array:
-        return np.where(loop.tail(width), f64(steps) + zero_point, _int16(steps + zero_point))
+        return np.where(loop.tail(width), f64(steps) + zero_point, wrapped(f64(steps + zero_point), 16))
 
     @narrowing.convention(
         f"zero-point-overflows-int16-in-blocks-of-{width}",
@@ -89,8 +84,8 @@ def _register_blocks(width: int) -> None:
         "which wraps: the results furthest out on the zero point's side get the opposite end of the range.",
     )
     def _zero_point_overflows(steps: Array, zero_point: Array, loop: Loop) -> Array:
-        wrapped = _int16(np.clip(steps, -(2**15), 2**15 - 1) + zero_point)
-        return np.where(loop.tail(width), f64(steps) + zero_point, wrapped)
+        in_blocks = wrapped(saturated(steps, 16) + zero_point, 16)
+        return np.where(loop.tail(width), f64(steps) + zero_point, in_blocks)
 
 
 _register_blocks(8)

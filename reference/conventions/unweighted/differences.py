@@ -66,8 +66,9 @@ def squaring(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Ar
 
 @squaring.convention("squared-on-common-scale")
 def _squared_on_common_scale(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
-    """Each operand is rounded to 1/64 of the larger input step, or for int16 to two such steps, before the difference
-    is squared. The square magnifies that rounding, and is requantized by a fixed-point product that rounds twice."""
+    """Each operand is rounded to 1/64 of the larger input scale, or for int16 to twice that scale, before the
+    difference is squared. The square magnifies that rounding, and is requantized by a fixed-point product that rounds
+    twice."""
     common, room = 2 * f64(np.maximum(a.scale, b.scale)), 7 if a.codes.itemsize == 1 else 0
     first, second = (
         i64(nearest(multiply_twice_rounded(i64(x.steps) << room, f64(x.scale) / common, rules), rules)) for x in (a, b)

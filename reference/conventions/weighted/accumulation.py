@@ -8,6 +8,7 @@ import numpy as np
 
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.integers import wrapped
 from qconform.reference.tensors.kernels.layer import Layer
 
 _ADVICE = "Keep activations or weights to 7 bits, or use a kernel that adds in 32 bits, as most do on CPUs with VNNI."
@@ -165,7 +166,7 @@ def accumulator_width(sums: Array) -> Array:
 )
 def _wraps(sums: Array) -> Array:
     """The sum is kept in 32 bits, and wraps around past 2^31."""
-    return f64((f64(sums) + 2.0**31) % 2.0**32 - 2.0**31)
+    return wrapped(f64(sums), 32)
 
 
 @Step

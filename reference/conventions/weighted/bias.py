@@ -10,13 +10,14 @@ from qconform.reference.conventions.kernels.requantization import BEYOND_FLOAT32
 from qconform.reference.conventions.weighted.accumulation import in_accumulator
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
+from qconform.reference.numerics.fixed_point import as_int32
 
 
 def _is_whole(bias: Array) -> bool:
     return bias.dtype.kind == "i"
 
 
-def _real(bias: Array, scale: Array) -> Array:
+def real_bias(bias: Array, scale: Array) -> Array:
     """An int32 bias counts steps of the sum. A float32 bias is a real value already."""
     return f32(f32(bias) * scale) if _is_whole(bias) else bias
 
@@ -29,7 +30,7 @@ def integer_bias_passed(bias: Array, scale: Array) -> Array:
 @integer_bias_passed.convention("bias-passed-as-float32", excludes=("requantized-through-float32", *BEYOND_FLOAT32))
 def _passed_as_float(bias: Array, scale: Array) -> Array:
     """The API takes its bias as a real value in float32, which cannot tell large int32 biases apart."""
-    return _real(bias, scale)
+    return real_bias(bias, scale)
 
 
 @Step
@@ -55,8 +56,7 @@ def float_bias_in_use(bias: Array, scale: Array, rules: Rules) -> Array:
 def _rounded(bias: Array, scale: Array, rules: Rules) -> Array:
     """A float bias is rounded to whole steps of the sum, x_scale * w_scale, which moves the result by up to half of
     one."""
-    steps = f64(nearest(rules[bias_in_steps](bias, scale), rules))
-    return np.asarray(np.clip(np.nan_to_num(steps), -(2.0**31), 2.0**31 - 1), np.int32)
+    return as_int32(nearest(rules[bias_in_steps](bias, scale), rules))
 
 
 @Step
@@ -84,20 +84,20 @@ def bias_addition(values: Scaled, bias: Array, rules: Rules) -> Scaled:
 def _divided(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     """The bias, a real value in float32, is divided by x_scale * w_scale and added to the sum in float32."""
     scale = f32(values.scale)
-    return replace(values, sums=f32(f32(in_accumulator(values.sums, rules)) + _real(bias, scale) / scale))
+    return replace(values, sums=f32(f32(in_accumulator(values.sums, rules)) + real_bias(bias, scale) / scale))
 
 
 @bias_addition.convention("bias-times-reciprocal-scale", excludes=("requantized-through-float32", *BEYOND_FLOAT32))
 def _times_reciprocal(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     """The bias, a real value in float32, is multiplied by 1 / (x_scale * w_scale) and added to the sum in float32."""
     sums, scale = f32(in_accumulator(values.sums, rules)), f32(values.scale)
-    return replace(values, sums=rules[multiply_add](_real(bias, scale), f32(1) / scale, sums))
+    return replace(values, sums=rules[multiply_add](real_bias(bias, scale), f32(1) / scale, sums))
 
 
 @bias_addition.convention("bias-added-as-real-value", excludes=("float32-multiplier", *BEYOND_FLOAT32))
 def _added_last(values: Scaled, bias: Array, rules: Rules) -> Scaled:
     """The bias is scaled apart from the sum, and the two are added as real values in float32."""
-    return replace(values, sums=in_accumulator(values.sums, rules), offset=f64(_real(bias, f32(values.scale))))
+    return replace(values, sums=in_accumulator(values.sums, rules), offset=f64(real_bias(bias, f32(values.scale))))
 
 
 def biased(values: Scaled, bias: Array | None, rules: Rules) -> Scaled:

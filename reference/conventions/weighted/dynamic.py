@@ -15,6 +15,7 @@ from qconform.reference.conventions.observers.tracking import Range
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.floats import SINGLE, gamma
+from qconform.reference.numerics.integers import half_away
 from qconform.reference.tensors.grid import Grid
 
 #: From a range to a count of steps: max - min, the division by 255, a reciprocal and the product with x, and the
@@ -29,7 +30,7 @@ def highest_code(reduce_range: bool | None) -> int:
 
 @highest_code.convention("input-reduced-to-7-bits", redefines=True)
 def _seven_bits(reduce_range: bool | None) -> int:
-    """Unless told otherwise, the input is quantized to 0..127, which doubles its step and keeps pairs of products
+    """Unless told otherwise, the input is quantized to 0..127, which doubles its scale and keeps pairs of products
     within 16 bits."""
     return 255 if reduce_range is False else 127
 
@@ -85,8 +86,7 @@ def input_zero_point(steps_below_zero: Array) -> Array:
 @input_zero_point.convention("zero-point-tie-away-from-middle")
 def _signed_tie(steps_below_zero: Array) -> Array:
     """The zero point is chosen among int8 codes with ties away from zero, so a tie moves it toward the nearer end."""
-    signed = steps_below_zero - 128
-    return np.asarray(np.copysign(np.floor(np.abs(signed) + 0.5), signed) + 128)
+    return half_away(steps_below_zero - 128) + 128
 
 
 def _rounded_by_row(steps: Array, rules: Rules) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from qconform.reference.conventions.kernels.requantization import Scaled, ratio
 from qconform.reference.core.arrays import f32, f64
 from qconform.reference.core.rules import Rules, Step
-from qconform.reference.numerics.fixed_point import split_multiplier
+from qconform.reference.numerics.fixed_point import short_multiplier
 from qconform.reference.tensors.grid import Grid
 
 
@@ -21,6 +21,6 @@ def wide_multiplier(values: Scaled, grid: Grid, rules: Rules) -> tuple[Scaled, G
 def _cut(values: Scaled, grid: Grid, rules: Rules) -> tuple[Scaled, Grid]:
     """So that its product with a 64-bit sum fits, the 31-bit mantissa of the multiplier is rounded again, to 15 bits.
     That moves a large 16-bit output by up to a step."""
-    mantissa, exponent = split_multiplier(ratio(values, grid, f64, rules))
-    multiplier = np.ldexp(f64(np.minimum((mantissa + 2**15) >> 16, 2**15 - 1)), (exponent - 15).astype(np.int32))
+    mantissa, exponent = short_multiplier(ratio(values, grid, f64, rules))
+    multiplier = np.ldexp(f64(mantissa), (exponent - 15).astype(np.int32))
     return Scaled(values.total, f32(1), f32(multiplier)), replace(grid, scale=f32(1))

@@ -35,7 +35,7 @@ def code_values(code: Element) -> Array:
 
 
 @dataclass(frozen=True)
-class BlockWeights:
+class CodedWeights:
     """`codes` is [out, k]. `scale`, `zero_point` and `offset` are [out, blocks]."""
 
     codes: Array
@@ -67,7 +67,7 @@ class BlockWeights:
         return not np.array_equal(self.blocks, np.arange(len(self.blocks)) // self.block_size)
 
     @property
-    def symmetric(self) -> "BlockWeights":
+    def symmetric(self) -> "CodedWeights":
         return replace(self, zero_point=np.full_like(self.scale, middle(self.code)))
 
     @property

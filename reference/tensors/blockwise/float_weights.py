@@ -11,7 +11,7 @@ from qconform.reference.tensors.formats import Format
 
 
 @dataclass(frozen=True)
-class WeightBlocks:
+class FloatBlocks:
     """`x` has one block along its last axis. So has every measure, with one number a block."""
 
     x: Array

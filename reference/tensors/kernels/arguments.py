@@ -4,7 +4,7 @@ from typing import get_args
 
 import numpy as np
 
-from qconform.reference.core.arguments import as_tensor, require, require_choice
+from qconform.reference.core.arguments import as_tensor, require, require_axes, require_choice
 from qconform.reference.core.arrays import Array
 from qconform.reference.core.registry import Arguments
 from qconform.reference.tensors.grid import ActivationType, complete_limits
@@ -16,8 +16,7 @@ def check_type(arguments: Arguments) -> None:
 
 def images_of(arguments: Arguments) -> Array:
     x = as_tensor("x", arguments["x"], arguments["dtype"])
-    shape = f"has shape {list(x.shape)}"
-    require(x.ndim == 4 and x.size, "x", f"{shape}; give [batch, channels, height, width], none of them 0")
+    require_axes("x", x, 4, "[batch, channels, height, width]")
     return x
 
 

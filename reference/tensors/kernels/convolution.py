@@ -9,7 +9,12 @@ from itertools import product
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from qconform.reference.core.arguments import InvalidArgument, require, require_room
+from qconform.reference.core.arguments import (
+    InvalidArgument,
+    require,
+    require_axes,
+    require_room,
+)
 from qconform.reference.core.arrays import Array
 
 #: One number for both axes, or [height, width].
@@ -89,9 +94,8 @@ class Geometry:
 
 
 def _require_images(x: Array, w: Array, weights: str) -> None:
-    for field, tensor, axes in (("x", x, "[batch, channels, height, width]"), ("w", w, weights)):
-        if tensor.ndim != 4 or 0 in tensor.shape:
-            raise InvalidArgument(field, f"has shape {list(tensor.shape)}; give {axes}, none of them 0")
+    require_axes("x", x, 4, "[batch, channels, height, width]")
+    require_axes("w", w, 4, weights)
 
 
 def padded(x: Array, geometry: Geometry, fill: float) -> Array:

@@ -40,6 +40,12 @@ class Layer:
             return int(self.w.shape[-2])
         return int(len(self.w) if self.output_padding is None else self.w.shape[1] * self.geometry.groups)
 
+    @property
+    def weight_sums(self) -> Array:
+        """For each output channel, the sum of its w - w_zero_point."""
+        w = self.w if self.geometry is None else self.forward(self.x)[1].reshape(self.outputs, -1)
+        return f64(w.sum(-1, dtype=np.int64) - w.shape[-1] * f64(self.w_zero_point))
+
     def per_output(self, values: Array) -> Array:
         """Shape one value an output channel so that it broadcasts against the output."""
         return values if self.geometry is None or values.ndim == 0 else values.reshape(-1, 1, 1)

@@ -14,23 +14,23 @@ _SYMMETRIC = 1e-4
 
 
 @dataclass(frozen=True)
-class Range:
+class Ends:
     low: Array
     high: Array
     qmin: int
     qmax: int
 
     @classmethod
-    def of(cls, grid: Grid) -> Range:
+    def of(cls, grid: Grid) -> Ends:
         """That of the grid's whole type: a fused ReLU, which raises a grid's `qmin`, is no part of it."""
         whole = replace(grid, qmin=0 if grid.qmax.bit_length() % 4 == 0 else -grid.qmax - 1)
         return cls(whole.low, whole.high, whole.qmin, whole.qmax)
 
-    def over(self, scale: Array) -> Range:
+    def over(self, scale: Array) -> Ends:
         """The range of values that are still to be multiplied by `scale`."""
         return replace(self, low=f32(self.low / scale), high=f32(self.high / scale))
 
-    def moved(self, by: Array) -> Range:
+    def moved(self, by: Array) -> Ends:
         return replace(self, low=f32(self.low + by), high=f32(self.high + by))
 
     @property
@@ -49,7 +49,7 @@ class Range:
     def codes(self, x: Array) -> Array:
         """`counted`, but that a symmetric int8 range is only scaled.
 
-        >>> Range.of(Grid(f32(1), f32(1), 0, 255)).codes(f32([0.5, 1.5, 300])).tolist()
+        >>> Ends.of(Grid(f32(1), f32(1), 0, 255)).codes(f32([0.5, 1.5, 300])).tolist()
         [2.0, 2.0, 255.0]
         """
         ends = np.stack(np.broadcast_arrays(self.low * self.factor + 128, self.high * self.factor - 127))

@@ -123,12 +123,18 @@ def _misread(name: str, description: str, advice: str, **changes: Callable[[Any]
         return arguments | present if present else arguments
 
 
-def _zeros(value: Any) -> Any:
-    return np.zeros_like(value).tolist()
+def _filled(given: Any, value: Any) -> Any:
+    """An input stays an array, and a param plain data."""
+    filled = np.full_like(given, value)
+    return filled if isinstance(given, np.ndarray) else filled.tolist()
 
 
-def _first(value: Any) -> Any:
-    return np.full_like(value, np.ravel(value)[0]).tolist()
+def _zeros(given: Any) -> Any:
+    return _filled(given, 0)
+
+
+def _first(given: Any) -> Any:
+    return _filled(given, np.ravel(given)[0]) if np.size(given) else given
 
 
 def _transposed(w: Array) -> Array:

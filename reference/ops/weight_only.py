@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from qconform.reference.conventions.blockwise.narrow_activations import activations_read
+from qconform.reference.conventions.blockwise.narrow_activations import ACCURACIES, activations_read
 from qconform.reference.conventions.blockwise.weight_only import (
     before_bias,
     result_rounding,
@@ -50,6 +50,7 @@ def _complete(arguments: Arguments) -> None:
     """Round the floats to `float_dtype`, and give each block its own scale, zero point and offset."""
     require_choice("w_dtype", arguments["w_dtype"], list(WEIGHT_FORMATS))
     require_choice("float_dtype", arguments["float_dtype"], list(REAL_FORMATS))
+    require_choice("accuracy", arguments["accuracy"] or ACCURACIES[0], ACCURACIES)
     real = REAL_FORMATS[arguments["float_dtype"]]
     w = arguments["w"] = as_tensor("w", arguments["w"], WEIGHT_FORMATS[arguments["w_dtype"]].storage)
     require_axes("w", w, 2, "[out, k]")

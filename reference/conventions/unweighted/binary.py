@@ -92,21 +92,21 @@ _register_blocks(8)
 _register_blocks(16)
 
 
-def headroom(x: Operand) -> int:
+def _headroom(x: Operand) -> int:
     """By how many bits an operand is shifted left, so that the sum of two still fits in 32."""
     return 20 if x.codes.itemsize == 1 else 15
 
 
 @Step
 def on_common_scale(x: Operand, factor: Array, loop: Loop, rules: Rules) -> Array:
-    return nearest(multiply_twice_rounded(i64(x.steps) << headroom(x), factor, rules), rules)
+    return nearest(multiply_twice_rounded(i64(x.steps) << _headroom(x), factor, rules), rules)
 
 
 @on_common_scale.convention("operands-floored-in-blocks-of-8")
 def _floored(x: Operand, factor: Array, loop: Loop, rules: Rules) -> Array:
     """In whole blocks of 8, the shift that brings an operand to the common scale rounds down, so equal inputs beside a
     tie can get different codes."""
-    values = multiply_twice_rounded(i64(x.steps) << headroom(x), factor, rules)
+    values = multiply_twice_rounded(i64(x.steps) << _headroom(x), factor, rules)
     return np.where(loop.tail(8), nearest(values, rules), np.floor(values))
 
 
@@ -115,18 +115,22 @@ def _shifted_first(x: Operand, factor: Array, loop: Loop, rules: Rules) -> Array
     """In whole blocks of 16, an operand is shifted before it is multiplied and so is rounded only once. Equal inputs
     beside a tie can get different codes."""
     mantissa, exponent = split_multiplier(factor)
-    once = high_product(i64(np.floor(f64(x.steps) * 2.0 ** (headroom(x) + int(exponent)))), mantissa)
+    once = high_product(i64(np.floor(f64(x.steps) * 2.0 ** (_headroom(x) + int(exponent)))), mantissa)
     return np.where(loop.tail(16), on_common_scale.standard(x, factor, loop, rules), once)
+
+
+def joined_on_common_scale(join: Function, a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
+    common = 2 * f64(np.maximum(a.scale, b.scale))
+    first, second = (rules[on_common_scale](x, f64(x.scale) / common, loop, rules) for x in (a, b))
+    steps = multiply_twice_rounded(i64(join(first, second)), common / (f64(grid.scale) * 2 ** _headroom(a)), rules)
+    return clamped(rules[narrowing](nearest(steps, rules), grid.zero_point, loop), grid, rules)
 
 
 @addition.convention("added-on-common-scale")
 def _common_scale(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """Each operand is shifted left by 20 bits (15 for int16) and brought to a common scale, and their sum to the
     output's, by three fixed-point products that each round twice. This moves values beside a tie."""
-    common = 2 * f64(np.maximum(a.scale, b.scale))
-    first, second = (rules[on_common_scale](x, f64(x.scale) / common, loop, rules) for x in (a, b))
-    steps = multiply_twice_rounded(i64(first + second), common / (f64(grid.scale) * 2 ** headroom(a)), rules)
-    return clamped(rules[narrowing](nearest(steps, rules), grid.zero_point, loop), grid, rules)
+    return joined_on_common_scale(np.add, a, b, grid, loop, rules)
 
 
 @addition.convention("operands-rounded-separately")

@@ -7,7 +7,11 @@ import numpy as np
 from qconform.reference.conventions.codes.rounding import nearest
 from qconform.reference.conventions.kernels.floating import clamped
 from qconform.reference.conventions.kernels.requantization import multiply_twice_rounded
-from qconform.reference.conventions.unweighted.binary import addition, headroom, narrowing, on_common_scale, paired
+from qconform.reference.conventions.unweighted.binary import (
+    addition,
+    joined_on_common_scale,
+    paired,
+)
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.core.rules import Rules, Step
 from qconform.reference.numerics.fixed_point import i64
@@ -22,25 +26,11 @@ def subtraction(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) ->
     return rules[addition](a, replace(b, codes=-f32(b.codes), zero_point=-b.zero_point), grid, loop, rules)
 
 
-@Step
-def common_ratio(numerator: Array, denominator: Array) -> Array:
-    return f64(numerator) / f64(denominator)
-
-
-@common_ratio.convention("common-scale-ratios-in-float32")
-def _in_float32(numerator: Array, denominator: Array) -> Array:
-    """The ratios to and from the common scale are worked out in float32, although the multipliers have 31 bits."""
-    return f64(f32(f64(numerator) / f64(denominator)))
-
-
 @subtraction.convention("subtracted-on-common-scale")
 def _on_common_scale(a: Operand, b: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     """Each operand is shifted left by 20 bits (15 for int16) and brought to a common scale, and their difference to
     the output's, by three fixed-point products that each round twice. This moves values beside a tie."""
-    common, ratio = 2 * f64(np.maximum(a.scale, b.scale)), rules[common_ratio]
-    first, second = (rules[on_common_scale](x, ratio(x.scale, common), loop, rules) for x in (a, b))
-    steps = multiply_twice_rounded(i64(first - second), ratio(common, f64(grid.scale) * 2 ** headroom(a)), rules)
-    return clamped(rules[narrowing](nearest(steps, rules), grid.zero_point, loop), grid, rules)
+    return joined_on_common_scale(np.subtract, a, b, grid, loop, rules)
 
 
 @subtraction.convention("subtrahend-not-rescaled", fault=True, advice="Keep subtractions in float.")

@@ -35,11 +35,19 @@ class Integers:
 
     def patterns(self, values: Array) -> Array:
         counts = values if self.unit == 1 else values / f32(self.unit)
-        return np.asarray(counts.astype(np.int8 if self.lowest else np.uint8).view(np.uint8) + np.uint8(self.bias))
+        stored = counts.astype(np.int8 if self.lowest else np.uint8).view(np.uint8) + np.uint8(self.bias)
+        return np.asarray(stored & np.uint8(2**self.bits - 1) if self._sign_bits else stored)
 
     def values(self, patterns: Array) -> Array:
         counts = (patterns - np.uint8(self.bias)).view(np.int8 if self.lowest else np.uint8)
+        if self._sign_bits:
+            counts = counts << self._sign_bits >> self._sign_bits
         return np.asarray(counts if self.unit == 1 else counts * f32(self.unit))
+
+    @property
+    def _sign_bits(self) -> int:
+        """The bits of a byte that only repeat the sign, where negative numbers are stored in two's complement."""
+        return 8 - self.bits if self.lowest + self.bias < 0 else 0
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+from qconform import reference
 from qconform.reference import InvalidArgument, block_dequantize, block_quantize
 from qconform.reference.core.compare import Tolerance, misses
 from qconform.reference.core.registry import OPS
 from qconform.reference.core.rules import Rules
-from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS
+from qconform.reference.tensors.blockwise.elements import E3M2, Integers
+from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS, BlockFormat
+from qconform.reference.tensors.blockwise.packing import Stream
 
 F = np.float32
 WEIGHTS = F(np.random.RandomState(0).normal(0, 0.05, (8, 256)))
@@ -137,3 +140,13 @@ def test_bad_arguments_name_their_field(function, arguments, field):
     with pytest.raises(InvalidArgument) as error:
         function(**arguments)
     assert error.value.field == field
+
+
+@pytest.mark.parametrize(
+    ("element", "codes"), [(Integers(3, -4), [3, -1, 0, -2]), (E3M2, [28, -10, 0, -20])], ids=["int3", "float6"]
+)
+def test_a_new_format_is_one_record(monkeypatch, element, codes):
+    monkeypatch.setitem(BLOCK_FORMATS, "new", BlockFormat("peak", element, Stream(element.bits), 4))
+    parts = reference.block_quantize(x=[[84, -30, 0, -60]], format="new")
+    y = reference.block_dequantize(packed=parts["packed"], scale=parts["scale"], shape=[1, 4], format="new")
+    assert (parts["codes"].tolist(), y.tolist()) == ([codes], (parts["scale"] * codes).tolist())

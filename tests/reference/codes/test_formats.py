@@ -4,9 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from qconform import reference
 from qconform.adapters.api import Unsupported
 from qconform.adapters.arguments.formats import Quantizer
-from qconform.reference.tensors.formats import CODE_FORMATS, REAL_FORMATS
+from qconform.reference.tensors.formats import CODE_FORMATS, REAL_FORMATS, Format
 
 FORMATS = CODE_FORMATS | REAL_FORMATS
 
@@ -36,3 +37,18 @@ def test_an_adapter_reads_the_same_from_the_name(name):
 def test_an_adapter_declines_a_family_that_it_was_not_written_for(name):
     with pytest.raises(Unsupported, match=name):
         Quantizer(1.0, 0, name, 0, 1, None)
+
+
+@pytest.mark.parametrize(
+    ("record", "codes"),
+    [
+        (Format("int3", 3), [0, 2, -4, 3]),
+        (Format("uint12", 12, signed=False), [0, 2, 0, 4095]),
+        (Format("float6_e3m2fn", 6, exponent_bits=3), [0.3125, 2.5, -28, 28]),
+    ],
+)
+def test_a_new_format_is_one_record(monkeypatch, record, codes):
+    monkeypatch.setitem(CODE_FORMATS, record.name, record)
+    grid = {"scale": 2.0, "zero_point": 0, "dtype": record.name}
+    y = reference.quantize(x=[0.6, 5, -1e5, 1e5], **grid)
+    assert (y.tolist(), reference.dequantize(x=y, **grid).tolist()) == (codes, [2 * code for code in codes])

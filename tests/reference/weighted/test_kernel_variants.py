@@ -60,3 +60,9 @@ def test_pairs_restart_at_an_odd_half():
 def test_a_plain_mean_ignores_the_momentum():
     out = under("observe_ema", "average-is-plain-mean", x=[[0, 9], [0, 3], [0, 0]], momentum=0.99, dtype="uint8")
     assert out["max"].value.tolist() == [9, 6, 4]
+
+
+def test_a_second_operand_without_axes_is_named():
+    grids = {f"{name}_{part}": value for name in "aby" for part, value in (("scale", 1.0), ("zero_point", 0))}
+    with pytest.raises(reference.InvalidArgument, match="b: has shape"):
+        reference.qbatch_matmul(a=[[1]], b=1, dtype="int8", **grids)

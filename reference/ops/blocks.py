@@ -8,31 +8,35 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from qconform.reference.blocks.blockwise.schemes import dequantized, quantized, terms
-from qconform.reference.blocks.blockwise.search import SEARCH_BASIS, block_errors, guaranteed_errors, plain_scales
-from qconform.reference.conventions.blockwise.search import search_aim, search_error
+from qconform.reference.blocks.blockwise.outputs import (
+    FLOAT_BASIS,
+    ROUNDINGS,
+    expected_bytes,
+    expected_codes,
+    expected_scale,
+    idle_codes,
+    searched,
+    target_parts,
+    undefined_weights,
+)
+from qconform.reference.blocks.blockwise.schemes import quantized, terms
 from qconform.reference.conventions.blockwise.shared_exponents import EXPONENT_RULES, shared_exponent
 from qconform.reference.conventions.blockwise.values import value_type
 from qconform.reference.core.arguments import as_tensor, require, require_axes, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
-from qconform.reference.core.compare import distance
 from qconform.reference.core.expected import Expected, Interval, Outputs
 from qconform.reference.core.registry import DERIVED, Arguments, op
 from qconform.reference.core.rules import STANDARD, Rules
 from qconform.reference.numerics.floats import SMALLEST_SUBNORMAL, gamma
 from qconform.reference.tensors.blockwise.blocking import Blocking
 from qconform.reference.tensors.blockwise.elements import Integers
-from qconform.reference.tensors.blockwise.float_weights import FloatBlocks
-from qconform.reference.tensors.blockwise.formats import BlockFormatName, Parts
+from qconform.reference.tensors.blockwise.formats import BlockFormatName
 from qconform.reference.tensors.blockwise.inputs import PART_TYPES, complete_parts
 from qconform.reference.tensors.formats import FLOAT32, RealFormatName
 
 Method = Literal["qdq", "rtn", "k_quant", "hqq", "gptq", "imatrix"]
 #: The quantizers that look for better scales than the range gives.
 _SEARCHING = ("k_quant", "hqq", "gptq", "imatrix")
-#: A float32 scale or value takes at most so many: a difference, a reciprocal and two products.
-_ROUNDINGS = 4
-_FLOAT_BASIS = f"{_ROUNDINGS} roundings in float32"
 
 
 def _complete_quantize(arguments: Arguments) -> None:
@@ -74,101 +78,23 @@ def block_quantize(
     ([[6.0, 4.0, 1.0, -0.0]], [[1.0]], '6782')
     """
     blocking = Blocking.of(format, x.shape, block_size, block_rows, float_dtype)
-    given = _given(observed or {}, blocking)
+    seen = observed or {}
+    given = target_parts(seen, blocking)
     if method in _SEARCHING or blocking.format.scheme == "super_block":
-        return _searched(x, blocking, rules, given, (observed or {}).get("y"))
+        return searched(x, blocking, rules, given, seen.get("y"))
     if exponent is not None:
         rules = rules.but(shared_exponent, EXPONENT_RULES[exponent])
     parts = quantized(x, blocking, rules, given)
-    undefined = _undefined(x, blocking)
-    idle = undefined | _idle(parts | given, blocking)
-    outputs = {
-        "codes": _expected_codes(parts["codes"], blocking, idle & np.isfinite(given.get("codes", 0)) | undefined)
-    }
+    undefined = undefined_weights(x, blocking)
+    idle = undefined | idle_codes(parts | given, blocking)
+    free = undefined | (idle & np.isfinite(given.get("codes", 0)))
+    outputs = {"codes": expected_codes(parts["codes"], blocking, free)}
     for name in blocking.format.scales:
         marks = undefined.any() if name == "tensor_scale" else blocking.split(undefined).any(-1)
-        outputs[name] = _expected_scale(name, parts, blocking, np.asarray(marks))
+        outputs[name] = expected_scale(name, parts, blocking, np.asarray(marks))
     # Where a target gives its bytes alone, they stand for its codes.
-    own = (
-        given
-        if observed and "codes" in observed
-        else {"codes": np.where(idle, (parts | given)["codes"], parts["codes"])}
-    )
-    return outputs | {"packed": _expected_bytes(parts | own, blocking, (observed or {}).get("packed"))}
-
-
-def _expected_bytes(parts: Parts, blocking: Blocking, observed: Array | None) -> Expected:
-    """The bits that fill a last byte are free, and so is the choice between two patterns of one value."""
-    packed = blocking.format.pack(parts)
-    if observed is None:
-        return Expected.exact(packed)
-    rewritten = blocking.format.pack(blocking.format.unpack(observed.astype(np.uint8), blocking.shape))
-    return Expected.exact(np.where(rewritten == packed, observed, packed))
-
-
-def _given(observed: Mapping[str, Array], blocking: Blocking) -> Parts:
-    """A target's own parts, as it gives them or as its bytes hold them."""
-    packed = blocking.format.unpack(observed["packed"].astype(np.uint8), blocking.shape) if "packed" in observed else {}
-    return packed | {name: observed[name] for name in blocking.format.types if name in observed}
-
-
-def _undefined(x: Array, blocking: Blocking) -> Array:
-    """No format says what becomes of a block with NaN or infinity, or of a tensor whose one scale it spoils."""
-    spoilt = ~np.isfinite(blocking.split(x)).all(-1, keepdims=True)
-    return blocking.join(np.asarray(spoilt.any() if "tensor_scale" in blocking.format.scales else spoilt))
-
-
-def _idle(parts: Parts, blocking: Blocking) -> Array:
-    """Where the scale is 0 or not finite, one finite code is as good as another."""
-    scale = (parts["scale"] * parts.get("tensor_scale", f32(1)))[..., None]
-    return blocking.join((scale == 0) | ~np.isfinite(scale))
-
-
-def _expected_codes(codes: Array, blocking: Blocking, unjudged: Array) -> Expected:
-    scale = blocking.format.element.spacing(codes) if codes.dtype.kind == "f" else None
-    return Expected.exact(codes, scale=scale, unjudged=unjudged)
-
-
-def _expected_scale(name: str, parts: Parts, blocking: Blocking, unjudged: Array) -> Expected:
-    """Only a float32 has room for the noise of float32 arithmetic. In a narrower type a scale compares exactly."""
-    kind = blocking.format.scales[name] or (FLOAT32 if name == "tensor_scale" else blocking.real)
-    if kind is not FLOAT32:
-        return Expected.exact(
-            parts[name], scale=kind.spacing(parts[name]) if name == "scale" else None, unjudged=unjudged
-        )
-    size = np.abs(f64(parts[name]))
-    if name == "offset":  # it may be kept as the value of another code
-        size = size + np.abs(f64(parts["scale"])) * blocking.format.element.limits[1]
-    return Expected.within(
-        parts[name], gamma(_ROUNDINGS) * size + SMALLEST_SUBNORMAL * (size > 0), _FLOAT_BASIS, unjudged=unjudged
-    )
-
-
-def _searched(x: Array, blocking: Blocking, rules: Rules, given: Parts, y: Array | None) -> Outputs:
-    """The values of a block pass if they keep to the bound, both as the target reads them and as the format does."""
-    plain = quantized(x, blocking)
-    values = blocking.real.nearest(dequantized(plain, blocking))
-    undefined, bound = _undefined(values, blocking) | _undefined(x, blocking), f64(0)
-    if y is not None:
-        aim = rules[search_aim](
-            FloatBlocks(blocking.split(x), blocking.format, blocking.real), plain_scales(plain, blocking)
-        )
-        due, limit = blocking.join(aim.values), rules[search_error](guaranteed_errors(x, aim.scale, blocking))
-        stored = dequantized(given, blocking) if given.keys() == plain.keys() else y
-        as_read, as_stored = (blocking.join(block_errors(due, reading, blocking) <= limit) for reading in (y, stored))
-        values = np.where(as_read & ~as_stored, stored, values)
-        bound = np.where(as_read & as_stored, distance(values, y), 0)
-    free = {
-        name: Expected.exact(part, unjudged=np.asarray(True))
-        for name, part in plain.items()
-        if not name.startswith("sub_")
-    }
-    packed = blocking.format.pack(plain)
-    return {
-        "y": Expected.within(values, bound, SEARCH_BASIS, unjudged=undefined),
-        **({} if blocking.format.scheme == "super_block" else free),
-        "packed": Expected.exact(packed, unjudged=np.asarray(True)),
-    }
+    own = given if "codes" in seen else {"codes": np.where(idle, (parts | given)["codes"], parts["codes"])}
+    return outputs | {"packed": expected_bytes(parts | own, blocking, seen.get("packed"))}
 
 
 @op(inputs=PART_TYPES, complete=complete_parts)
@@ -207,13 +133,11 @@ def block_dequantize(
         values, size = product + added, np.abs(f64(reach)) + np.abs(added)
     # A product that float32 holds exactly leaves no room, as with MX and GGUF's narrow scales.
     inexact = added is not None or tensor_scale is not None or blocking.format.scales["scale"] is None
-    noise = blocking.join(np.where(np.isfinite(size), gamma(_ROUNDINGS) * size, 0)) * inexact
+    noise = blocking.join(np.where(np.isfinite(size), gamma(ROUNDINGS) * size, 0)) * inexact
     real = rules[value_type](blocking.real, blocking.format)
     if real is FLOAT32:
         return {
-            "y": Expected.within(
-                blocking.join(values), noise + SMALLEST_SUBNORMAL * (noise > 0), _FLOAT_BASIS * inexact
-            )
+            "y": Expected.within(blocking.join(values), noise + SMALLEST_SUBNORMAL * (noise > 0), FLOAT_BASIS * inexact)
         }
     y = Interval.through(real.nearest, blocking.join(values), noise)
-    return {"y": Expected.near_tie(y, 0.0, f"{_FLOAT_BASIS}, and one to {float_dtype}")}
+    return {"y": Expected.near_tie(y, 0.0, f"{FLOAT_BASIS}, and one to {float_dtype}")}

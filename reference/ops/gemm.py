@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from qconform.reference.blocks.weighted import INPUTS, WeightType, checked_bias, complete_kernel, kernel_grid, linear
 from qconform.reference.conventions.weighted.gemm import Gemm, bias_factor, gemm_factors
 from qconform.reference.core.arguments import require
 from qconform.reference.core.arrays import Array, f32
@@ -10,6 +9,14 @@ from qconform.reference.core.expected import Expected, Outputs
 from qconform.reference.core.registry import DERIVED, op
 from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.grid import ActivationType, Scale, ZeroPoint
+from qconform.reference.tensors.kernels.weighted import (
+    INPUTS,
+    WeightType,
+    checked_bias,
+    complete_kernel,
+    kernel_grid,
+    linear,
+)
 
 
 @op(inputs=INPUTS, complete=complete_kernel)

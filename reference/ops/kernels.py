@@ -5,7 +5,16 @@ x_scale * w_scale / y_scale, rounds half to even, adds y_zero_point and saturate
 a target is to run the case, and never change the answer.
 """
 
-from qconform.reference.blocks.weighted import (
+from qconform.reference.conventions.weighted.float_product import matrices_in_use
+from qconform.reference.conventions.weighted.layer import bias_axis, output_codes
+from qconform.reference.conventions.weighted.narrow_weights import unpacked_filters
+from qconform.reference.core.arrays import Array
+from qconform.reference.core.expected import Expected, Outputs
+from qconform.reference.core.registry import DERIVED, op
+from qconform.reference.core.rules import Rules
+from qconform.reference.tensors.grid import ActivationType, Scale, ZeroPoint
+from qconform.reference.tensors.kernels.convolution import Padding, Pair
+from qconform.reference.tensors.kernels.weighted import (
     INPUTS,
     WeightType,
     bias_type,
@@ -17,15 +26,6 @@ from qconform.reference.blocks.weighted import (
     matrices,
     second_type,
 )
-from qconform.reference.conventions.weighted.float_product import matrices_in_use
-from qconform.reference.conventions.weighted.layer import bias_axis, output_codes
-from qconform.reference.conventions.weighted.narrow_weights import unpacked_filters
-from qconform.reference.core.arrays import Array
-from qconform.reference.core.expected import Expected, Outputs
-from qconform.reference.core.registry import DERIVED, op
-from qconform.reference.core.rules import Rules
-from qconform.reference.tensors.grid import ActivationType, Scale, ZeroPoint
-from qconform.reference.tensors.kernels.convolution import Padding, Pair
 
 
 @op(inputs=INPUTS, complete=complete_kernel)

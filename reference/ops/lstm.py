@@ -6,7 +6,6 @@ from typing import Literal, get_args
 import numpy as np
 
 from qconform.reference.blocks.drift import Drift
-from qconform.reference.blocks.weighted import bias_type
 from qconform.reference.conventions.functions.recurrence import (
     SUM_BITS,
     Function,
@@ -34,6 +33,7 @@ from qconform.reference.numerics.fixed_point import i64
 from qconform.reference.tensors.grid import Scale, as_scale
 from qconform.reference.tensors.kernels.arguments import as_attribute
 from qconform.reference.tensors.kernels.operands import Operand, whole_grid
+from qconform.reference.tensors.kernels.weighted import bias_type
 
 StateType = Literal["int8", "int16"]
 

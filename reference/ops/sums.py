@@ -5,7 +5,6 @@ Each yields the exact sums of products of the codes, less their zero points. Not
 
 from typing import get_args
 
-from qconform.reference.blocks.weighted import complete_operands, convolution, matrices, second_type
 from qconform.reference.conventions.weighted.layer import summed
 from qconform.reference.core.arguments import require_choice
 from qconform.reference.core.arrays import Array
@@ -15,6 +14,7 @@ from qconform.reference.core.rules import Rules
 from qconform.reference.numerics.fixed_point import i64
 from qconform.reference.tensors.grid import CodeType, ZeroPoint
 from qconform.reference.tensors.kernels.convolution import Padding, Pair
+from qconform.reference.tensors.kernels.weighted import complete_operands, convolution, matrices, second_type
 
 
 def _complete(arguments: Arguments) -> None:

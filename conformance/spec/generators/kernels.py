@@ -4,11 +4,11 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from qconform.reference.blocks.weighted import WeightType
 from qconform.reference.core.arguments import require, require_choice
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.tensors.formats import CODE_FORMATS
 from qconform.reference.tensors.grid import as_scale
+from qconform.reference.tensors.kernels.weighted import WeightType
 from qconform.spec.generators import Source, check_shape, generator
 
 Operand = Literal["x", "w", "a", "b"]

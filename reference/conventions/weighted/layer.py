@@ -199,13 +199,21 @@ def weighted_kernel(layer: Layer, bias: Array | None, grid: Grid, relu: bool, ru
     grid = rules[fused_relu](grid) if relu else grid
     if rules is STANDARD and layer.sums.size > _LARGE:
         return _standard_codes(layer, bias, grid)
-    values, passed = summed(layer, bias, rules), around(rules)[scales_passed]
-    w_scale = values.b_scale if layer.geometry else passed(values.b_scale)
-    values = Scaled(values.sums, passed(values.a_scale), w_scale, values.offset)
-    values = around(rules)[scale_order](values)
+    values = _values_passed(summed(layer, bias, rules), layer, around(rules))
     if layer.x.dtype == np.int16:
         return requantized(*rules[wide_multiplier](values, grid, rules), rules, rounding)
-    shift = around(rules)[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)
-    grid = Grid(passed(grid.scale), f32(grid.zero_point + shift), grid.qmin + shift, grid.qmax + shift)
-    codes = requantized(values, grid, rules, rounding)
-    return codes - shift if shift else codes
+    passed = _grid_passed(grid, layer, around(rules))
+    return requantized(values, passed, rules, rounding) + f32(grid.qmin - passed.qmin)
+
+
+def _values_passed(values: Scaled, layer: Layer, rules: Rules) -> Scaled:
+    """The sums and their scales, as the kernel gets them."""
+    passed = rules[scales_passed]
+    w_scale = values.b_scale if layer.geometry else passed(values.b_scale)
+    return rules[scale_order](Scaled(values.sums, passed(values.a_scale), w_scale, values.offset))
+
+
+def _grid_passed(grid: Grid, layer: Layer, rules: Rules) -> Grid:
+    """The output's grid, in the type of code that the kernel has."""
+    shift = rules[signed_output if layer.x.dtype.kind == "i" else unsigned_output](grid)
+    return Grid(rules[scales_passed](grid.scale), f32(grid.zero_point + shift), grid.qmin + shift, grid.qmax + shift)

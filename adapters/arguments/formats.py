@@ -28,7 +28,7 @@ class Quantizer:
     families: tuple[str, ...] = ("int4", "int8", "int16", "float8")
 
     def __post_init__(self) -> None:
-        implemented_if(self.family in self.families, f"the adapter is not written for {self.dtype}")
+        implemented_if(self.family in self.families, f"take {self.dtype} codes")
 
     @property
     def family(self) -> str:

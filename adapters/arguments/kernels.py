@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from qconform.adapters.api import Array, per_channel, supported_if
+from qconform.adapters.arguments.layers import pair
 
 Pair = tuple[int, int]
 
@@ -54,11 +55,6 @@ def _middle(dtype: str) -> int:
     return 128 if dtype == "uint8" else 0
 
 
-def _pair(value: Any) -> Pair:
-    numbers = np.ravel(value).tolist()
-    return numbers[0], numbers[-1]
-
-
 class Kernel:
     """The inputs and params of one of the four ops. For `qbatch_matmul`, `x` is `a` and `w` is `b`.
 
@@ -83,8 +79,8 @@ class Kernel:
         self.threads: int = arguments["threads"]
         self.channels_last: bool = arguments.get("channels_last", False)
         self.groups: int = arguments.get("groups", 1)
-        self.stride, self.dilation = _pair(arguments.get("stride", 1)), _pair(arguments.get("dilation", 1))
-        self.output_padding = _pair(arguments.get("output_padding", 0))
+        self.stride, self.dilation = pair(arguments.get("stride", 1)), pair(arguments.get("dilation", 1))
+        self.output_padding = pair(arguments.get("output_padding", 0))
         top, left, bottom, right = (np.ravel(arguments.get("padding", 0)).tolist() * 4)[:4]
         self.before: Pair = (top, left)
         self.after: Pair = (bottom, right)
@@ -110,7 +106,7 @@ class Kernel:
 
     @property
     def bias_scale(self) -> Array:
-        """The size of a step of `bias`, in float32: one value, or one an output channel."""
+        """The scale of `bias`, in float32: one value, or one an output channel."""
         return np.asarray(self.x.scale * self.w.scale, np.float32)
 
     @property

@@ -10,7 +10,8 @@ import numpy as np
 from qconform.adapters.api import Array
 
 
-def _pair(value: int | list[int]) -> tuple[int, int]:
+def pair(value: int | list[int]) -> tuple[int, int]:
+    """A height and a width, from one number for both or from two."""
     numbers = np.ravel(value).tolist()
     return numbers[0], numbers[-1]
 
@@ -27,7 +28,7 @@ class Weighted:
     groups: int = 1
 
     def __post_init__(self) -> None:
-        self.stride, self.padding, self.dilation = map(_pair, (self.stride, self.padding, self.dilation))
+        self.stride, self.padding, self.dilation = map(pair, (self.stride, self.padding, self.dilation))
 
     @property
     def linear(self) -> bool:

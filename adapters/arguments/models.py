@@ -83,6 +83,10 @@ class Wishes:
         return self == Wishes()
 
 
+def model_and_wishes(layers: list[dict[str, Any]], weights: Array, **settings: Any) -> tuple[list[Layer], Wishes]:
+    return describe_model(layers, weights), Wishes(**settings)
+
+
 def scheme(
     qmin: int, qmax: int, *, symmetric: bool, per_channel: bool = False, tracking: str, momentum: float = 0.0
 ) -> Array:

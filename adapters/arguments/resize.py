@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-import numpy as np
-
 from qconform.adapters.api import Array, supported_if
 from qconform.adapters.arguments.unweighted import Output, input_of, same_grid
 
@@ -44,20 +42,3 @@ def require_size_alone(x: Array, params: dict[str, Any]) -> None:
     if params["factor"] is not None:
         whole = [length * by for length, by in zip(x.shape[2:], params["factor"], strict=True)] == params["size"]
         supported_if(whole, "it places pixels by the size, never by a factor that the size was rounded from")
-
-
-def onnx_resize(x: Array, params: dict[str, Any], layout: str) -> tuple[list[Array | None], dict[str, str]]:
-    """The inputs of ONNX's Resize after the image, and its attributes."""
-    factor, order = params["factor"], [0, 2, 3, 1] if layout == "channels_last" else [0, 1, 2, 3]
-    if factor:
-        scales = np.array([1, 1, *factor], np.float32)
-        agrees = np.floor(scales * np.array(x.shape, np.float32))[2:].tolist() == params["size"]
-        supported_if(agrees, "it rounds length times factor to float32 first, which gives another size")
-        extent: list[Array | None] = [None, scales[order]]
-    else:
-        extent = [None, None, np.array([*x.shape[:2], *params["size"]], np.int64)[order]]
-    return extent, {
-        "mode": params["mode"].removeprefix("bi"),
-        "coordinate_transformation_mode": params["coordinates"],
-        "nearest_mode": params["nearest_rule"],
-    }

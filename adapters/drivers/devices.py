@@ -14,6 +14,10 @@ _CURRENT = "op"
 _UNKNOWN = "a device that was not reported"
 
 
+class WrongKernel(RuntimeError):
+    """Another kernel than the one under test would run. Where the params foretell that, declare `Unsupported`."""
+
+
 def close_stage(call: Call, stage: str) -> None:
     """Give this name to what has been reported since the last stage was closed."""
     call.ran_on(call.devices.pop(_CURRENT, _UNKNOWN), stage)

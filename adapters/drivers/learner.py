@@ -14,7 +14,7 @@ class Learner(Protocol):
     """A framework's module with its optimizer."""
 
     def run(self, x: Array, grad: Array | None) -> Outputs:
-        """The output and the parameters that made it. With `grad`, also the gradients, and one optimizer step."""
+        """The output and the parameters that made it. With `grad`, also the gradients, and one update."""
 
     def reload(self) -> None:
         """Save a checkpoint, and go on with a new module that has loaded it."""

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from qconform.adapters.api import Array, Outputs, supported_if
+from qconform.adapters.arguments.models import Layer, describe_model
 
 LEARNING_RATE = 0.01
 #: The name of an observer, a stage or a layer that no framework has, and no message holds by chance.
@@ -21,8 +22,40 @@ SWITCH = "switch"
 Model = TypeVar("Model", bound="Fitting")
 
 
+@dataclass(frozen=True)
+class Fit:
+    """The arguments of `qat_lifecycle`, less its batches."""
+
+    weights: Array
+    layers: list[dict[str, Any]]
+    epochs: int
+    stages: list[str]
+    observe_in: list[str] | None
+    observer: str | None
+    trigger: Any
+    disable_one: bool
+    freeze_before: int | None
+    reload_before: int | None
+    fuse: bool
+    convert: str
+    script: bool
+    mistake: str | None
+
+    def model(self, factor: float = 1.0) -> list[Layer]:
+        """A checkpoint is loaded into a model whose weights are `factor` times these, so that loading shows."""
+        return describe_model(self.layers, self.weights * np.float32(factor))
+
+    def require_no_trainer(self) -> None:
+        """For a framework that leaves the loop of training to its user."""
+        supported_if(
+            self.trigger == "always" and self.mistake != "trigger", "it has no trigger for collecting statistics"
+        )
+        supported_if(self.convert == "later", "conversion is a call of its own, after fitting")
+        supported_if(self.mistake != "stage", "it has no named stages")
+
+
 class Fitting(Protocol):
-    """A prepared model with its optimizer. Training takes one step on the mean square of the output."""
+    """A prepared model with its optimizer. Training makes one update on the mean square of the output."""
 
     def run(self, stage: str, x: Array) -> Array | None:
         """One pass of that stage. Predicting returns the output."""
@@ -88,30 +121,17 @@ def refusal(configure: Callable[[bool], object], kind: type[Exception], quoted: 
     return {"refused": np.array(0)}
 
 
-def without_a_trainer(trigger: Any, convert: str, mistake: str | None) -> None:
-    supported_if(trigger == "always" and mistake != "trigger", "it has no trigger for collecting statistics")
-    supported_if(convert == "later", "conversion is a call of its own, after fitting")
-    supported_if(mistake != "stage", "it has no named stages")
-
-
-def lifecycle(
-    network: Model,
-    x: Array,
-    stages: list[str],
-    disable_one: bool,
-    freeze_before: int | None,
-    reload_before: int | None,
-) -> tuple[Model, Outputs]:
+def lifecycle(network: Model, x: Array, fit: Fit) -> tuple[Model, Outputs]:
     """The model as it is after the passes, and the outputs. It has been converted if `integer_layers` does that."""
     outputs, changes, epoch = {"quantized_layers": np.array(network.quantized_layers())}, Changes(), 0
     after: list[State] = []
-    if disable_one:
+    if fit.disable_one:
         network.disable_one()
-    for stage, batch in zip(stages, x, strict=True):
+    for stage, batch in zip(fit.stages, x, strict=True):
         if stage == "train":
-            if epoch == freeze_before:
+            if epoch == fit.freeze_before:
                 network.freeze()
-            if epoch == reload_before:
+            if epoch == fit.reload_before:
                 network = network.reloaded()
             epoch += 1
         before = network.state()
@@ -119,7 +139,7 @@ def lifecycle(
         after.append(network.state())
         changes.note(before, after[-1])
     outputs |= switch_outputs(
-        [*(state for stage, state in zip(stages, after, strict=True) if stage == "train"), after[-1]]
+        [*(state for stage, state in zip(fit.stages, after, strict=True) if stage == "train"), after[-1]]
     )
     restored = network.reloaded()
     outputs["reload_changes_outputs"] = differ(network.run("predict", x[0]), restored.run("predict", x[0]))

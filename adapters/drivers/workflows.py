@@ -12,7 +12,7 @@ from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.arguments.models import Layer, Wishes, describe_model, staged, state_of, with_quantized_flags
 from qconform.adapters.drivers.devices import close_stage
 
-FIRST_STEPS = 5
+FIRST_UPDATES = 5
 
 
 class Traceable(Protocol):
@@ -29,8 +29,8 @@ class Trainable(Traceable, Protocol):
     #: Batch norms are folded in before weights are quantized.
     folded: bool
 
-    def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
-        """One optimizer step. It returns `loss` and, if `traced`, the quantizers as its forward pass used them."""
+    def update(self, x: Array, labels: Array, traced: bool) -> Outputs:
+        """One update. It returns `loss` and, if `traced`, the quantizers as its forward pass used them."""
 
     def file_size(self) -> int | None:
         """The bytes of the saved model, converted first if it is quantized. None if the adapter omits the ratio."""
@@ -64,8 +64,8 @@ def converts_on_cpu(call: Call, model: list[Layer], reason: str) -> bool:
     return call.device == "cpu"
 
 
-def first_step(values: Array, qmax: int, channel_axes: int = 0) -> Array:
-    """Where the LSQ paper starts a step: at 2 mean|x| / sqrt(qmax), for each channel along the leading axes."""
+def first_scale(values: Array, qmax: int, channel_axes: int = 0) -> Array:
+    """Where the LSQ paper starts a scale: at 2 mean|x| / sqrt(qmax), for each channel along the leading axes."""
     sizes = np.abs(values).mean(tuple(range(channel_axes, values.ndim)), keepdims=bool(channel_axes))
     return np.asarray(2 * sizes / np.sqrt(qmax), np.float32)
 
@@ -113,7 +113,7 @@ def training(model: list[Layer], build: Callable[[bool], Trainable], course: Cou
 
     def fit(network: Trainable) -> list[Outputs]:
         pairs = enumerate(pair for _ in range(course.epochs) for pair in course.batches())
-        return [network.step(*pair, traced=index < FIRST_STEPS) for index, pair in pairs]
+        return [network.update(*pair, traced=index < FIRST_UPDATES) for index, pair in pairs]
 
     quantized = build(True)
     outputs = trained(model, quantized, fit(quantized), quantized.folded, test_x, test_labels, loss)
@@ -127,14 +127,14 @@ def training(model: list[Layer], build: Callable[[bool], Trainable], course: Cou
 
 
 def trained(
-    model: list[Layer], network: Traceable, steps: list[Outputs], folded: bool, x: Array, labels: Array, loss: str
+    model: list[Layer], network: Traceable, updates: list[Outputs], folded: bool, x: Array, labels: Array, loss: str
 ) -> Outputs:
-    """The record of the steps, and the figures of the model on held-out samples."""
-    first = [state_of(model, step, folded) for step in steps[:FIRST_STEPS]]
+    """The record of the updates, and the figures of the model on held-out samples."""
+    first = [state_of(model, update, folded) for update in updates[:FIRST_UPDATES]]
     outputs = staged("first", [{name: v for name, v in state.items() if ".running_" not in name} for state in first])
     last = network.trace(x, training=False)
     scales = [values for name, values in last.items() if name.endswith("_scale")]
-    outputs["loss"] = np.array([step["loss"] for step in steps], np.float32).ravel()
+    outputs["loss"] = np.array([update["loss"] for update in updates], np.float32).ravel()
     outputs["steps_positive"] = np.array(int(all((values > 0).all() for values in scales)))
     for layer in (layer for layer in model if layer.has_weights):
         outputs[f"{layer.name}.zeroed"] = np.mean(last.get(f"{layer.name}.w", np.array(np.nan)) == 0)

@@ -1,4 +1,4 @@
-"""A program of one method, whose steps are calls of kernels or of a backend.
+"""A program of one method, whose instructions are calls of kernels or of a backend.
 
 program = Program()
 y = program.kernel("aten::relu.out", program.fed(x), shape=x.shape, dtype="float32")
@@ -45,7 +45,7 @@ class Program:
     def __init__(self) -> None:
         self._values: list[schema.EValue] = []
         self._feeds: dict[int, torch.Tensor] = {}
-        self._steps: list[schema.Instruction] = []
+        self._instructions: list[schema.Instruction] = []
         self._operators: list[schema.Operator] = []
         self._delegated: list[bytes] = []
         self._bytes = 0
@@ -63,7 +63,7 @@ class Program:
         """Call the out variant of an operator. An argument is a tensor, a number or None."""
         y = self._tensor(shape, dtype)
         indices = [*map(self._index, arguments), y.index, y.index]  # as the argument `out`, and as what is returned
-        self._steps.append(schema.Instruction(schema.KernelCall(len(self._operators), indices)))
+        self._instructions.append(schema.Instruction(schema.KernelCall(len(self._operators), indices)))
         self._operators.append(schema.Operator(*name.split(".")))
         return y
 
@@ -71,7 +71,7 @@ class Program:
         """Hand a graph to XNNPACK."""
         y = self._tensor(shape, dtype)
         indices = [tensor.index for tensor in (*inputs, y)]
-        self._steps.append(schema.Instruction(schema.DelegateCall(len(self._delegated), indices)))
+        self._instructions.append(schema.Instruction(schema.DelegateCall(len(self._delegated), indices)))
         self._delegated.append(graph)
         return y
 
@@ -118,7 +118,7 @@ class Program:
             values=self._values,
             inputs=inputs,
             outputs=outputs,
-            chains=[schema.Chain(inputs, outputs, self._steps, None)],
+            chains=[schema.Chain(inputs, outputs, self._instructions, None)],
             operators=self._operators,
             delegates=[schema.BackendDelegate("XnnpackBackend", place, []) for place in places],
             non_const_buffer_sizes=[0, self._bytes],

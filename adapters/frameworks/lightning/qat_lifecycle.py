@@ -14,8 +14,17 @@ from torch.ao import quantization
 from torch.ao.nn.intrinsic import qat
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.models import Layer, describe_model
-from qconform.adapters.drivers.lifecycle import LEARNING_RATE, UNKNOWN, Changes, State, differ, refusal, switch_outputs
+from qconform.adapters.arguments.models import Layer
+from qconform.adapters.drivers.lifecycle import (
+    LEARNING_RATE,
+    UNKNOWN,
+    Changes,
+    Fit,
+    State,
+    differ,
+    refusal,
+    switch_outputs,
+)
 from qconform.adapters.frameworks.lightning.module import API, Module, callback, loader, trainer
 from qconform.adapters.frameworks.torch import get, put
 from qconform.adapters.frameworks.torch.models.eager import integer_layers, quantized_layers
@@ -120,48 +129,34 @@ def _module(model: list[Layer]) -> Module:
     return Module(model, _mean_square, LEARNING_RATE, 0.0)
 
 
-def qat_lifecycle(
-    call: Call,
-    x: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    epochs: int,
-    observe_in: list[str] | None,
-    observer: str | None,
-    disable_one: bool,
-    freeze_before: int | None,
-    reload_before: int | None,
-    trigger: Any,
-    fuse: bool,
-    convert: str,
-    script: bool,
-    mistake: str | None,
-    stages: list[str],
-) -> Outputs:
-    supported_if(reload_before != 0, "a fit has no checkpoint before its first epoch")
+def qat_lifecycle(call: Call, x: Array, **arguments: Any) -> Outputs:
+    fit = Fit(**arguments)
+    supported_if(fit.reload_before != 0, "a fit has no checkpoint before its first epoch")
     call.using(API)
-    model, other = describe_model(layers, weights), describe_model(layers, weights * np.float32(0.5))
+    model, other = fit.model(), fit.model(0.5)
     slot = loader([(put(call, x[0].copy()),)])
-    if mistake:
+    if mistake := fit.mistake:
 
-        def fit(mistaken: bool) -> None:
+        def configure(mistaken: bool) -> None:
             trainer([callback(model, **(_MISTAKES[mistake] if mistaken else {}))], 1).fit(_module(model), slot, slot)
 
-        return refusal(fit, MisconfigurationException, str(_NO_TRIGGER) if mistake == "trigger" else UNKNOWN)
+        return refusal(configure, MisconfigurationException, str(_NO_TRIGGER) if mistake == "trigger" else UNKNOWN)
     settings = {
-        "fuse": fuse,
-        "observer_type": "histogram" if observer == "histogram" else "average",
-        "collect_quantization": _TRIGGERS.get(trigger, trigger),
-        **({} if observe_in is None else {"observer_enabled_stages": observe_in}),
+        "fuse": fit.fuse,
+        "observer_type": "histogram" if fit.observer == "histogram" else "average",
+        "collect_quantization": _TRIGGERS.get(fit.trigger, fit.trigger),
+        **({} if fit.observe_in is None else {"observer_enabled_stages": fit.observe_in}),
     }
-    watcher, copier, module = _Watcher(call, iter(x), disable_one, freeze_before), _Copier(), _module(model)
+    watcher, copier, module = _Watcher(call, iter(x), fit.disable_one, fit.freeze_before), _Copier(), _module(model)
     with tempfile.TemporaryDirectory() as folder:
         watcher.checkpoint, resumed = str(Path(folder, "model.ckpt")), None
-        if reload_before is not None:
+        if fit.reload_before is not None:
             unconverted = callback(model, **settings, quantize_on_fit_end=False)
-            trainer([unconverted, watcher], reload_before).fit(module, slot, slot)
+            trainer([unconverted, watcher], fit.reload_before).fit(module, slot, slot)
             module, resumed = _module(other), watcher.checkpoint
-        fitter = trainer([callback(model, **settings, quantize_on_fit_end=convert == "at-end"), watcher], epochs)
+        fitter = trainer(
+            [callback(model, **settings, quantize_on_fit_end=fit.convert == "at-end"), watcher], fit.epochs
+        )
         fitter.fit(module, slot, slot, ckpt_path=resumed)
         outputs = {"integer_layers_after_fitting": np.array(integer_layers(module))}
         if callable(settings["collect_quantization"]):
@@ -173,15 +168,15 @@ def qat_lifecycle(
             pairs = filter(None, [(watcher.trained, copier.loaded), watcher.resumed])
             outputs["reload_changes_outputs"] = np.max([_differ(call, *pair, x[0]) for pair in pairs])
 
-    module.calls_stubs = convert == "later"
+    module.calls_stubs = fit.convert == "later"
     fitter.validate(module, slot, verbose=False)
     fitter.test(module, slot, verbose=False)
     fitter.predict(module, slot)
     watcher.end_pass(module)
     outputs |= switch_outputs([*watcher.after_training, watcher.state(module)])
-    if convert == "later":
+    if fit.convert == "later":
         quantization.convert(module.eval(), inplace=True)
-    if script:
+    if fit.script:
         whole = module.detached()
         outputs["script_changes_outputs"] = _differ(call, whole, torch.jit.script(whole), x[0])
     outputs |= {"collections": np.array(watcher.collections), "integer_layers": np.array(integer_layers(module))}

@@ -11,7 +11,7 @@ from torch.ao import quantization
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.models import Layer
-from qconform.adapters.drivers.workflows import FIRST_STEPS, Course, squared_error, trained
+from qconform.adapters.drivers.workflows import FIRST_UPDATES, Course, squared_error, trained
 from qconform.adapters.frameworks.lightning.module import API, Module, callback, loader, trainer
 from qconform.adapters.frameworks.torch import get, put
 from qconform.adapters.frameworks.torch.models.eager import Probe, qconfig_for, saved_size
@@ -21,7 +21,7 @@ from qconform.adapters.frameworks.torch.models.qat_training import loss_of
 class _Recorder(lightning.Callback):  # type: ignore[misc]
     def __init__(self, call: Call, model: list[Layer]) -> None:
         self._call, self._model, self._reading = call, model, ExitStack()
-        self.steps: list[Outputs] = []
+        self.updates: list[Outputs] = []
         self.module: Module
 
     def _probe(self) -> Probe:
@@ -29,11 +29,11 @@ class _Recorder(lightning.Callback):  # type: ignore[misc]
 
     def on_train_batch_start(self, trainer: Any, module: Module, *arguments: Any) -> None:
         self.module = module
-        self.steps.append(self._reading.enter_context(self._probe().reading(len(self.steps) < FIRST_STEPS)))
+        self.updates.append(self._reading.enter_context(self._probe().reading(len(self.updates) < FIRST_UPDATES)))
 
     def on_train_batch_end(self, trainer: Any, module: Module, outputs: dict[str, Any], *arguments: Any) -> None:
         self._reading.close()
-        self.steps[-1]["loss"] = get(self._call, outputs["loss"])
+        self.updates[-1]["loss"] = get(self._call, outputs["loss"])
 
     def trace(self, x: Array, training: bool) -> Outputs:
         self.module.train(training).apply(quantization.disable_observer)
@@ -45,7 +45,7 @@ class _Recorder(lightning.Callback):  # type: ignore[misc]
 
 def qat_training(call: Call, **arguments: Any) -> Outputs:
     course = Course.of(arguments)
-    supported_if(course.method == "ema", "the callback has no learned steps")
+    supported_if(course.method == "ema", "the callback has no learned scales")
     model, wishes = course.model, course.wishes
     call.using(API + ", a given qconfig" * (not wishes.default))
     data = loader([(put(call, inputs), put(call, wanted)) for inputs, wanted in course.batches()])
@@ -60,7 +60,7 @@ def qat_training(call: Call, **arguments: Any) -> Outputs:
 
     settings = {} if wishes.default else {"qconfig": qconfig_for(call, wishes)}
     quantized = fit(callback(model, quantize_on_fit_end=False, **settings))
-    outputs = trained(model, quantized, quantized.steps, True, course.test_x, course.test_labels, course.loss)
+    outputs = trained(model, quantized, quantized.updates, True, course.test_x, course.test_labels, course.loss)
     if course.loss == "mse":
         plain = fit()
         outputs["float_error"] = squared_error(model, plain.trace(course.test_x, training=False), course.test_labels)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from qconform.adapters.api import Array, Call
+from qconform.adapters.drivers.devices import WrongKernel
 from qconform.adapters.frameworks.litert import THREADS
 from qconform.adapters.frameworks.litert.model import Operator, serialize, tensors_of
 
@@ -20,10 +21,6 @@ RESOLVERS = {
     "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "xnnpack": OpResolverType.AUTO,
 }
-
-
-class WrongKernel(RuntimeError):
-    """The model would not run on the variant's kernels. Where the params foretell that, declare `Unsupported`."""
 
 
 class CallElsewhere(Call, ABC):

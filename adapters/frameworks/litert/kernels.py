@@ -10,17 +10,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.kernels import Kernel, as_codes
+from qconform.adapters.arguments.unweighted import Output
+from qconform.adapters.frameworks.litert.elementwise import fused_clamp
 from qconform.adapters.frameworks.litert.interpreter import run
-from qconform.adapters.frameworks.litert.model import (
-    Operator,
-    Tensor,
-    activation,
-    constant,
-    fed,
-    nibbles,
-    options,
-    result,
-)
+from qconform.adapters.frameworks.litert.model import Operator, Tensor, constant, fed, nibbles, options, result
 
 OTHER_TYPES = "int16", "int4"
 _NHWC, _NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -149,14 +142,8 @@ class _Layer:
         return constant(values, self.kernel.bias_scale, 0, 0 if self.w.per_channel else None)
 
     def activation(self) -> Any:
-        kernel = self.kernel
-        if not kernel.clamps:
-            return activation(kernel.relu)
-        zero, six = int(kernel.y.zero_point), 6 / float(kernel.y.scale)
-        is_relu6 = kernel.lowest == zero and abs(kernel.qmax - zero - six) < 0.49
-        is_relu = kernel.lowest == zero and kernel.qmax == np.iinfo(kernel.y.dtype).max
-        supported_if(is_relu or is_relu6, "its kernels clamp at a ReLU or a ReLU6, and not at any code")
-        return activation(True) if is_relu else schema.ActivationFunctionType.RELU6
+        kernel, y = self.kernel, self.kernel.y
+        return fused_clamp(Output(float(y.scale), int(y.zero_point), y.dtype, kernel.qmin, kernel.qmax, kernel.relu))
 
     def run(
         self, operator: Operator, first: Sequence[Operator] = (), last: Sequence[Operator] = (), kind: str = ""

@@ -3,14 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.unweighted import (
-    input_of,
-    parts_of,
-    restored,
-    same_grid,
-    stored,
-    stored_axis,
-)
+from qconform.adapters.arguments.unweighted import input_of, parts_of, restored, same_grid, stored, stored_axis
 from qconform.adapters.frameworks.litert.elementwise import output_for
 from qconform.adapters.frameworks.litert.interpreter import run
 from qconform.adapters.frameworks.litert.model import Operator, fed, options, result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,3 +79,12 @@ def get(call: Call, tensor: megengine.Tensor) -> Array:
 def device_of(node: Any) -> str:
     """A computing node may be named `xpux`, for the best there is. Its physical name tells which that is."""
     return "cuda" if node.physical_name.startswith("gpu") else "cpu"
+
+
+def reloaded(module: Any, new: Any) -> Any:
+    """`new`, after it has loaded a checkpoint of `module`."""
+    file = io.BytesIO()
+    megengine.save(module.state_dict(), file)
+    file.seek(0)
+    new.load_state_dict(megengine.load(file))
+    return new

@@ -1,4 +1,4 @@
-"""ONNX Runtime: `graph` builds small models, in operator or QDQ form, and `session` runs them."""
+"""ONNX Runtime: each case is a small model, in operator or QDQ form, which `session` runs."""
 
 from __future__ import annotations
 

@@ -10,6 +10,7 @@ from qconform.adapters.api import Call, Outputs, supported_if
 from qconform.adapters.arguments.kernels import Codes, Kernel, as_codes
 from qconform.adapters.drivers.releases import since
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs import patterns
 from qconform.adapters.graphs.builder import MICROSOFT, OPSET, Graph
 
 
@@ -25,20 +26,11 @@ def gemm(call: Call, arguments: dict[str, Any], alpha: float | None = None, beta
     return layer.run(layer.graph.node("QGemm", *inputs, domain=MICROSOFT, transB=1, alpha=alpha))
 
 
-def geometry_of(kernel: Kernel) -> dict[str, Any]:
-    return {
-        "strides": kernel.stride,
-        "pads": (*kernel.before, *kernel.after),
-        "dilations": kernel.dilation,
-        "group": kernel.groups,
-    }
-
-
 def qconv2d(call: Call, **arguments: Any) -> Outputs:
     layer = _Layer(call, arguments, "QLinearConv")
     kernel, graph = layer.kernel, layer.graph
     supported_if(len(set(layer.w.zero_point.flat)) == 1, "QLinearConv takes one zero point for all its weights")
-    geometry = geometry_of(kernel)
+    geometry = patterns.convolution_window(kernel)
     if layer.fuses:  # the optimizer chooses the layout
         return layer.run(layer.qdq("Conv", 0, **geometry))
     if kernel.channels_last:
@@ -83,18 +75,10 @@ class _Layer:
         return None if self.kernel.bias is None else self.graph.constant(self.kernel.bias)
 
     def qdq(self, op: str, axis: int, constant: bool = True, **attributes: Any) -> str:
-        graph, kernel, x, w, y = self.graph, self.kernel, self.x, self.w, self.y
-        inputs = [
-            graph.dequantized(x.values, x.scale, x.zero_point),
-            graph.dequantized(w.values, w.scale, w.zero_point, axis if w.per_channel else None, constant=constant),
-        ]
-        if kernel.bias is not None:
-            inputs.append(
-                graph.dequantized(kernel.bias, kernel.bias_scale, 0, 0 if w.per_channel else None, constant=True)
-            )
-        elif kernel.float_bias is not None:
-            since("onnxruntime", "1.23" if w.per_channel else "1.21", f"fusing this {self.op} with a float bias")
-            inputs.append(graph.constant(kernel.float_bias))
+        graph, kernel, y = self.graph, self.kernel, self.y
+        if kernel.float_bias is not None:
+            since("onnxruntime", "1.23" if self.w.per_channel else "1.21", f"fusing this {self.op} with a float bias")
+        inputs = patterns.real_operands(graph, kernel, self.x, self.w, axis, constant)
         return graph.quantized(graph.node(op, *inputs, **attributes), y.scale, y.zero_point, y.dtype)
 
     def run(self, y: str) -> Outputs:

@@ -6,17 +6,13 @@ from qconform.adapters.api import Array, Call, Outputs, implemented_if, supporte
 from qconform.adapters.arguments.unweighted import input_of, output_of
 from qconform.adapters.frameworks.onnxruntime.elementwise import integer_kernel, operator_form
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs import patterns
 from qconform.adapters.graphs.builder import Graph
 
 
 def _window(params: dict[str, Any]) -> dict[str, Any]:
     implemented_if(params["layout"] == "contiguous", "use the channels-last pooling ops")
-    return {
-        "kernel_shape": params["kernel"],
-        "strides": params["stride"],
-        "pads": params["padding"],
-        "ceil_mode": int(params["ceil_mode"]),
-    }
+    return patterns.pooling_window(params)
 
 
 def qavg_pool2d(call: Call, x: Array, count_padding: bool, **params: Any) -> Outputs:

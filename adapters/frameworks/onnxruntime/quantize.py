@@ -6,6 +6,7 @@ from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.formats import Quantizer
 from qconform.adapters.drivers.releases import since
 from qconform.adapters.frameworks.onnxruntime.session import Session, run
+from qconform.adapters.graphs import patterns
 from qconform.adapters.graphs.builder import Graph
 
 
@@ -22,9 +23,7 @@ def quantize(call: Call, x: Array, **params: Any) -> Outputs:
 def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
     quantizer, graph = Quantizer(**params), Graph()
     _require_kernel(call, quantizer)
-    # A session cannot be fed the types that NumPy lacks, so those are stored in the model, as weights are.
-    codes = graph.fed(x) if quantizer.dtype == quantizer.storage else graph.constant(x, quantizer.dtype)
-    y = graph.linear("DequantizeLinear", codes, x.shape, quantizer)
+    y = patterns.dequantizer(graph, x, quantizer)
     call.using(f"DequantizeLinear, per {quantizer.granularity}{quantizer.width}{_half(quantizer)}")
     return {"y": run(call, graph, y).astype("float32")}
 
@@ -45,10 +44,8 @@ def _require_kernel(call: Call, quantizer: Quantizer) -> None:
 
 
 def fake_quantize(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
-    """The pair of nodes that a fake quantizer is exported as."""
     quantizer, graph = Quantizer(**params), Graph()
-    codes = graph.linear("QuantizeLinear", graph.fed(x), x.shape, quantizer)
-    y = graph.linear("DequantizeLinear", codes, x.shape, quantizer)
+    y = patterns.fake_quantizer(graph, x, quantizer)
     call.using(f"QuantizeLinear, then DequantizeLinear, per {quantizer.granularity}")
     call.omit("dx", "an inference session computes no gradients")
     return {"y": run(call, graph, y)}

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.resize import onnx_resize
 from qconform.adapters.arguments.unweighted import input_of, output_of, restored, same_grid, stored
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs import patterns
 from qconform.adapters.graphs.builder import Graph
 
 
@@ -17,10 +17,8 @@ def qresize(call: Call, x: Array, layout: str, **params: Any) -> Outputs:
     layout = layout if on_codes else "contiguous"
     ambiguous = layout == "channels_last" and params["size"][0] == x.shape[2]
     supported_if(not ambiguous, "it takes an image for channels-first unless its second axis is resized")
-    extent, attributes = onnx_resize(x, params, layout)
     image = graph.fed(stored(x, layout)) if on_codes else graph.dequantized(*source)
-    constants = (None if values is None else graph.constant(values) for values in extent)
-    resized = graph.node("Resize", image, *constants, **attributes)
+    resized = patterns.resized(graph, image, x.shape, params, layout)
     if on_codes:
         call.using(f"Resize, {mode}, {layout.replace('contiguous', 'channels_first').replace('_', '-')} kernel")
     else:

@@ -16,6 +16,7 @@ import onnx
 import onnxruntime
 
 from qconform.adapters.api import Array, Call
+from qconform.adapters.drivers.devices import WrongKernel
 from qconform.adapters.frameworks.onnxruntime import PROVIDERS, THREADS, device_of
 from qconform.adapters.graphs.builder import Graph
 
@@ -24,10 +25,6 @@ _LEVELS = {
     "unoptimized": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
 }
 _ERRORS_ONLY = 3
-
-
-class WrongKernel(RuntimeError):
-    """The session would not run the kernel under test. Where the params foretell that, declare `Unsupported`."""
 
 
 def session_options(variant: str, threads: int = THREADS) -> onnxruntime.SessionOptions:

@@ -5,8 +5,8 @@ from typing import Any
 from qconform.adapters.api import Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.kernels import Kernel
 from qconform.adapters.drivers.releases import since
-from qconform.adapters.frameworks.onnxruntime.kernels import geometry_of
 from qconform.adapters.frameworks.onnxruntime.session import run
+from qconform.adapters.graphs import patterns
 from qconform.adapters.graphs.builder import Graph
 
 
@@ -21,7 +21,7 @@ def integer_conv2d(call: Call, **arguments: Any) -> Outputs:
     supported_if(not kernel.w.per_channel, "its ConvInteger takes one zero point for all its weights")
     if "int8" in (kernel.x.dtype, kernel.w.dtype):
         since("onnxruntime", "1.24", "ConvInteger on int8")
-    return _run(call, "ConvInteger", kernel, **geometry_of(kernel))
+    return _run(call, "ConvInteger", kernel, **patterns.convolution_window(kernel))
 
 
 def _run(call: Call, op: str, kernel: Kernel, **attributes: Any) -> Outputs:

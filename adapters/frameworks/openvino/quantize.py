@@ -5,6 +5,7 @@ from typing import Any
 from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
 from qconform.adapters.arguments.formats import Quantizer
 from qconform.adapters.frameworks.openvino.compiled import run_graph
+from qconform.adapters.graphs import patterns
 from qconform.adapters.graphs.builder import Graph
 
 
@@ -20,9 +21,7 @@ def quantize(call: Call, x: Array, **params: Any) -> Outputs:
 def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
     quantizer, graph = Quantizer(**params), Graph()
     _require_translation(quantizer, x)
-    # A model cannot be fed the types that NumPy lacks, so those are stored in it, as weights are.
-    codes = graph.fed(x) if quantizer.dtype == quantizer.storage else graph.constant(x, quantizer.dtype)
-    y = graph.linear("DequantizeLinear", codes, x.shape, quantizer)
+    y = patterns.dequantizer(graph, x, quantizer)
     return {"y": run_graph(call, f"DequantizeLinear, per {quantizer.granularity}{quantizer.width}", graph, y)}
 
 
@@ -35,8 +34,7 @@ def _require_translation(quantizer: Quantizer, x: Array) -> None:
 def fake_quantize(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
     """The front end makes one FakeQuantize of this pair of nodes."""
     quantizer, graph = Quantizer(**params), Graph()
-    codes = graph.linear("QuantizeLinear", graph.fed(x), x.shape, quantizer)
-    y = graph.linear("DequantizeLinear", codes, x.shape, quantizer)
+    y = patterns.fake_quantizer(graph, x, quantizer)
     call.omit("dx", "OpenVINO computes no gradients")
     return {"y": run_graph(call, f"QuantizeLinear, then DequantizeLinear, per {quantizer.granularity}", graph, y)}
 

@@ -1,13 +1,14 @@
+"""The ops without weights, each between the quantizers of a QDQ model."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.resize import onnx_resize
 from qconform.adapters.arguments.unweighted import Codes, Output, input_of, operands, output_of, parts_of
 from qconform.adapters.frameworks.openvino.compiled import require_plain_layout, run_graph
-from qconform.adapters.graphs import functions
+from qconform.adapters.graphs import functions, patterns
 from qconform.adapters.graphs.builder import Graph
 
 
@@ -50,8 +51,7 @@ def qmax_pool2d(call: Call, x: Array, dilation: list[int], **params: Any) -> Out
 
 def _pool(call: Call, op: str, x: Array, params: dict[str, Any], **attributes: Any) -> Outputs:
     require_plain_layout(params["layout"] == "contiguous")
-    window = {"kernel_shape": params["kernel"], "strides": params["stride"], "pads": params["padding"]}
-    attributes |= {**window, "ceil_mode": int(params["ceil_mode"])}
+    attributes |= patterns.pooling_window(params)
     return {"y": between_quantizers(call, op, [input_of(x, params)], output_of(params), **attributes)}
 
 
@@ -79,11 +79,9 @@ def qconcat(call: Call, axis: int, layout: str, **params: Any) -> Outputs:
 
 
 def qresize(call: Call, x: Array, **params: Any) -> Outputs:
-    supported_if(params["layout"] == "contiguous", "the plugin chooses the layout itself")
+    require_plain_layout(params["layout"] == "contiguous")
     graph, y = Graph(), output_of(params)
-    extent, attributes = onnx_resize(x, params, "contiguous")
-    constants = (None if values is None else graph.constant(values) for values in extent)
-    real = graph.node("Resize", graph.dequantized(*input_of(x, params)), *constants, **attributes)
+    real = patterns.resized(graph, graph.dequantized(*input_of(x, params)), x.shape, params, "contiguous")
     codes = graph.quantized(real, y.scale, y.zero_point, y.dtype)
     return {"y": run_graph(call, f"Resize, {params['mode']}", graph, codes)}
 

@@ -1,13 +1,16 @@
-"""PaddlePaddle. What it calls a scale is the clipping threshold: the step times the largest code."""
+"""PaddlePaddle. What it calls a scale is the clipping threshold: the scale times the largest code."""
 
 from __future__ import annotations
 
+import io
 from typing import Any
 
 import numpy as np
 import paddle
 
 from qconform.adapters.api import Array, Call, Unavailable, supported_if
+
+CPU_ONLY = "oneDNN runs on the CPU"
 
 
 def start(device: str) -> dict[str, Any]:
@@ -46,3 +49,18 @@ def get(call: Call, tensor: paddle.Tensor) -> Array:
 
 def device_of(tensor: paddle.Tensor) -> str:
     return "cuda" if tensor.place.is_gpu_place() else "cpu"
+
+
+def reloaded(module: Any, new: Any) -> Any:
+    """`new`, after it has loaded a checkpoint of `module`."""
+    file = io.BytesIO()
+    paddle.save(module.state_dict(), file)
+    file.seek(0)
+    new.set_state_dict(paddle.load(file))
+    return new
+
+
+def require_onednn(call: Call) -> None:
+    supported_if(call.device == "cpu", CPU_ONLY)
+    if not paddle.base.core.is_compiled_with_onednn():
+        raise Unavailable("this build of Paddle has no oneDNN")

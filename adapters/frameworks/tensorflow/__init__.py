@@ -74,6 +74,10 @@ def device_of(tensor: tf.Tensor) -> str:
     return "cuda" if tf.DeviceSpec.from_string(tensor.device).device_type == _DEVICES["cuda"] else "cpu"
 
 
+def require_uniform_kernels(call: Call) -> None:
+    supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
+
+
 def bits_and_narrow(qmin: int, qmax: int) -> dict[str, Any]:
     """The `num_bits` and `narrow_range` that give a grid this many codes."""
     steps = qmax - qmin

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -81,3 +82,12 @@ def get(call: Call, tensor: torch.Tensor) -> Array:
     call.ran_on(tensor.device.type)
     array: Array = tensor.detach().to("cpu", copy=True).contiguous().numpy()
     return array
+
+
+def reloaded(module: Any, new: Any) -> Any:
+    """`new`, after it has loaded a checkpoint of `module`."""
+    file = io.BytesIO()
+    torch.save(module.state_dict(), file)
+    file.seek(0)
+    new.load_state_dict(torch.load(file, weights_only=True))
+    return new

@@ -57,7 +57,7 @@ def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
     module = quantized.BatchMatMulActivation(batch, depth, rows, nonlinear_mode=mode, dtype=_type(layer.y))
     bias = np.zeros(rows, np.int32) if kernel.bias is None else kernel.bias
     weights = layer.x.holding(a[..., None, None])
-    return layer.run("BatchMatMulActivation", module, layer.w, weights, layer.steps(bias.reshape(1, -1, 1, 1)))
+    return layer.run("BatchMatMulActivation", module, layer.w, weights, layer.typed_bias(bias.reshape(1, -1, 1, 1)))
 
 
 def _type(codes: Codes) -> Any:
@@ -83,7 +83,7 @@ class _Layer:
         padding = kernel.symmetric_padding()
         return {"stride": kernel.stride, "padding": padding, "dilation": kernel.dilation, "dtype": _type(self.y)}
 
-    def steps(self, bias: Array) -> Array:
+    def typed_bias(self, bias: Array) -> Array:
         """An int32 bias in the very type that the modules cast theirs to."""
         typed: Array = bias.view(dtypes.qint32(float(self.x.scale) * float(self.w.scale)))
         return typed
@@ -94,7 +94,7 @@ class _Layer:
             return kernel.float_bias.reshape(shape)
         if kernel.bias is None and not required:
             return None
-        return self.steps(kernel.integer_bias("").reshape(shape))
+        return self.typed_bias(kernel.integer_bias("").reshape(shape))
 
     def run(self, name: str, module: Any, x: Codes, weights: Codes, bias: Array | None) -> Outputs:
         self.call.using(f"megengine.module.quantized.{name}, q{x.dtype}")

@@ -14,28 +14,19 @@ from megengine.utils import bn_fusion
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if, trajectory
 from qconform.adapters.arguments.layers import BatchNorm, Weighted, confirm, describe
+from qconform.adapters.arguments.training import Fusion
 from qconform.adapters.frameworks.megengine import get, put
 from qconform.adapters.frameworks.megengine.models.layers import batch_norm, fix_scale, fixed_weight_config, weighted
 
 
-def conv_bn(
-    call: Call,
-    x: Array,
-    grad: Array,
-    mode: list[str],
-    w_scale: Any,
-    bits: int,
-    two_pass: bool,
-    relu: bool,
-    **arguments: Any,
-) -> Outputs:
-    layer, norm = describe(arguments)
-    supported_if(not (two_pass and layer.linear), "its two-pass scheme sums over the axes of images")
+def conv_bn(call: Call, x: Array, grad: Array, **arguments: Any) -> Outputs:
+    fusion, layer, norm = Fusion.with_layers(arguments)
+    supported_if(not (fusion.two_pass and layer.linear), "its two-pass scheme sums over the axes of images")
     name = "LinearBn1d" if layer.linear else "ConvBn2d"
-    call.using(f"megengine.module.qat.{name}{'.calc_conv_bn_qat(approx=False)' * two_pass}")
-    fused = _prepare(layer, norm, name.replace("Bn", "BnRelu") if relu else name, bits)
+    call.using(f"megengine.module.qat.{name}{'.calc_conv_bn_qat(approx=False)' * fusion.two_pass}")
+    fused = _prepare(layer, norm, name.replace("Bn", "BnRelu") if fusion.relu else name, fusion.bits)
     inner = fused.linear if layer.linear else fused.conv
-    fix_scale(call, fused, inner.weight, w_scale)
+    fix_scale(call, fused, inner.weight, fusion.w_scale)
     used: list[megengine.Tensor] = []
     fused.weight_fake_quant.register_forward_hook(lambda module, inputs, output: used.append(output))
     leaves = {"dw": inner.weight, "dgamma": fused.bn.weight, "dbeta": fused.bn.bias}
@@ -43,20 +34,20 @@ def conv_bn(
         leaves["dbias"] = inner.bias
 
     states = []
-    for step, step_mode in enumerate(mode):
-        fused.train(step_mode != "eval")
-        fused.bn.freeze = step_mode == "frozen"
-        leaves["dx"] = put(call, x[step])
+    for update, mode in enumerate(fusion.mode):
+        fused.train(mode != "eval")
+        fused.bn.freeze = mode == "frozen"
+        leaves["dx"] = put(call, x[update])
         with GradManager().attach(list(leaves.values())) as tape:
-            if two_pass and step_mode == "train":
+            if fusion.two_pass and mode == "train":
                 y = fused.calc_conv_bn_qat(leaves["dx"], approx=False)
-                y = F.relu(y) if relu else y
+                y = F.relu(y) if fusion.relu else y
             else:
                 y = fused(leaves["dx"])
             if y.shape != grad.shape[1:]:
                 raise RuntimeError(f"the module's output has shape {y.shape}, not {grad.shape[1:]}")
-            tape.backward(y, put(call, grad[step]))
-        confirm(len(used) == 1, "the weight quantizer to run once a step")
+            tape.backward(y, put(call, grad[update]))
+        confirm(len(used) == 1, "the weight quantizer to run once an update")
         state = {"y": y, "w_quantized": used.pop()}
         if norm.track_running_stats:
             state |= {"running_mean": fused.bn.running_mean, "running_var": fused.bn.running_var}

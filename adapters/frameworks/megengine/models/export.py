@@ -10,7 +10,7 @@ from megengine.core.tensor import megbrain_graph
 from megengine.utils import comp_graph_tools
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.models import Layer, Wishes, describe_model, staged, state_of
+from qconform.adapters.arguments.models import Layer, model_and_wishes, staged, state_of
 from qconform.adapters.drivers.subworker import load_afresh
 from qconform.adapters.drivers.workflows import train_and_evaluate
 from qconform.adapters.frameworks.megengine import device_of, get, on_any_device, put
@@ -18,13 +18,11 @@ from qconform.adapters.frameworks.megengine.models.network import check_batch
 from qconform.adapters.frameworks.megengine.models.workflow import Workflow, qconfig_for
 
 
-def export(
-    call: Call, x: Array, weights: Array, layers: list[dict[str, Any]], route: str, converted: bool, **settings: Any
-) -> Outputs:
+def export(call: Call, x: Array, route: str, converted: bool, **arguments: Any) -> Outputs:
     supported_if(route in ("dump", "dump-nchw4"), f"it does not export to {route}")
-    model, blocked = describe_model(layers, weights), route == "dump-nchw4"
+    (model, wishes), blocked = model_and_wishes(**arguments), route == "dump-nchw4"
     check_batch(model, x)
-    qconfig = qconfig_for(Wishes(**settings))
+    qconfig = qconfig_for(wishes)
     call.using(f"megengine.jit.trace.dump{', enable_nchw4' * blocked}")
     with on_any_device(call):
         return _dump(call, model, Workflow(call, model, qconfig), x, converted, blocked)

@@ -1,10 +1,8 @@
 from __future__ import annotations
 
-import io
 from collections.abc import Callable
 from typing import Any
 
-import megengine
 import numpy as np
 from megengine import quantization
 from megengine.autodiff import GradManager
@@ -12,9 +10,8 @@ from megengine.optimizer import SGD
 from megengine.quantization.quantize import disable_observer, enable_observer
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.models import describe_model
-from qconform.adapters.drivers.lifecycle import LEARNING_RATE, SWITCH, State, lifecycle, without_a_trainer
-from qconform.adapters.frameworks.megengine import get, put
+from qconform.adapters.drivers.lifecycle import LEARNING_RATE, SWITCH, Fit, State, lifecycle
+from qconform.adapters.frameworks.megengine import get, put, reloaded
 from qconform.adapters.frameworks.megengine.models.network import check_batch
 from qconform.adapters.frameworks.megengine.models.workflow import API, Workflow, is_integer, quantized_layers
 
@@ -66,11 +63,8 @@ class _Fitting:
                 block.bn.freeze = True
 
     def reloaded(self) -> _Fitting:
-        file = io.BytesIO()
-        megengine.save(self._network.state_dict(), file)
-        file.seek(0)
         restored = _Fitting(self._call, self._build, self._stages, factor=0.5)
-        restored._network.load_state_dict(megengine.load(file))
+        reloaded(self._network, restored._network)
         restored._watching = self._watching
         return restored
 
@@ -81,30 +75,17 @@ class _Fitting:
         return sum(map(is_integer, self._workflow.converted().blocks))
 
 
-def qat_lifecycle(
-    call: Call,
-    x: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    epochs: int,
-    observe_in: list[str] | None,
-    observer: str | None,
-    trigger: Any,
-    fuse: bool,
-    convert: str,
-    script: bool,
-    mistake: str | None,
-    **schedule: Any,
-) -> Outputs:
-    without_a_trainer(trigger, convert, mistake)
-    supported_if(mistake != "observer", "an observer is given as a class, not by name")
-    supported_if(fuse and not mistake, "a model is written with fused modules, not fused afterwards")
-    supported_if(not script, "TorchScript is torch's")
-    supported_if(observer != "histogram", "its histogram observer calibrates a trained model")
-    check_batch(describe_model(layers, weights), x)
+def qat_lifecycle(call: Call, x: Array, **arguments: Any) -> Outputs:
+    fit = Fit(**arguments)
+    fit.require_no_trainer()
+    supported_if(fit.mistake != "observer", "an observer is given as a class, not by name")
+    supported_if(fit.fuse and not fit.mistake, "a model is written with fused modules, not fused afterwards")
+    supported_if(not fit.script, "TorchScript is torch's")
+    supported_if(fit.observer != "histogram", "its histogram observer calibrates a trained model")
+    check_batch(fit.model(), x)
     call.using(API)
 
     def build(factor: float) -> Workflow:
-        return Workflow(call, describe_model(layers, weights * np.float32(factor)), quantization.ema_fakequant_qconfig)
+        return Workflow(call, fit.model(factor), quantization.ema_fakequant_qconfig)
 
-    return lifecycle(_Fitting(call, build, observe_in, factor=1.0), x, **schedule)[1]
+    return lifecycle(_Fitting(call, build, fit.observe_in, factor=1.0), x, fit)[1]

@@ -13,26 +13,26 @@ from megengine.quantization.utils import LSQParams, lsq_forward
 
 from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.arguments.models import Layer
-from qconform.adapters.drivers.workflows import Course, first_step, training
+from qconform.adapters.drivers.workflows import Course, first_scale, training
 from qconform.adapters.frameworks.megengine import asynchronously, get, put
 from qconform.adapters.frameworks.megengine.models.workflow import API, Workflow, qconfig_for
 
 
 class _ChannelLSQ(quantization.LSQ):  # type: ignore[misc]
-    """MegEngine's LSQ function takes a step for each channel, but its module has only one."""
+    """MegEngine's LSQ function takes a scale for each channel, but its module has only one."""
 
     def __init__(self, codes: Any, w: Array, channel_axes: int) -> None:
         super().__init__(codes)
-        steps = first_step(w, codes.qmax, channel_axes)
-        self.step_size = megengine.Parameter(steps)
-        self.grad_scale = megengine.Tensor((w.size / steps.size * codes.qmax) ** -0.5, dtype="float32")
+        scales = first_scale(w, codes.qmax, channel_axes)
+        self.step_size = megengine.Parameter(scales)
+        self.grad_scale = megengine.Tensor((w.size / scales.size * codes.qmax) ** -0.5, dtype="float32")
 
     def fake_quant_forward(self, w: megengine.Tensor, qparams: Any = None) -> megengine.Tensor:
         return lsq_forward(self.qmin, self.qmax, w, F.abs(self.step_size) + self.eps, self.zero_point, self.grad_scale)
 
 
 def _learning(call: Call, model: list[Layer], qconfig: Any, x: Array) -> Workflow:
-    """A model with LSQ in place of its observers. A second one that has seen the first batch gives the first steps."""
+    """A model with LSQ in place of its observers. A second one that has seen the first batch gives the first scales."""
     second, workflow, seen = Workflow(call, model, qconfig), Workflow(call, model, qconfig), {}
     pairs = [
         pair
@@ -50,10 +50,10 @@ def _learning(call: Call, model: list[Layer], qconfig: Any, x: Array) -> Workflo
             module.weight_fake_quant = _ChannelLSQ(calibrated.weight_fake_quant.dtype, w, 2 if w.ndim == 5 else 1)
         if module.with_act:
             y, codes = seen[id(calibrated.act_fake_quant)], calibrated.act_fake_quant.dtype
-            step, factor = first_step(y, codes.qmax), (y[0].size * codes.qmax) ** -0.5
-            step, factor = (put(call, np.asarray(value, np.float32)) for value in (step, factor))
+            scale, factor = first_scale(y, codes.qmax), (y[0].size * codes.qmax) ** -0.5
+            scale, factor = (put(call, np.asarray(value, np.float32)) for value in (scale, factor))
             module.act_fake_quant = quantization.LSQ(codes)
-            module.act_fake_quant.set_qparams(LSQParams(quantization.QuantMode.SYMMERTIC, codes, step, None, factor))
+            module.act_fake_quant.set_qparams(LSQParams(quantization.QuantMode.SYMMERTIC, codes, scale, None, factor))
     return workflow
 
 
@@ -65,7 +65,7 @@ class _Trainer:
         self._tape = GradManager().attach(workflow.network.parameters())
         self._optimizer = SGD(workflow.network.parameters(), rate, momentum)
 
-    def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
+    def update(self, x: Array, labels: Array, traced: bool) -> Outputs:
         with self._tape:
             y, trace = self._workflow.forward(x, traced)
             wanted = put(self._call, labels)

@@ -119,8 +119,8 @@ class Workflow:
         read = {f"{name}.integer": np.array(int(is_integer(block))), **grid(f"{name}.w", _scale(w), 0, layer.channels)}
         read[f"{name}.w"] = self._real(w).reshape(layer.tensors["w"].shape)
         if block.bias is not None:
-            steps = get(self._call, block.bias.astype(dtypes.qint32(x_scale * _scale(w))))
-            read[f"{name}.bias"] = np.resize(np.array(steps.tolist(), np.float64), layer.channels) * x_scale * _scale(w)
+            codes = get(self._call, block.bias.astype(dtypes.qint32(x_scale * _scale(w))))
+            read[f"{name}.bias"] = np.resize(np.array(codes.tolist(), np.float64), layer.channels) * x_scale * _scale(w)
         return read
 
     def _real(self, codes: megengine.Tensor) -> Array:

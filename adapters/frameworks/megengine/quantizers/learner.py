@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from megengine.core.tensor.dtype import QuantDtypeMeta
 from megengine.optimizer import SGD
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.frameworks.megengine import code_type, get, put
+from qconform.adapters.frameworks.megengine import code_type, get, put, reloaded
 
 
 def module_codes(qmin: int, qmax: int) -> QuantDtypeMeta:
@@ -47,8 +46,4 @@ class ModuleLearner:
         return outputs
 
     def reload(self) -> None:
-        checkpoint = io.BytesIO()
-        megengine.save(self.module.state_dict(), checkpoint)
-        checkpoint.seek(0)
-        self.module = type(self.module)(self.module.dtype)
-        self.module.load_state_dict(megengine.load(checkpoint))
+        self.module = reloaded(self.module, type(self.module)(self.module.dtype))

@@ -1,11 +1,9 @@
 from __future__ import annotations
 
 import functools
-import io
 from collections.abc import Callable
 from typing import Any
 
-import megengine
 import numpy as np
 from megengine import quantization
 from megengine.core.tensor.dtype import _builtin_quant_dtypes
@@ -13,7 +11,7 @@ from megengine.module import qat
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.drivers.streams import BEYOND, Events, Subject, follow, forward_grid
-from qconform.adapters.frameworks.megengine import code_type, get, put
+from qconform.adapters.frameworks.megengine import code_type, get, put, reloaded
 
 
 def observe_minmax(call: Call, x: Array, axis: int | None, events: Events, **scheme: Any) -> Outputs:
@@ -78,10 +76,7 @@ class Observer(Subject):
         self.stub.train(on)
 
     def reload(self) -> None:
-        file = io.BytesIO()
-        megengine.save(self.stub.state_dict(), file)
-        self.stub = self._new_stub()
-        self.stub.load_state_dict(megengine.load(io.BytesIO(file.getvalue())))
+        self.stub = reloaded(self.stub, self._new_stub())
 
 
 def observe_histogram(

@@ -43,19 +43,10 @@ def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
     return {"y": get(call, y.astype("float32"))}
 
 
-def fake_quantize(
-    call: Call,
-    x: Array,
-    grad: Array,
-    scale: Any,
-    zero_point: Any,
-    dtype: str,
-    qmin: int,
-    qmax: int,
-    axis: int | None,
-) -> Outputs:
-    codes = code_type(dtype, qmin, qmax)
-    grid = (put(call, broadcastable(values, x.ndim, axis)) for values in (scale, zero_point))
+def fake_quantize(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
+    given = Quantizer(**params)
+    codes = code_type(given.dtype, given.qmin, given.qmax)
+    grid = (put(call, broadcastable(values, x.ndim, given.axis)) for values in (given.scale, given.zero_point))
     parameters = create_qparams(QuantMode.ASYMMERTIC, codes, *grid)
     source = put(call, x)
     call.using("megengine.quantization.FakeQuantize")

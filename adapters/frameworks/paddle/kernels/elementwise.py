@@ -15,13 +15,9 @@ import paddle
 
 from qconform.adapters.api import Array, Call, Outputs, Unavailable, implemented_if, supported_if
 from qconform.adapters.arguments.unweighted import input_of, operands, output_of, restored, stored
-from qconform.adapters.frameworks.paddle import get, put
+from qconform.adapters.frameworks.paddle import get, put, require_onednn
 
 _kernels = functools.cache(paddle.base.core._get_registered_phi_kernels)
-
-
-def require_onednn(call: Call) -> None:
-    supported_if(call.device == "cpu", "oneDNN has CPU kernels only")
 
 
 def inverse(scale: float) -> float:

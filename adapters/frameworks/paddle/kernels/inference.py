@@ -16,14 +16,11 @@ from paddle import inference
 from paddle.base import core
 
 from qconform.adapters.api import Array, Call
+from qconform.adapters.drivers.devices import WrongKernel
 from qconform.adapters.frameworks.paddle import device_of
 
 _TYPES = core.VarDesc.VarType
 _TENSOR_TYPES = {"float32": _TYPES.FP32, "int8": _TYPES.INT8}
-
-
-class WrongKernel(RuntimeError):
-    """Paddle left the layer in float. Where the params foretell that, declare `Unsupported`."""
 
 
 class Model:
@@ -126,6 +123,6 @@ def run(call: Call, model: Model, output: str, kernel: str, codes: str, threads:
         predictor.get_input_handle(name).copy_from_cpu(values)
     predictor.run()
     if (kernel, codes) not in ran:
-        steps = ", ".join(f"{op} to {dtype}" for op, dtype in ran)
-        raise WrongKernel(f"no {kernel} wrote {codes} codes; what ran is {steps}")
+        ops = ", ".join(f"{op} to {dtype}" for op, dtype in ran)
+        raise WrongKernel(f"no {kernel} wrote {codes} codes; what ran is {ops}")
     return np.array(predictor.get_output_handle(fetched).copy_to_cpu())

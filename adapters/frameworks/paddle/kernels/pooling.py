@@ -4,7 +4,8 @@ from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import by_pooling, input_of, output_of, same_grid
-from qconform.adapters.frameworks.paddle.kernels.elementwise import require_onednn, run
+from qconform.adapters.frameworks.paddle import require_onednn
+from qconform.adapters.frameworks.paddle.kernels.elementwise import run
 
 
 def _pool(call: Call, kind: str, x: Array, params: dict[str, Any], **options: Any) -> Outputs:

@@ -5,7 +5,8 @@ from typing import Any
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.resize import require_same_grid, require_size_alone, setting_for
 from qconform.adapters.arguments.unweighted import output_of
-from qconform.adapters.frameworks.paddle.kernels.elementwise import require_onednn, run
+from qconform.adapters.frameworks.paddle import require_onednn
+from qconform.adapters.frameworks.paddle.kernels.elementwise import run
 
 #: `align_corners` for each. Its bilinear kernels take floats only.
 _METHODS = {("asymmetric", "floor"): False, ("align_corners", "round_prefer_ceil"): True}

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from paddle.base import core
 
-from qconform.adapters.api import Array, Call, Outputs, Unavailable, supported_if
+from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.kernels import Codes, Kernel, as_codes
-from qconform.adapters.frameworks.paddle import threshold
+from qconform.adapters.frameworks.paddle import require_onednn, threshold
 from qconform.adapters.frameworks.paddle.kernels.inference import Model, run
 
 
@@ -53,9 +52,7 @@ def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
 
 
 def _supported(call: Call, arguments: dict[str, Any]) -> Kernel:
-    supported_if(call.device == "cpu", "oneDNN runs on the CPU")
-    if not core.is_compiled_with_onednn():
-        raise Unavailable("this build of Paddle has no oneDNN")
+    require_onednn(call)
     kernel = Kernel(arguments)
     supported_if(all(part.symmetric for part in (kernel.x, kernel.w, kernel.y)), "its int8 models have no zero points")
     kernel.require_whole_range()

@@ -11,30 +11,21 @@ from paddle.quantization.imperative import fuse_utils
 
 from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if, trajectory
 from qconform.adapters.arguments.layers import confirm, describe
+from qconform.adapters.arguments.training import Fusion
 from qconform.adapters.frameworks.paddle import get, put, threshold
 from qconform.adapters.frameworks.paddle.models.layers import block, swap_if_linear
 
 
-def conv_bn(
-    call: Call,
-    x: Array,
-    grad: Array,
-    mode: list[str],
-    w_scale: Any,
-    bits: int,
-    two_pass: bool,
-    relu: bool,
-    **arguments: Any,
-) -> Outputs:
-    layer, norm = describe(arguments)
-    supported_if(not two_pass, "it has no scheme that folds during training")
+def conv_bn(call: Call, x: Array, grad: Array, **arguments: Any) -> Outputs:
+    fusion, layer, norm = Fusion.with_layers(arguments)
+    supported_if(not fusion.two_pass, "it has no scheme that folds during training")
     supported_if(norm.track_running_stats, "its batch norms always track running statistics")
-    supported_if(np.ndim(w_scale) == 0, "its per-channel layer takes no scales: it measures them on every call")
+    supported_if(np.ndim(fusion.w_scale) == 0, "its per-channel layer takes no scales: it measures them on every call")
     name = "QuantizedLinear" if layer.linear else "QuantizedConv2D"
     call.using(f"paddle.quantization.ImperativeQuantAware, {name}")
-    model = block(layer, norm, relu=relu)
+    model = block(layer, norm, relu=fusion.relu)
     ImperativeQuantAware(
-        weight_quantize_layer=nn.Identity if w_scale is None else _fixed_quantizer(w_scale, bits),
+        weight_quantize_layer=nn.Identity if fusion.w_scale is None else _fixed_quantizer(fusion.w_scale, fusion.bits),
         act_quantize_layer=nn.Identity,
     ).quantize(model)
     [quantized] = [module for module in model.sublayers() if type(module) is getattr(quant_layers, name)]
@@ -46,15 +37,15 @@ def conv_bn(
         leaves["dbias"] = quantized.bias
 
     states = []
-    for step, step_mode in enumerate(mode):
-        model.eval() if step_mode == "eval" else model.train()
-        bn._use_global_stats = step_mode != "train"
+    for update, mode in enumerate(fusion.mode):
+        model.eval() if mode == "eval" else model.train()
+        bn._use_global_stats = mode != "train"
         quantized._fake_quant_weight.eval()  # or it would measure a threshold of its own
-        leaves["dx"] = put(call, x[step])
+        leaves["dx"] = put(call, x[update])
         leaves["dx"].stop_gradient = False
         y = model(leaves["dx"])
-        confirm(len(used) == 1, "the weight quantizer to run once a step")
-        state = dict(zip(leaves, paddle.grad(y, list(leaves.values()), put(call, grad[step])), strict=True))
+        confirm(len(used) == 1, "the weight quantizer to run once an update")
+        state = dict(zip(leaves, paddle.grad(y, list(leaves.values()), put(call, grad[update])), strict=True))
         state |= {"y": y, "w_quantized": used.pop(), "running_mean": bn._mean, "running_var": bn._variance}
         arrays = {key: get(call, tensor) for key, tensor in state.items()}
         states.append(arrays | {key: swap_if_linear(arrays[key]) for key in ("dw", "w_quantized")})

@@ -10,14 +10,14 @@ from paddle.quantization import PTQ, QuantConfig
 from paddle.quantization.observers import AbsmaxObserver
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.models import Layer, Wishes, describe_model, grid, scheme, staged, state_of
+from qconform.adapters.arguments.models import Layer, grid, model_and_wishes, scheme, staged, state_of
 from qconform.adapters.drivers.subworker import load_afresh
 from qconform.adapters.drivers.workflows import train_and_evaluate
 from qconform.adapters.frameworks.paddle import get, put
 from qconform.adapters.frameworks.paddle.models.imperative import API, Imperative, options_for
 from qconform.adapters.frameworks.paddle.models.network import input_spec
 from qconform.adapters.frameworks.paddle.models.predictor import configuration, linear_grids, predict
-from qconform.adapters.frameworks.paddle.quantizers.observers import step_of
+from qconform.adapters.frameworks.paddle.quantizers.observers import grid_of_threshold
 
 _LOADERS = {
     "paddle-inference": "Paddle Inference",
@@ -26,17 +26,15 @@ _LOADERS = {
 }
 
 
-def export(
-    call: Call, x: Array, weights: Array, layers: list[dict[str, Any]], route: str, converted: bool, **settings: Any
-) -> Outputs:
+def export(call: Call, x: Array, route: str, converted: bool, **arguments: Any) -> Outputs:
     supported_if(route in _LOADERS, f"it does not export to {route}")
     supported_if(converted, "its workflows save converted models only")
-    model, wishes = describe_model(layers, weights), Wishes(**settings)
+    model, wishes = model_and_wishes(**arguments)
 
     def loaded(path: Path, trace: Outputs) -> Outputs:
         before = {**staged("before", [state_of(model, trace, folded=False)]), "before/y": trace[f"{model[-1].name}.y"]}
         return before | load_afresh(
-            call, "paddle.models.export", "paddle", x[-1], path=str(path), route=route, layers=layers
+            call, "paddle.models.export", "paddle", x[-1], path=str(path), route=route, layers=arguments["layers"]
         )
 
     if call.variant == "qat":
@@ -74,7 +72,7 @@ def _calibrated(call: Call, model: list[Layer], bits: int, x: Array) -> tuple[nn
             for tensor, quantizer, channels in pairs:
                 place, threshold = f"{layer.name}.{tensor}", get(call, quantizer._dequanter._scales)
                 trace[f"{place}_scheme"] = scheme(-top - 1, top, symmetric=True, tracking="minmax")
-                trace |= grid(place, step_of(threshold, bits)["scale"], 0, channels)
+                trace |= grid(place, grid_of_threshold(threshold, bits)["scale"], 0, channels)
     return plain.network, trace
 
 

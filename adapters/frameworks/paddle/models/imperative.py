@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import io
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,7 +20,7 @@ from qconform.adapters.frameworks.paddle import get, put
 from qconform.adapters.frameworks.paddle.models.layers import swap_if_linear
 from qconform.adapters.frameworks.paddle.models.network import Network, batch_norms, input_spec, within
 from qconform.adapters.frameworks.paddle.models.predictor import trace_int8
-from qconform.adapters.frameworks.paddle.quantizers.observers import step_of
+from qconform.adapters.frameworks.paddle.quantizers.observers import grid_of_threshold
 
 API = "paddle.quantization.ImperativeQuantAware"
 #: Its quantizers have no switch, so fake quantization is off where these stand in for them.
@@ -60,17 +59,15 @@ def quantizers(block: nn.Layer) -> dict[str, Any]:
 def describe_quantizer(call: Call, place: str, quantizer: Any, channels: int) -> Outputs:
     """The scheme of a fake quantizer, and the grid that it last used."""
     if isinstance(quantizer, (lsq.FakeQuantActLSQPlus, lsq.FakeQuantWeightLSQPlus)):
-        step, by_channel = get(call, quantizer.s), getattr(quantizer, "per_channel", False)
+        scale, by_channel = get(call, quantizer.s), getattr(quantizer, "per_channel", False)
         described = scheme(quantizer.Qn, quantizer.Qp, symmetric=True, per_channel=by_channel, tracking="learned")
     else:
-        step, top = (
-            step_of(get(call, quantizer._scale), quantizer._quant_bits)["scale"],
-            2**quantizer._quant_bits // 2 - 1,
-        )
+        bits = quantizer._quant_bits
+        scale, top = grid_of_threshold(get(call, quantizer._scale), bits)["scale"], 2 ** (bits - 1) - 1
         by_channel = isinstance(quantizer, quant_layers.FakeQuantChannelWiseAbsMax)
         momentum = getattr(quantizer, "_moving_rate", 0.0)
         described = scheme(-top, top, symmetric=True, per_channel=by_channel, tracking="ema", momentum=momentum)
-    return {f"{place}_scheme": described, **grid(place, step, 0, channels)}
+    return {f"{place}_scheme": described, **grid(place, scale, 0, channels)}
 
 
 class Imperative:
@@ -129,11 +126,6 @@ class Imperative:
             return describe_quantizer(self.call, place, quantizer, 0)
         described = describe_quantizer(self.call, place, quantizer, layer.channels)
         return described | {place: swap_if_linear(get(self.call, y))}
-
-    def load_checkpoint_of(self, other: Imperative) -> None:
-        file = io.BytesIO()
-        paddle.save(other.network.state_dict(), file)
-        self.network.set_state_dict(paddle.load(io.BytesIO(file.getvalue())))
 
     @contextmanager
     def saved(self, sample: tuple[int, ...]) -> Iterator[Path]:

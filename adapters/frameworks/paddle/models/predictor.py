@@ -12,11 +12,10 @@ import numpy as np
 from paddle import inference
 from paddle.base import core
 
-from qconform.adapters.api import Array, Call, Outputs, Unavailable, supported_if
+from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.arguments.models import INPUT, Layer, grid
 from qconform.adapters.frameworks.paddle import device_of
 
-CPU_ONLY = "oneDNN runs on the CPU"
 #: The ops with which each type of layer begins, before and after the passes.
 _FIRST_OPS = {
     "conv": ("conv2d", "depthwise_conv2d", "fused_conv2d"),
@@ -96,13 +95,6 @@ def predict(call: Call, predictor: Any, x: Array) -> Array:
     return np.array(predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu())
 
 
-def require_int8(call: Call, bits: int = 8) -> None:
-    supported_if(call.device == "cpu", CPU_ONLY)
-    supported_if(bits == 8, "its int8 passes take models of 8 bits only")
-    if not core.is_compiled_with_onednn():
-        raise Unavailable("this build of Paddle has no oneDNN")
-
-
 def _int8_predictor(path: Path, *without: str) -> tuple[Any, list[Op]]:
     """A predictor, and the program that its passes made."""
     config = configuration(path)
@@ -116,8 +108,8 @@ def _int8_predictor(path: Path, *without: str) -> tuple[Any, list[Op]]:
         return inference.create_predictor(config), read_program(Path(folder, "_optimized.pdmodel"))
 
 
-def _steps(path: Path, ops: list[Op]) -> dict[str, np.float32]:
-    """The step of each tensor that may hold codes.
+def _scales(path: Path, ops: list[Op]) -> dict[str, np.float32]:
+    """The scale of each tensor that may hold codes.
 
     A saved program lacks the scales of its kernels. They are read from a copy, in which each is still followed by the
     op that dequantizes its output.
@@ -152,16 +144,16 @@ def _written(call: Call, predictor: Any, ops: list[Op], x: Array) -> dict[str, A
 def trace_int8(call: Call, model: list[Layer], path: Path, x: Array) -> Outputs:
     predictor, ops = _int8_predictor(path)
     written = _written(call, predictor, ops, x)
-    steps = {name: step for name, step in _steps(path, ops).items() if written[name].dtype.name in _ZERO_POINTS}
+    scales = {name: scale for name, scale in _scales(path, ops).items() if written[name].dtype.name in _ZERO_POINTS}
 
     def grid_of(place: str, name: str) -> Outputs:
-        return grid(place, steps[name], _ZERO_POINTS[written[name].dtype.name]) if name in steps else {}
+        return grid(place, scales[name], _ZERO_POINTS[written[name].dtype.name]) if name in scales else {}
 
     trace: Outputs = {}
     last: dict[str, Op] = {}
     for layer, op in by_layer(model, _computing(ops)):
         if layer.has_weights and layer.name not in last:
-            trace[f"{layer.name}.integer"] = np.array(int(op.operands[0] in steps))
+            trace[f"{layer.name}.integer"] = np.array(int(op.operands[0] in scales))
             trace |= grid_of(f"{layer.name}.x", op.operands[0])
             call.omit(f"int8/{layer.name}.w", "oneDNN quantizes the weights into memory of its own")
         if layer.skip == INPUT and "ResidualData" in op.inputs:
@@ -172,7 +164,7 @@ def trace_int8(call: Call, model: list[Layer], path: Path, x: Array) -> Outputs:
         if following and last[following.name] is last[layer.name]:
             call.omit(f"int8/{place}", f"it is fused with {following.name}")
         else:
-            trace |= {place: written[name].astype(np.float32) * steps.get(name, np.float32(1)), **grid_of(place, name)}
+            trace |= {place: written[name].astype(np.float32) * scales.get(name, np.float32(1)), **grid_of(place, name)}
     return trace
 
 

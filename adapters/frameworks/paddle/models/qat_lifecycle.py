@@ -3,35 +3,27 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import paddle
 from paddle.nn.quant import quant_layers
 from paddle.quantization import ImperativeQuantAware
 from paddle.quantization.imperative import fuse_utils
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.models import Layer, describe_model
+from qconform.adapters.arguments.models import Layer
 from qconform.adapters.drivers.devices import NO_DEVICE
-from qconform.adapters.drivers.lifecycle import (
-    LEARNING_RATE,
-    UNKNOWN,
-    State,
-    lifecycle,
-    refusal,
-    without_a_trainer,
-)
-from qconform.adapters.frameworks.paddle import get, put
+from qconform.adapters.drivers.lifecycle import LEARNING_RATE, UNKNOWN, Fit, State, lifecycle, refusal
+from qconform.adapters.frameworks.paddle import CPU_ONLY, get, put, reloaded, require_onednn
 from qconform.adapters.frameworks.paddle.models.imperative import API, Imperative, quantizers
 from qconform.adapters.frameworks.paddle.models.network import Network, batch_norms, within
-from qconform.adapters.frameworks.paddle.models.predictor import CPU_ONLY, require_int8, trace_int8
+from qconform.adapters.frameworks.paddle.models.predictor import trace_int8
 
 
 class _Fitting(Imperative):
     """An observer's only switch is its own mode. The weights' quantizers measure anew in each call."""
 
-    def __init__(self, call: Call, layers: list[dict[str, Any]], weights: Array, observe_in: list[str] | None) -> None:
-        super().__init__(call, describe_model(layers, weights), {})
-        self._layers, self._weights, self._observe_in = layers, weights, observe_in
+    def __init__(self, call: Call, fit: Fit, factor: float) -> None:
+        super().__init__(call, fit.model(factor), {})
+        self._fit, self._observe_in = fit, fit.observe_in
         self._parameters = [parameter for parameter in self.network.parameters() if not parameter.stop_gradient]
         self._optimizer = paddle.optimizer.SGD(LEARNING_RATE, self._parameters)
         kinds = quant_layers.FakeQuantMovingAverageAbsMax, quant_layers.MovingAverageAbsMaxScale
@@ -72,8 +64,8 @@ class _Fitting(Imperative):
             norm._use_global_stats = True
 
     def reloaded(self) -> _Fitting:
-        restored = _Fitting(self.call, self._layers, self._weights * np.float32(0.5), self._observe_in)
-        restored.load_checkpoint_of(self)
+        restored = _Fitting(self.call, self._fit, factor=0.5)
+        reloaded(self.network, restored.network)
         return restored
 
     def quantized_layers(self) -> int:
@@ -88,38 +80,25 @@ class _Fitting(Imperative):
         return sum(int(flag) for name, flag in trace.items() if name.endswith(".integer"))
 
 
-def qat_lifecycle(
-    call: Call,
-    x: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    epochs: int,
-    observe_in: list[str] | None,
-    observer: str | None,
-    trigger: Any,
-    fuse: bool,
-    convert: str,
-    script: bool,
-    mistake: str | None,
-    **schedule: Any,
-) -> Outputs:
-    without_a_trainer(trigger, convert, mistake)
-    supported_if(observer != "histogram", "only its calibration has histograms")
-    supported_if(call.device == "cpu" or not mistake, NO_DEVICE)
+def qat_lifecycle(call: Call, x: Array, **arguments: Any) -> Outputs:
+    fit = Fit(**arguments)
+    fit.require_no_trainer()
+    supported_if(fit.observer != "histogram", "only its calibration has histograms")
+    supported_if(call.device == "cpu" or not fit.mistake, NO_DEVICE)
     call.using(API)
-    if mistake == "observer":
+    if fit.mistake == "observer":
         return refusal(
             lambda mistaken: ImperativeQuantAware(**{"activation_quantize_type": UNKNOWN} if mistaken else {}),
             AssertionError,
             UNKNOWN,
         )
-    if mistake:
-        return refusal(lambda mistaken: _fuse(describe_model(layers, weights), mistaken), AttributeError, UNKNOWN)
+    if fit.mistake:
+        return refusal(lambda mistaken: _fuse(fit.model(), mistaken), AttributeError, UNKNOWN)
     if call.device == "cpu":
-        require_int8(call)
-    if script:
+        require_onednn(call)
+    if fit.script:
         call.omit("script_changes_outputs", "it has no TorchScript; the op export judges its saved models")
-    return lifecycle(_Fitting(call, layers, weights, observe_in), x, **schedule)[1]
+    return lifecycle(_Fitting(call, fit, factor=1.0), x, fit)[1]
 
 
 def _fuse(model: list[Layer], mistaken: bool) -> None:

@@ -10,7 +10,7 @@ from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.arguments.models import Layer, describe_model
 from qconform.adapters.drivers.lifecycle import differ
 from qconform.adapters.drivers.workflows import Course, training
-from qconform.adapters.frameworks.paddle import get, put
+from qconform.adapters.frameworks.paddle import get, put, reloaded
 from qconform.adapters.frameworks.paddle.models.imperative import API, LEARNED, Imperative, options_for
 
 
@@ -24,7 +24,7 @@ class _Trainer(Imperative):
         self._loss, self._optimizer = loss, paddle.optimizer.Momentum(rate, momentum, self.network.parameters())
         self._sample: tuple[int, ...]
 
-    def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
+    def update(self, x: Array, labels: Array, traced: bool) -> Outputs:
         self.network.train()
         self._sample = x.shape[1:]
         with self.reading(traced) as trace:
@@ -57,7 +57,7 @@ def qat_training(call: Call, **arguments: Any) -> Outputs:
     if course.loss == "mse":  # saving has made it static
         return outputs
     restored = Imperative(call, describe_model(course.layers, course.weights * np.float32(0.5)), options)
-    restored.load_checkpoint_of(quantized)
+    reloaded(quantized.network, restored.network)
     both = (
         each.trace(course.test_x[: course.batch], training=False)[f"{model[-1].name}.y"]
         for each in (quantized, restored)

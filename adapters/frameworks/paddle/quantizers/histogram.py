@@ -7,7 +7,12 @@ from paddle.quantization import HistQuantizer, KLQuantizer
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.drivers.streams import Events, follow, omit_forward
-from qconform.adapters.frameworks.paddle.quantizers.observers import PASSES_THROUGH, Sampler, observer_bits, step_of
+from qconform.adapters.frameworks.paddle.quantizers.observers import (
+    PASSES_THROUGH,
+    Sampler,
+    grid_of_threshold,
+    observer_bits,
+)
 
 
 def observe_histogram(
@@ -33,5 +38,5 @@ class _Histogram(Sampler):
             "max": np.asarray(self.quantizer.abs_max_vals[0], np.float32),
             # It makes no histogram until it has seen something other than 0.
             "cumulative": np.zeros(self.quantizer.bins) if counts is None else np.cumsum(counts, dtype=np.float64),
-            **step_of(threshold, self.quantizer.quant_bits),
+            **grid_of_threshold(threshold, self.quantizer.quant_bits),
         }

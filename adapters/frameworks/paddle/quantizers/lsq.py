@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +12,9 @@ import paddle
 from paddle.nn.quant.lsq import FakeQuantActLSQPlus, FakeQuantWeightLSQPlus, LsqFunc, LsqPlusActFunc
 
 from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
+from qconform.adapters.arguments.training import Lsq, LsqTraining
 from qconform.adapters.drivers.learner import train
-from qconform.adapters.frameworks.paddle import get, put
+from qconform.adapters.frameworks.paddle import get, put, reloaded
 
 
 def require_lsq(zero_point: Any) -> None:
@@ -27,34 +27,25 @@ def tracked(call: Call, array: Array) -> paddle.Tensor:
     return tensor
 
 
-def lsq(
-    call: Call,
-    x: Array,
-    grad: Array,
-    scale: Any,
-    zero_point: Any,
-    qmin: int,
-    qmax: int,
-    grad_scale: float,
-    axis: int | None,
-    offset: Any,
-    learn_zero_point: bool,
-) -> Outputs:
-    require_lsq(learn_zero_point or zero_point)
-    supported_if(offset is None or axis is None, "its LSQ+ has one offset a tensor")
-    shape = () if axis is None else (x.shape[axis],)
+def lsq(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
+    given = Lsq(**params)
+    require_lsq(given.learn_zero_point or given.zero_point)
+    supported_if(given.offset is None or given.axis is None, "its LSQ+ has one offset a tensor")
+    shape = () if given.axis is None else (x.shape[given.axis],)
 
     def parameter(values: Any) -> paddle.Tensor:
         return tracked(call, per_channel(values, shape[0] if shape else 1, "float32").reshape(shape))
 
-    learned = {"dx": tracked(call, x), "dscale": parameter(scale)}
-    if offset is None:
-        call.using(f"paddle.nn.quant.lsq.LsqFunc, per {'tensor' if axis is None else 'channel'}")
-        y = LsqFunc.apply(*learned.values(), grad_scale, qmin, qmax, axis is not None, axis or 0)
+    learned = {"dx": tracked(call, x), "dscale": parameter(given.scale)}
+    if given.offset is None:
+        call.using(f"paddle.nn.quant.lsq.LsqFunc, per {'tensor' if given.axis is None else 'channel'}")
+        y = LsqFunc.apply(
+            *learned.values(), given.grad_scale, given.qmin, given.qmax, given.axis is not None, given.axis or 0
+        )
     else:
-        learned["doffset"] = parameter(offset)
+        learned["doffset"] = parameter(given.offset)
         call.using("paddle.nn.quant.lsq.LsqPlusActFunc")
-        y = LsqPlusActFunc.apply(*learned.values(), grad_scale, qmin, qmax)
+        y = LsqPlusActFunc.apply(*learned.values(), given.grad_scale, given.qmin, given.qmax)
     y.backward(put(call, grad))
     return {"y": get(call, y)} | {name: get(call, tensor.grad) for name, tensor in learned.items()}
 
@@ -83,50 +74,34 @@ class _Learner:
         return outputs
 
     def reload(self) -> None:
-        checkpoint = io.BytesIO()
-        paddle.save(self.layer.state_dict(), checkpoint)
-        checkpoint.seek(0)
-        self.layer = self.build()
-        self.layer.set_state_dict(paddle.load(checkpoint))
+        self.layer = reloaded(self.layer, self.build())
 
 
-def lsq_training(
-    call: Call,
-    x: Array,
-    grad: Array,
-    role: str,
-    qmin: int,
-    qmax: int,
-    learning_rate: float,
-    scale: Any,
-    zero_point: int,
-    axis: int | None,
-    learn_offset: bool,
-    warmup: int,
-    warmup_momentum: float,
-    reload_before: int | None,
-) -> Outputs:
-    require_lsq(zero_point)
-    bits = (qmax - qmin).bit_length()
-    full = qmax - qmin == 2**bits - 1 and qmin in (0, -qmax - 1)
+def lsq_training(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
+    given = LsqTraining(**params)
+    require_lsq(given.zero_point)
+    bits = (given.qmax - given.qmin).bit_length()
+    full = given.qmax - given.qmin == 2**bits - 1 and given.qmin in (0, -given.qmax - 1)
     supported_if(full, "its LSQ layers have ranges like -128..127 and 0..255 only")
-    supported_if(warmup < 2 or warmup_momentum == 0.9, "its warm-up has a fixed momentum of 0.9")
-    shape = () if axis is None else (x[0].shape[axis],)
-    options = {"quant_bits": bits, "all_positive": qmin == 0, "batch_init": max(warmup, 1)}
-    if role == "activation":
-        supported_if(axis is None, "its activation layer has one step a tensor")
-        build = functools.partial(FakeQuantActLSQPlus, symmetric=not learn_offset, **options)
+    supported_if(given.warmup < 2 or given.warmup_momentum == 0.9, "its warm-up has a fixed momentum of 0.9")
+    shape = () if given.axis is None else (x[0].shape[given.axis],)
+    options = {"quant_bits": bits, "all_positive": given.qmin == 0, "batch_init": max(given.warmup, 1)}
+    if given.role == "activation":
+        supported_if(given.axis is None, "its activation layer has one scale a tensor")
+        build = functools.partial(FakeQuantActLSQPlus, symmetric=not given.learn_offset, **options)
     else:
-        supported_if(not learn_offset, "its weight layer has no offset")
-        linear = axis is not None and axis % x[0].ndim != 0
+        supported_if(not given.learn_offset, "its weight layer has no offset")
+        linear = given.axis is not None and given.axis % x[0].ndim != 0
         supported_if(not linear or x[0].ndim == 2, "its weight layer takes channels on axis 0, or a matrix's axis 1")
         options |= {"per_channel": bool(shape), "channel_num": shape[0] if shape else 1, "quant_linear": linear}
         build = functools.partial(FakeQuantWeightLSQPlus, **options)
     call.using(f"paddle.nn.quant.lsq.{build.func.__name__}")
     layer = build()
-    if scale is not None:
+    if given.scale is not None:
         layer(put(call, x[0]))  # the first call overwrites the parameters, so they can only be set after it
-        layer.s.set_value(per_channel(scale, shape[0] if shape else 1, "float32").reshape(layer.s.shape))
-        if learn_offset:
+        layer.s.set_value(per_channel(given.scale, shape[0] if shape else 1, "float32").reshape(layer.s.shape))
+        if given.learn_offset:
             layer.beta.set_value(paddle.zeros([]))
-    return train(_Learner(call, build, layer, shape, float(learning_rate)), x, grad, warmup, reload_before)
+    return train(
+        _Learner(call, build, layer, shape, float(given.learning_rate)), x, grad, given.warmup, given.reload_before
+    )

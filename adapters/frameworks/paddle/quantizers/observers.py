@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import io
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from paddle.quantization.observers import AbsmaxObserver, GroupWiseWeightObserve
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.drivers.streams import BEYOND, Events, Subject, any_of, follow, omit_forward
-from qconform.adapters.frameworks.paddle import bit_length, get, put
+from qconform.adapters.frameworks.paddle import bit_length, get, put, reloaded
 
 PASSES_THROUGH = "this observer passes its input on unquantized"
 
@@ -73,14 +72,14 @@ def averaging_layer(
     return kind(call, bits, lambda: getattr(quant_layers, name)(**settings))
 
 
-def step_of(threshold: Any, bits: int, prefix: str = "") -> Outputs:
-    """Restate a threshold as a step."""
+def grid_of_threshold(threshold: Any, bits: int, prefix: str = "") -> Outputs:
+    """Restate a threshold as a scale."""
     scale = np.asarray(threshold / np.float32(2 ** (bits - 1) - 1))
     return {f"{prefix}scale": scale, f"{prefix}zero_point": np.zeros(scale.shape)}
 
 
 def _state(magnitude: Any, threshold: Any, bits: int) -> Outputs:
-    return {"min": -magnitude, "max": magnitude, **step_of(threshold, bits)}
+    return {"min": -magnitude, "max": magnitude, **grid_of_threshold(threshold, bits)}
 
 
 class Layer(Subject):
@@ -99,10 +98,7 @@ class Layer(Subject):
         (self.layer.train if on else self.layer.eval)()
 
     def reload(self) -> None:
-        file = io.BytesIO()
-        paddle.save(self.layer.state_dict(), file)
-        self.layer = self._make()
-        self.layer.set_state_dict(paddle.load(io.BytesIO(file.getvalue())))
+        self.layer = reloaded(self.layer, self._make())
 
 
 class _Average(Layer):
@@ -111,7 +107,7 @@ class _Average(Layer):
         self.train(False)
         top = get(self.call, self.layer(put(self.call, BEYOND)))[1]
         self.train(training)
-        return state | step_of(top, self.bits, "forward_")
+        return state | grid_of_threshold(top, self.bits, "forward_")
 
 
 class _Latest(Layer):
@@ -125,7 +121,7 @@ class _Latest(Layer):
         y = np.abs(get(self.call, self.layer(put(self.call, batch))))
         top = y.max() if self._axis is None else np.moveaxis(y, self._axis, 0).reshape(y.shape[self._axis], -1).max(1)
         stored = get(self.call, self.layer._scale).reshape(top.shape)
-        return _state(stored, stored, self.bits) | step_of(top, self.bits, "forward_")
+        return _state(stored, stored, self.bits) | grid_of_threshold(top, self.bits, "forward_")
 
 
 class _Calibrator(Layer):

@@ -66,22 +66,13 @@ def fake_quantize(call: Call, x: Array, grad: Array, **grid: Any) -> Outputs:
     return {"y": get(call, dequanter(quanter(put(call, x))))}
 
 
-def _training_layer(
-    call: Call,
-    x: Array,
-    grad: Array,
-    scale: Any,
-    zero_point: Any,
-    dtype: str,
-    qmin: int,
-    qmax: int,
-    axis: int | None,
-) -> Outputs:
+def _training_layer(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
     """The moving-average layer in evaluation mode: the only one that quantizes with a stored threshold."""
-    supported_if(axis is None, "its per-channel layer takes no scales: it measures them on every call")
-    supported_if(not np.any(zero_point), "its training layers have no zero point")
-    layer = quant_layers.FakeQuantMovingAverageAbsMax(quant_bits=bit_length(qmin, qmax, narrow=True))
-    layer._scale.set_value(threshold(per_channel(scale, 1, "float32"), qmax))
+    given = Quantizer(**params)
+    supported_if(given.axis is None, "its per-channel layer takes no scales: it measures them on every call")
+    supported_if(not np.any(given.zero_point), "its training layers have no zero point")
+    layer = quant_layers.FakeQuantMovingAverageAbsMax(quant_bits=bit_length(given.qmin, given.qmax, narrow=True))
+    layer._scale.set_value(threshold(per_channel(given.scale, 1, "float32"), given.qmax))
     layer.eval()
     source = put(call, x)
     source.stop_gradient = False

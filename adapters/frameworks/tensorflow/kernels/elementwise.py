@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.unweighted import input_of, operands, output_of, restored, stored
-from qconform.adapters.frameworks.tensorflow import compiled, get
+from qconform.adapters.frameworks.tensorflow import compiled, get, require_uniform_kernels
 
 
 def qadd(call: Call, a: Array, b: Array, layout: str, threads: int, **params: Any) -> Outputs:
-    supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
+    require_uniform_kernels(call)
     implemented_if(threads == 1, "use several threads")
     first, second, y = operands(a, b, params)
     # The op takes qint32 only, so the codes travel in that type, with their own range.
@@ -46,7 +46,7 @@ def _adder(variant: str, device: str, dtype: str, qmin: int, qmax: int) -> Calla
 
 
 def requantize(call: Call, x: Array, **params: Any) -> Outputs:
-    supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
+    require_uniform_kernels(call)
     source, y = input_of(x, params), output_of(params)
     supported_if(x.dtype == "int8" and y.dtype == "int8", "the uniform ops take signed types only")
     grids = [value for grid in (source, y) for value in (np.float32(grid.scale), np.int32(grid.zero_point))]

@@ -20,7 +20,7 @@ _TYPES = {"int8": tf.qint8, "uint8": tf.quint8}
 
 
 def _pool(call: Call, name: str, x: Array, params: dict[str, Any]) -> Outputs:
-    supported_if(call.variant == "eager" and call.device == "cpu", f"{name} has an eager CPU kernel only")
+    supported_if(call.device == "cpu", f"{name} has a CPU kernel only")
     source, y, padding = input_of(x, params), output_of(params), padding_word(x, params)
     supported_if(same_grid(source, y) and y.unclamped, "pooling keeps the input's grid, and has no fused clamp")
     low, high = real_range(x, y.scale, y.zero_point, y.qmin, y.qmax, None)

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.util.quantization.uniform_quant_ops_attr_pb2 import (
-    UniformQuantizedConvolutionDimensionNumbersAttr,
-)
+from tensorflow.core.util.quantization.uniform_quant_ops_attr_pb2 import UniformQuantizedConvolutionDimensionNumbersAttr
 
 from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.kernels import Kernel, as_codes
-from qconform.adapters.frameworks.tensorflow import compiled, get
+from qconform.adapters.frameworks.tensorflow import compiled, get, require_uniform_kernels
 
 _INT8, _INT32 = (-128, 127), (-(2**31), 2**31 - 1)
 
@@ -96,7 +94,7 @@ def _side(name: str, scales: Array, zero_points: Array, ends: tuple[int, int], a
 
 def _chain(call: Call, kernel: Kernel, op: str, lhs: Array, rhs: Array, channels: int, **attributes: Any) -> Array:
     """The scales are constants, as XLA requires of these ops. `channels` is the result's channel axis."""
-    supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
+    require_uniform_kernels(call)
     implemented_if(kernel.threads == 1, "use several threads")
     bias = kernel.integer_bias("the uniform ops take a qint32 bias only")
     x, w, y = kernel.x.to("int8"), kernel.w.to("int8"), kernel.y.to("int8")

@@ -7,18 +7,15 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_model_optimization as tfmot
+import tf_keras
+from tensorflow.lite.python import schema_py_generated as schema
 
-from qconform.adapters.api import Array, Call, Outputs, needs, supported_if, trajectory
+from qconform.adapters.api import Array, Call, Outputs, supported_if, trajectory
 from qconform.adapters.arguments.layers import confirm, describe
+from qconform.adapters.arguments.training import Fusion
 from qconform.adapters.frameworks.tensorflow import compiled, get, on_device, with_host_ops
-
-needs("tensorflow_model_optimization")
-
-import tensorflow_model_optimization as tfmot  # noqa: E402
-import tf_keras  # noqa: E402
-from tensorflow.lite.python import schema_py_generated as schema  # noqa: E402
-
-from qconform.adapters.frameworks.tensorflow.models.layers import (  # noqa: E402
+from qconform.adapters.frameworks.tensorflow.models.layers import (
     block,
     channels_first,
     channels_last,
@@ -29,28 +26,18 @@ from qconform.adapters.frameworks.tensorflow.models.layers import (  # noqa: E40
 _QAT = tfmot.quantization.keras
 
 
-def conv_bn(
-    call: Call,
-    x: Array,
-    grad: Array,
-    mode: list[str],
-    w_scale: Any,
-    bits: int,
-    two_pass: bool,
-    relu: bool,
-    **arguments: Any,
-) -> Outputs:
-    layer, norm = describe(arguments)
-    supported_if(not two_pass, "it has no scheme that folds during training")
-    supported_if(np.ndim(w_scale) == 0 or not is_depthwise(layer), "tfmot gives depthwise weights one range")
+def conv_bn(call: Call, x: Array, grad: Array, **arguments: Any) -> Outputs:
+    fusion, layer, norm = Fusion.with_layers(arguments)
+    supported_if(not fusion.two_pass, "it has no scheme that folds during training")
+    supported_if(np.ndim(fusion.w_scale) == 0 or not is_depthwise(layer), "tfmot gives depthwise weights one range")
     with on_device(call), with_host_ops():
-        source = block(layer, norm, channels_last(x[0]).shape, relu=relu)
+        source = block(layer, norm, channels_last(x[0]).shape, relu=fusion.relu)
         call.using(f"tfmot.quantization.keras.quantize_model, {'Dense' if layer.linear else 'convolution'}")
         wrappers = [item for item in _QAT.quantize_model(source).layers if isinstance(item, _QAT.QuantizeWrapper)]
         confirm(len(wrappers) == len(source.layers), "quantize_model to wrap every layer")
         [weighted] = [wrapper for wrapper in wrappers if wrapper._weight_vars]
         [bn] = [item.layer for item in wrappers if isinstance(item.layer, tf_keras.layers.BatchNormalization)]
-        quantize = _fixed_quantizer(w_scale, bits)
+        quantize = _fixed_quantizer(fusion.w_scale, fusion.bits)
     used: list[tf.Tensor] = []
 
     def record(values: tf.Tensor, training: bool, weights: Any) -> tf.Tensor:
@@ -66,25 +53,25 @@ def conv_bn(
     if layer.bias is not None:
         leaves["dbias"] = weighted.layer.bias
 
-    def step_in(step_mode: str) -> Callable[..., Any]:
-        def step(batch: tf.Tensor, incoming: tf.Tensor) -> dict[str, tf.Tensor]:
-            bn.trainable = step_mode != "frozen"
+    def update_in(mode: str) -> Callable[..., Any]:
+        def update(batch: tf.Tensor, incoming: tf.Tensor) -> dict[str, tf.Tensor]:
+            bn.trainable = mode != "frozen"
             used.clear()
             with tf.GradientTape() as tape:
                 tape.watch(y := batch)
                 for wrapper in wrappers:
-                    y = wrapper(y, training=step_mode != "eval")
-            confirm(len(used) == 1, "the weight quantizer to run once a step")
+                    y = wrapper(y, training=mode != "eval")
+            confirm(len(used) == 1, "the weight quantizer to run once an update")
             state = {"y": y, "w_quantized": used[0], "running_mean": bn.moving_mean, "running_var": bn.moving_variance}
             state |= tape.gradient(y, {**leaves, "dx": batch}, incoming)
             return {name: tf.identity(tensor) for name, tensor in state.items()}
 
-        return compiled(call, step)
+        return compiled(call, update)
 
-    steps = {step_mode: step_in(step_mode) for step_mode in set(mode)}
+    updates = {mode: update_in(mode) for mode in set(fusion.mode)}
     states = []
-    for step_mode, batch, incoming in zip(mode, x, grad, strict=True):
-        tensors = steps[step_mode](channels_last(batch), channels_last(incoming))
+    for mode, batch, incoming in zip(fusion.mode, x, grad, strict=True):
+        tensors = updates[mode](channels_last(batch), channels_last(incoming))
         state = {name: get(call, tensor) for name, tensor in tensors.items()}
         state |= {name: channels_first(state[name]) for name in ("y", "dx")}
         states.append(state | {name: from_kernel(state[name], layer) for name in ("dw", "w_quantized")})
@@ -102,7 +89,7 @@ def _fixed_quantizer(scale: Any, bits: int) -> Callable[[tf.Tensor], tf.Tensor]:
 
 
 def fold_bn(call: Call, automatic: bool, training: bool, **arguments: Any) -> Outputs:
-    supported_if(call.variant == "eager" and call.device == "cpu", "only the converter folds, without XLA or a GPU")
+    supported_if(call.device == "cpu", "only the converter folds, and it runs on the CPU")
     supported_if(automatic, "the converter takes a whole model, not named layers")
     supported_if(not training, "the converter takes a model in evaluation mode")
     layer, norm = describe(arguments)

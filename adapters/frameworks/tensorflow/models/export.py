@@ -5,20 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+import tf_keras
 
-from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
-from qconform.adapters.arguments.models import describe_model, staged, state_of
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.models import model_and_wishes, staged, state_of
 from qconform.adapters.drivers.subworker import load_afresh
 from qconform.adapters.drivers.workflows import train_and_evaluate
 from qconform.adapters.frameworks.tensorflow import get, on_device, with_host_ops
-
-needs("tensorflow_model_optimization")
-
-import tf_keras  # noqa: E402
-
-from qconform.adapters.frameworks.tensorflow.models.layers import channels_first, channels_last  # noqa: E402
-from qconform.adapters.frameworks.tensorflow.models.schemes import scope  # noqa: E402
-from qconform.adapters.frameworks.tensorflow.models.workflow import CPU_ONLY, Workflow, predict, tuning_for  # noqa: E402
+from qconform.adapters.frameworks.tensorflow.models.layers import channels_first, channels_last
+from qconform.adapters.frameworks.tensorflow.models.schemes import scope
+from qconform.adapters.frameworks.tensorflow.models.workflow import CPU_ONLY, Workflow, predict, tuning_for
 
 _APIS = {
     "saved-model": "Model.save, tf.saved_model.load",
@@ -27,14 +23,12 @@ _APIS = {
 }
 
 
-def export(
-    call: Call, x: Array, weights: Array, layers: list[dict[str, Any]], route: str, converted: bool, **settings: Any
-) -> Outputs:
-    """Conversion is no step of its own here, but the route `tflite`."""
+def export(call: Call, x: Array, route: str, converted: bool, **arguments: Any) -> Outputs:
+    """Conversion is no call of its own here, but the route `tflite`."""
     supported_if(route in _APIS, f"it does not export to {route}")
     supported_if(route != "tflite" or call.device == "cpu", CPU_ONLY)
-    model, batch = describe_model(layers, weights), channels_last(x[-1])
-    tuning = tuning_for(model, **settings)
+    (model, wishes), batch = model_and_wishes(**arguments), channels_last(x[-1])
+    tuning = tuning_for(model, wishes)
     call.using(f"tfmot.quantization.keras, {_APIS[route]}")
     with on_device(call):
         workflow = Workflow(call, model, x.shape[2:], tuning)

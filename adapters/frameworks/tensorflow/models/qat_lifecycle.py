@@ -5,20 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import tf_keras
 
-from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
-from qconform.adapters.arguments.models import INPUT, describe_model
-from qconform.adapters.drivers.lifecycle import LEARNING_RATE, SWITCH, State, lifecycle, without_a_trainer
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.models import INPUT
+from qconform.adapters.drivers.lifecycle import LEARNING_RATE, SWITCH, Fit, State, lifecycle
 from qconform.adapters.frameworks.tensorflow import get, on_device, with_host_ops
-
-needs("tensorflow_model_optimization")
-
-import tf_keras  # noqa: E402
-
-from qconform.adapters.frameworks.tensorflow.models.converted import written  # noqa: E402
-from qconform.adapters.frameworks.tensorflow.models.layers import channels_last  # noqa: E402
-from qconform.adapters.frameworks.tensorflow.models.schemes import Tuning  # noqa: E402
-from qconform.adapters.frameworks.tensorflow.models.workflow import CPU_ONLY, Workflow  # noqa: E402
+from qconform.adapters.frameworks.tensorflow.models.converted import written
+from qconform.adapters.frameworks.tensorflow.models.layers import channels_last
+from qconform.adapters.frameworks.tensorflow.models.schemes import Tuning
+from qconform.adapters.frameworks.tensorflow.models.workflow import CPU_ONLY, Workflow
 
 
 class _Fitting:
@@ -66,9 +62,8 @@ class _Fitting:
 
     def reloaded(self) -> _Fitting:
         restored = _Fitting(self._build, factor=0.5)
-        restored._network.optimizer.build(
-            restored._weights
-        )  # or its part of the checkpoint is read later, when that is gone
+        # Or the optimizer's part of the checkpoint is read later, when that is gone.
+        restored._network.optimizer.build(restored._weights)
         with tempfile.TemporaryDirectory() as folder:
             self._network.save_weights(f"{folder}/checkpoint")
             restored._network.load_weights(f"{folder}/checkpoint").expect_partial()
@@ -86,33 +81,22 @@ class _Fitting:
             return sum(map(int, file.integer_flags().values()))
 
 
-def qat_lifecycle(
-    call: Call,
-    x: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    epochs: int,
-    observe_in: list[str] | None,
-    observer: str | None,
-    trigger: Any,
-    fuse: bool,
-    convert: str,
-    script: bool,
-    mistake: str | None,
-    **schedule: Any,
-) -> Outputs:
-    without_a_trainer(trigger, convert, mistake)
-    supported_if(mistake != "observer", "a quantizer is given as an object, not by name")
-    supported_if(mistake != "fuse", "it finds the layers to fuse by itself")
-    supported_if(observer != "histogram", "tfmot has no histogram observer")
-    supported_if(observe_in is None or set(observe_in) == {"train"}, "its observers move in training, and only then")
-    if script:
+def qat_lifecycle(call: Call, x: Array, **arguments: Any) -> Outputs:
+    fit = Fit(**arguments)
+    fit.require_no_trainer()
+    supported_if(fit.mistake != "observer", "a quantizer is given as an object, not by name")
+    supported_if(fit.mistake != "fuse", "it finds the layers to fuse by itself")
+    supported_if(fit.observer != "histogram", "tfmot has no histogram observer")
+    supported_if(
+        fit.observe_in is None or set(fit.observe_in) == {"train"}, "its observers move in training, and only then"
+    )
+    if fit.script:
         call.omit("script_changes_outputs", "TorchScript is torch's; see export for TensorFlow's saved graphs")
     call.using("tfmot.quantization.keras, Model.fit, evaluate and predict")
 
     def build(factor: float) -> Workflow:
-        model = describe_model(layers, weights * np.float32(factor))
-        return Workflow(call, model, x.shape[2:], Tuning(observer=observer), fuse)
+        model = fit.model(factor)
+        return Workflow(call, model, x.shape[2:], Tuning(observer=fit.observer), fit.fuse)
 
     with on_device(call), with_host_ops():
-        return lifecycle(_Fitting(build, factor=1.0), x, **schedule)[1]
+        return lifecycle(_Fitting(build, factor=1.0), x, fit)[1]

@@ -3,16 +3,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
-from qconform.adapters.arguments.models import describe_model
+from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.models import model_and_wishes
 from qconform.adapters.drivers.workflows import converts_on_cpu, parity
 from qconform.adapters.frameworks.tensorflow import on_device
-
-needs("tensorflow_model_optimization")
-
-from qconform.adapters.frameworks.tensorflow.models import layers as keras_layers  # noqa: E402
-from qconform.adapters.frameworks.tensorflow.models.converted import written  # noqa: E402
-from qconform.adapters.frameworks.tensorflow.models.workflow import CPU_ONLY, Workflow, tuning_for  # noqa: E402
+from qconform.adapters.frameworks.tensorflow.models import layers as keras_layers
+from qconform.adapters.frameworks.tensorflow.models.converted import written
+from qconform.adapters.frameworks.tensorflow.models.workflow import CPU_ONLY, Workflow, tuning_for
 
 
 class _Convertible(Workflow):
@@ -22,18 +19,10 @@ class _Convertible(Workflow):
             return file.trace(keras_layers.channels_last(x))
 
 
-def qat_parity(
-    call: Call,
-    x: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    converted: bool,
-    channels_last: bool | None,
-    **settings: Any,
-) -> Outputs:
+def qat_parity(call: Call, x: Array, converted: bool, channels_last: bool | None, **arguments: Any) -> Outputs:
     supported_if(channels_last is not False, "its models are NHWC")
-    model = describe_model(layers, weights)
-    tuning = tuning_for(model, **settings)
+    model, wishes = model_and_wishes(**arguments)
+    tuning = tuning_for(model, wishes)
     call.using("tfmot.quantization.keras, tf.lite.TFLiteConverter, LiteRT")
     converted = converted and converts_on_cpu(call, model, CPU_ONLY)
     stages = {"float": None, "off": replace(tuning, off=True), "on": tuning}

@@ -3,23 +3,19 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import tf_keras
 
-from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.drivers.workflows import Course, training
 from qconform.adapters.frameworks.tensorflow import on_device, with_host_ops
+from qconform.adapters.frameworks.tensorflow.models.layers import channels_last
+from qconform.adapters.frameworks.tensorflow.models.schemes import Tuning
+from qconform.adapters.frameworks.tensorflow.models.workflow import CPU_ONLY, Workflow
 from qconform.adapters.frameworks.tensorflow.quantizers.lsq import use_composed
-
-needs("tensorflow_model_optimization")
-
-import tf_keras  # noqa: E402
-
-from qconform.adapters.frameworks.tensorflow.models.layers import channels_last  # noqa: E402
-from qconform.adapters.frameworks.tensorflow.models.schemes import Tuning  # noqa: E402
-from qconform.adapters.frameworks.tensorflow.models.workflow import CPU_ONLY, Workflow  # noqa: E402
 
 
 class _Trainer(Workflow):
-    def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
+    def update(self, x: Array, labels: Array, traced: bool) -> Outputs:
         with with_host_ops():
             loss = self.network.train_on_batch(channels_last(x), labels)
         return {"loss": np.array(loss), **(self.grids() if traced else {})}

@@ -36,10 +36,6 @@ class Tuning(Wishes):
     def default(self) -> bool:
         return self == Tuning()
 
-    @property
-    def api(self) -> str:
-        return f"tfmot.quantization.keras, {'the default scheme' if self.default else 'other quantizers'}"
-
     def for_weights(self, default: Any, layer: layers.Layer) -> Any:
         if self.off:
             return quantizers.NoQuantizer()

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tf_keras
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.models import INPUT, Layer
+from qconform.adapters.arguments.models import INPUT, Layer, Wishes
 from qconform.adapters.frameworks.tensorflow import device_of, get, with_host_ops
 from qconform.adapters.frameworks.tensorflow.models.layers import channels_first, channels_last, from_kernel
 from qconform.adapters.frameworks.tensorflow.models.network import float_model, owner
@@ -21,10 +21,10 @@ from qconform.adapters.frameworks.tensorflow.quantizers.custom import describe_q
 CPU_ONLY = "the converter and LiteRT run on the CPU"
 
 
-def tuning_for(model: list[Layer], **settings: Any) -> Tuning:
+def tuning_for(model: list[Layer], wishes: Wishes) -> Tuning:
     products = any(layer.type == "batch_matmul" for layer in model)
-    supported_if(not (products and settings.get("per_channel")), "its ranges run along a kernel's last axis only")
-    return Tuning(**settings)
+    supported_if(not (products and wishes.per_channel), "its ranges run along a kernel's last axis only")
+    return Tuning(**vars(wishes))
 
 
 def predict(call: Call, network: tf_keras.Model, x: Array) -> Array:

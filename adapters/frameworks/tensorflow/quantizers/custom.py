@@ -36,7 +36,7 @@ class AnyMomentum(quantizers.MovingAverageQuantizer):  # type: ignore[misc]
 
 
 class Learned(quantizers.Quantizer):  # type: ignore[misc]
-    """LSQ, with a first step of 2 mean|x| / sqrt(qmax). Weights have `channels`, and a step for each."""
+    """LSQ, with a first scale of 2 mean|x| / sqrt(qmax). Weights have `channels`, and a scale for each."""
 
     symmetric = True
 
@@ -44,22 +44,22 @@ class Learned(quantizers.Quantizer):  # type: ignore[misc]
         self.num_bits, self.channels, self.narrow_range = num_bits, channels, channels > 0
 
     def build(self, tensor_shape: Any, name: str, layer: Any) -> dict[str, tf.Variable]:
-        """`used` is the step of the last pass, which the optimizer has not moved. It is 0 before the first."""
+        """`used` is the scale of the last pass, which the optimizer has not moved. It is 0 before the first."""
         shape = (self.channels,) if self.channels else ()
         return {
-            part: layer.add_weight(f"{name}_{part}", shape, initializer="zeros", trainable=part == "step")
-            for part in ("step", "used")
+            part: layer.add_weight(f"{name}_{part}", shape, initializer="zeros", trainable=part == "scale")
+            for part in ("scale", "used")
         }
 
     def __call__(self, inputs: tf.Tensor, training: bool, weights: dict[str, Any]) -> Any:
-        (qmin, qmax), step, used = _codes(self), weights["step"], weights["used"]
+        (qmin, qmax), scale, used = _codes(self), weights["scale"], weights["used"]
         rows = tf.reshape(inputs, (-1, self.channels)) if self.channels else inputs
         if training:
             first = 2 * tf.reduce_mean(tf.abs(rows), 0 if self.channels else None) / math.sqrt(qmax)
-            step.assign(tf.where(used == 0, first, step))
-        used.assign(step)
+            scale.assign(tf.where(used == 0, first, scale))
+        used.assign(scale)
         sharing = rows.shape[0] if self.channels else math.prod(inputs.shape[1:])
-        y = composed_lsq(rows, tf.identity(step), 0.0, 0.0, qmin, qmax, 1 / math.sqrt(sharing * qmax))
+        y = composed_lsq(rows, tf.identity(scale), 0.0, 0.0, qmin, qmax, 1 / math.sqrt(sharing * qmax))
         return tf.reshape(y, inputs.shape) if self.channels else y
 
     def get_config(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.arguments.training import Lsq, LsqTraining
 from qconform.adapters.drivers.learner import train
 from qconform.adapters.frameworks.tensorflow import bits_and_narrow, compiled, get, real_range, shaped
 from qconform.adapters.frameworks.tensorflow.quantizers.learner import ComposedLearner
@@ -60,34 +61,42 @@ def with_gradients(call: Call, forward: Callable[..., tf.Tensor]) -> Callable[..
     return compiled(call, forward_and_backward)
 
 
-def lsq(
-    call: Call,
-    x: Array,
-    grad: Array,
-    scale: Any,
-    zero_point: Any,
-    qmin: int,
-    qmax: int,
-    grad_scale: float,
-    axis: int | None,
-    offset: Any,
-    learn_zero_point: bool,
-) -> Outputs:
+def lsq(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
+    given = Lsq(**params)
     if call.variant == "composed":
         use_composed(call, "LSQ")
-        run = with_gradients(call, functools.partial(composed_lsq, qmin=qmin, qmax=qmax, grad_scale=grad_scale))
-        results = differentiate(call, run, x, grad, axis, scale, zero_point, 0.0 if offset is None else offset)
-        asked = {"y": True, "dx": True, "dscale": True, "dzero_point": learn_zero_point, "doffset": offset is not None}
+        run = with_gradients(
+            call, functools.partial(composed_lsq, qmin=given.qmin, qmax=given.qmax, grad_scale=given.grad_scale)
+        )
+        results = differentiate(
+            call, run, x, grad, given.axis, given.scale, given.zero_point, 0.0 if given.offset is None else given.offset
+        )
+        asked = {
+            "y": True,
+            "dx": True,
+            "dscale": True,
+            "dzero_point": given.learn_zero_point,
+            "doffset": given.offset is not None,
+        }
         return {name: result for name, result in zip(asked, results, strict=True) if asked[name]}
 
-    supported_if(offset is None and not learn_zero_point, "its learned range has no offset or zero point to learn")
-    supported_if(grad_scale == 1, "its learned range has no gradient scale")
-    name = "fake_quant_with_min_max_vars" + ("" if axis is None else "_per_channel")
-    run = _learned_range(call.variant, call.device, name, **bits_and_narrow(qmin, qmax))
+    supported_if(
+        given.offset is None and not given.learn_zero_point, "its learned range has no offset or zero point to learn"
+    )
+    supported_if(given.grad_scale == 1, "its learned range has no gradient scale")
+    name = "fake_quant_with_min_max_vars" + ("" if given.axis is None else "_per_channel")
+    run = _learned_range(call.variant, call.device, name, **bits_and_narrow(given.qmin, given.qmax))
     call.using(f"tf.quantization.{name}, with a learned range")
-    y, dx, dlow, dhigh = differentiate(call, run, x, grad, axis, *real_range(x, scale, zero_point, qmin, qmax, axis))
-    # Each end of the range is a fixed multiple of the step.
-    lowest, highest = (shaped(x, end - np.asarray(zero_point), axis) for end in (qmin, qmax))
+    y, dx, dlow, dhigh = differentiate(
+        call,
+        run,
+        x,
+        grad,
+        given.axis,
+        *real_range(x, given.scale, given.zero_point, given.qmin, given.qmax, given.axis),
+    )
+    # Each end of the range is a fixed multiple of the scale.
+    lowest, highest = (shaped(x, end - np.asarray(given.zero_point), given.axis) for end in (given.qmin, given.qmax))
     return {"y": y, "dx": dx, "dscale": np.asarray(dlow * lowest + dhigh * highest)}
 
 
@@ -97,33 +106,23 @@ def _learned_range(variant: str, device: str, name: str, **options: Any) -> Call
     return with_gradients(Call(variant, device), functools.partial(getattr(tf.quantization, name), **options))
 
 
-def lsq_training(
-    call: Call,
-    x: Array,
-    grad: Array,
-    role: str,
-    qmin: int,
-    qmax: int,
-    learning_rate: float,
-    scale: Any,
-    zero_point: int,
-    axis: int | None,
-    learn_offset: bool,
-    warmup: int,
-    warmup_momentum: float,
-    reload_before: int | None,
-) -> Outputs:
+def lsq_training(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
+    given = LsqTraining(**params)
     use_composed(call, "LSQ module")
-    supported_if(scale is not None, "nothing in TensorFlow starts a learned step from data")
-    start = {"scale": shaped(x[0], scale, axis)}
-    if learn_offset:
-        start["offset"] = shaped(x[0], 0, axis)
-    sharing = x[0].size // start["scale"].size // (x.shape[1] if role == "activation" else 1)
+    supported_if(given.scale is not None, "nothing in TensorFlow starts a learned scale from data")
+    start = {"scale": shaped(x[0], given.scale, given.axis)}
+    if given.learn_offset:
+        start["offset"] = shaped(x[0], 0, given.axis)
+    sharing = x[0].size // start["scale"].size // (x.shape[1] if given.role == "activation" else 1)
 
     def forward(x: tf.Tensor, scale: tf.Tensor, offset: Any = 0.0) -> tf.Tensor:
-        return composed_lsq(x, scale, float(zero_point), offset, qmin, qmax, 1 / math.sqrt(sharing * qmax))
+        return composed_lsq(
+            x, scale, float(given.zero_point), offset, given.qmin, given.qmax, 1 / math.sqrt(sharing * given.qmax)
+        )
 
-    channels = -1 if axis is None else 1 + axis % x[0].ndim
+    channels = -1 if given.axis is None else 1 + given.axis % x[0].ndim
     x, grad = (np.moveaxis(array, channels, -1) for array in (x, grad))
-    outputs = train(ComposedLearner(call, forward, start, learning_rate), x, grad, warmup, reload_before)
+    outputs = train(
+        ComposedLearner(call, forward, start, given.learning_rate), x, grad, given.warmup, given.reload_before
+    )
     return outputs | {name: np.moveaxis(outputs[name], -1, channels) for name in ("y", "dx")}

@@ -15,10 +15,7 @@ from qconform.adapters.frameworks.tensorflow import bits_and_narrow, compiled, g
 
 needs("tensorflow_model_optimization")
 
-from tensorflow_model_optimization.python.core.quantization.keras import (  # noqa: E402
-    quantize_layer,
-    quantizers,
-)
+from tensorflow_model_optimization.python.core.quantization.keras import quantize_layer, quantizers  # noqa: E402
 
 from qconform.adapters.frameworks.tensorflow.quantizers.custom import AnyMomentum  # noqa: E402
 
@@ -73,20 +70,20 @@ class Observer(Subject):
             self._layer = quantize_layer.QuantizeLayer(self._quantizer)
             self._layer.build(tf.TensorShape(self._shape))
             self._layer.built = True
-        self._steps: dict[tuple[bool, bool], Callable[..., Any]] = {}
+        self._updates: dict[tuple[bool, bool], Callable[..., Any]] = {}
 
-    def step(self, batch: tf.Tensor, beyond: tf.Tensor) -> Any:
+    def update(self, batch: tf.Tensor, beyond: tf.Tensor) -> Any:
         self._layer(batch, training=self._training)
         weights = self._layer.quantizer_vars
         ends = self._quantizer(beyond, training=False, weights=weights)
         return tf.identity(weights["min_var"]), tf.identity(weights["max_var"]), ends
 
     def observe(self, batch: Array) -> Outputs:
-        flags = self._training, self._layer.trainable  # a compiled step holds the flags that it was traced with
-        if flags not in self._steps:
-            self._steps[flags] = compiled(self.call, functools.partial(self.step))
+        flags = self._training, self._layer.trainable  # a compiled update holds the flags that it was traced with
+        if flags not in self._updates:
+            self._updates[flags] = compiled(self.call, functools.partial(self.update))
         beyond = np.multiply.outer(BEYOND, np.ones(self._layer.quantizer_vars["min_var"].shape, np.float32))
-        return self.state(*self._steps[flags](batch, beyond))
+        return self.state(*self._updates[flags](batch, beyond))
 
     def state(self, low: tf.Tensor, high: tf.Tensor, ends: tf.Tensor) -> Outputs:
         grid = forward_grid(get(self.call, ends), *self._codes)

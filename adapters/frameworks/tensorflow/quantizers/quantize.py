@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.formats import Quantizer
-from qconform.adapters.frameworks.tensorflow import compiled, get, real_range
+from qconform.adapters.frameworks.tensorflow import compiled, get, real_range, require_uniform_kernels
 
 #: The uniform ops take qint8 and qint32, with any range within them.
 _STORAGE = {"int8": (tf.qint8, np.int8), "int4": (tf.qint8, np.int8), "uint4": (tf.qint8, np.int8)}
@@ -53,7 +53,7 @@ def _storage(call: Call, quantizer: Quantizer) -> tuple[tf.DType, Any]:
 
 
 def _uniform(call: Call, name: str, x: Any, result: tf.DType, quantizer: Quantizer) -> Array:
-    supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
+    require_uniform_kernels(call)
     call.using(f"tf.raw_ops.{name}, per {quantizer.granularity}")
     axis = -1 if quantizer.axis is None else quantizer.axis % x.ndim
     run = _uniform_op(call.variant, call.device, name, result, quantizer.qmin, quantizer.qmax, axis)

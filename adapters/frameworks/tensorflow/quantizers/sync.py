@@ -40,10 +40,10 @@ class _Mirrored(Observer):
             lambda replica: tf.constant(batch[replica.replica_id_in_sync_group])
         )
         flags = self._training, self._layer.trainable
-        if flags not in self._steps:
-            step = functools.partial(self.step)
+        if flags not in self._updates:
+            update = functools.partial(self.update)
             xla = self.call.variant == "xla"
-            self._steps[flags] = tf.function(step, jit_compile=True, autograph=False) if xla else step
+            self._updates[flags] = tf.function(update, jit_compile=True, autograph=False) if xla else update
         # Given the compiled function itself, the strategy would compile all replicas as one, which XLA cannot place.
-        results = self._strategy.run(lambda *own: self._steps[flags](*own), (shares, tf.constant(BEYOND)))
+        results = self._strategy.run(lambda *own: self._updates[flags](*own), (shares, tf.constant(BEYOND)))
         return trajectory([self.state(*own) for own in self._strategy.experimental_local_results(results)])

@@ -14,6 +14,7 @@ from torch.ao.quantization import quantize_fx
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if, trajectory
 from qconform.adapters.arguments.layers import BatchNorm, Weighted, confirm, describe
+from qconform.adapters.arguments.training import Fusion
 from qconform.adapters.frameworks.torch import get, put, select
 from qconform.adapters.frameworks.torch.models.layers import block, fix_scale, weight_quantizer
 
@@ -28,27 +29,17 @@ class _Prepared:
     set_mode: Callable[[str], None]
 
 
-def conv_bn(
-    call: Call,
-    x: Array,
-    grad: Array,
-    mode: list[str],
-    w_scale: Any,
-    bits: int,
-    two_pass: bool,
-    relu: bool,
-    **arguments: Any,
-) -> Outputs:
+def conv_bn(call: Call, x: Array, grad: Array, **arguments: Any) -> Outputs:
+    fusion, layer, norm = Fusion.with_layers(arguments)
     select(call)
-    layer, norm = describe(arguments)
     supported_if(norm.track_running_stats, "it fuses only a batch norm that tracks running statistics")
-    supported_if(grad[0, :, 0].size > 1 or "train" not in mode, "it refuses to train on one value a channel")
+    supported_if(grad[0, :, 0].size > 1 or "train" not in fusion.mode, "it refuses to train on one value a channel")
     if call.variant == "pt2e":
-        supported_if(not two_pass, "its QAT pattern has one convolution")
-        prepared = _prepare_graph(call, layer, norm, relu, w_scale, bits, x[0])
+        supported_if(not fusion.two_pass, "its QAT pattern has one convolution")
+        prepared = _prepare_graph(call, layer, norm, fusion.relu, fusion.w_scale, fusion.bits, x[0])
     else:
-        prepared = _prepare_modules(call, layer, norm, relu, w_scale, bits, two_pass)
-    fix_scale(prepared.quantizer, w_scale)
+        prepared = _prepare_modules(call, layer, norm, fusion.relu, fusion.w_scale, fusion.bits, fusion.two_pass)
+    fix_scale(prepared.quantizer, fusion.w_scale)
     used: list[torch.Tensor] = []
     prepared.quantizer.register_forward_hook(lambda module, inputs, output: used.append(output))
     leaves = {"dw": prepared.layer.weight, "dgamma": prepared.norm.weight, "dbeta": prepared.norm.bias}
@@ -56,13 +47,13 @@ def conv_bn(
         leaves["dbias"] = prepared.layer.bias
 
     states = []
-    for step, step_mode in enumerate(mode):
-        if step == 0 or step_mode != mode[step - 1]:
-            prepared.set_mode(step_mode)
-        leaves["dx"] = put(call, x[step]).requires_grad_()
+    for update, mode in enumerate(fusion.mode):
+        if update == 0 or mode != fusion.mode[update - 1]:
+            prepared.set_mode(mode)
+        leaves["dx"] = put(call, x[update]).requires_grad_()
         y = prepared.model(leaves["dx"])
-        confirm(len(used) == 1, "the weight quantizer to run once a step")
-        state = dict(zip(leaves, torch.autograd.grad(y, list(leaves.values()), put(call, grad[step])), strict=True))
+        confirm(len(used) == 1, "the weight quantizer to run once an update")
+        state = dict(zip(leaves, torch.autograd.grad(y, list(leaves.values()), put(call, grad[update])), strict=True))
         state |= {"running_mean": prepared.norm.running_mean, "running_var": prepared.norm.running_var}
         state |= {"y": y, "w_quantized": used.pop()}
         states.append({name: get(call, tensor) for name, tensor in state.items()})

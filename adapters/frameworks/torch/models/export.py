@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from qconform.adapters.api import Array, Call, Outputs, needs, supported_if
-from qconform.adapters.arguments.models import Layer, Wishes, describe_model, staged, state_of
+from qconform.adapters.arguments.models import Layer, Wishes, model_and_wishes, staged, state_of
 from qconform.adapters.drivers.subworker import load_afresh
 from qconform.adapters.drivers.workflows import train_and_evaluate
 from qconform.adapters.frameworks.torch import get, put, select
@@ -24,14 +24,12 @@ _APIS = {
 }
 
 
-def export(
-    call: Call, x: Array, weights: Array, layers: list[dict[str, Any]], route: str, converted: bool, **settings: Any
-) -> Outputs:
+def export(call: Call, x: Array, route: str, converted: bool, **arguments: Any) -> Outputs:
     supported_if(route in _APIS, f"it does not export to {route}")
     if converted:
         eager.on_the_cpu(call)
     select(call)
-    model, wishes = describe_model(layers, weights), Wishes(**settings)
+    model, wishes = model_and_wishes(**arguments)
     graph = call.variant == "pt2e"
     supported_if(not (graph and route.startswith("torchscript")), "a PT2E graph is saved by torch.export")
     if route.startswith("onnx"):

@@ -1,28 +1,18 @@
 from __future__ import annotations
 
-import io
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.ao import quantization
 from torch.ao.nn.intrinsic import qat
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
-from qconform.adapters.arguments.models import Layer, Wishes, describe_model
+from qconform.adapters.arguments.models import Layer, Wishes
 from qconform.adapters.drivers.devices import NO_DEVICE
-from qconform.adapters.drivers.lifecycle import (
-    LEARNING_RATE,
-    UNKNOWN,
-    State,
-    differ,
-    lifecycle,
-    refusal,
-    without_a_trainer,
-)
-from qconform.adapters.frameworks.torch import get, put, select
+from qconform.adapters.drivers.lifecycle import LEARNING_RATE, UNKNOWN, Fit, State, differ, lifecycle, refusal
+from qconform.adapters.frameworks.torch import get, put, reloaded, select
 from qconform.adapters.frameworks.torch.models.eager import CPU_ONLY, Eager, converted, integer_layers, on_the_cpu
 from qconform.adapters.frameworks.torch.models.network import Network, to_fuse
 from qconform.adapters.frameworks.torch.models.settings import fake_quantizers, model_state
@@ -72,11 +62,8 @@ class _Fitting:
         self._network.apply(qat.freeze_bn_stats)
 
     def reloaded(self) -> _Fitting:
-        file = io.BytesIO()
-        torch.save(self._network.state_dict(), file)
-        file.seek(0)
         restored = _Fitting(self._call, self._build, self._observe_in, factor=0.5)
-        restored._network.load_state_dict(torch.load(file, weights_only=True))
+        reloaded(self._network, restored._network)
         restored._watching = self._watching
         return restored
 
@@ -93,51 +80,38 @@ class _Fitting:
         return None
 
 
-def qat_lifecycle(
-    call: Call,
-    x: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    epochs: int,
-    observe_in: list[str] | None,
-    observer: str | None,
-    trigger: Any,
-    fuse: bool,
-    convert: str,
-    script: bool,
-    mistake: str | None,
-    **schedule: Any,
-) -> Outputs:
-    without_a_trainer(trigger, convert, mistake)
-    supported_if(mistake != "observer", "an observer is given as a class, not by name")
+def qat_lifecycle(call: Call, x: Array, **arguments: Any) -> Outputs:
+    fit = Fit(**arguments)
+    fit.require_no_trainer()
+    supported_if(fit.mistake != "observer", "an observer is given as a class, not by name")
     select(call)
     if call.variant == "pt2e":
-        supported_if(fuse and not mistake, "it finds the layers to fuse by itself")
-        supported_if(not script, "a PT2E graph is saved by torch.export")
-        supported_if(observer != "histogram", "its quantizer for training has moving averages only")
-        supported_if(schedule["freeze_before"] is None, "a graph has no frozen mode")
+        supported_if(fit.fuse and not fit.mistake, "it finds the layers to fuse by itself")
+        supported_if(not fit.script, "a PT2E graph is saved by torch.export")
+        supported_if(fit.observer != "histogram", "its quantizer for training has moving averages only")
+        supported_if(fit.freeze_before is None, "a graph has no frozen mode")
         call.using("torchao prepare_qat_pt2e")
     else:
-        supported_if(call.device == "cpu" or not mistake, NO_DEVICE)
-        if script:
+        supported_if(call.device == "cpu" or not fit.mistake, NO_DEVICE)
+        if fit.script:
             on_the_cpu(call)
         call.using("torch.ao.quantization.prepare_qat")
-    if mistake:
-        return refusal(lambda mistaken: _fuse(describe_model(layers, weights), mistaken), AttributeError, UNKNOWN)
+    if fit.mistake:
+        return refusal(lambda mistaken: _fuse(fit.model(), mistaken), AttributeError, UNKNOWN)
 
     def build(factor: float) -> Any:
-        model = describe_model(layers, weights * np.float32(factor))
+        model = fit.model(factor)
         if call.variant == "pt2e":
             from qconform.adapters.frameworks.torch.models.graphs import Graph
 
             return Graph(call, model, Wishes(), x[0])
         qconfig = quantization.get_default_qat_qconfig(call.variant)
-        if observer == "histogram":
+        if fit.observer == "histogram":
             qconfig = qconfig._replace(activation=quantization.default_histogram_fake_quant)
-        return Eager(call, model, qconfig, fuse)
+        return Eager(call, model, qconfig, fit.fuse)
 
-    fitted, outputs = lifecycle(_Fitting(call, build, observe_in, factor=1.0), x, **schedule)
-    if script:
+    fitted, outputs = lifecycle(_Fitting(call, build, fit.observe_in, factor=1.0), x, fit)
+    if fit.script:
         network, batch = converted(fitted.workflow.network), put(call, x[0])
         scripted = torch.jit.script(network)
         outputs["script_changes_outputs"] = differ(get(call, network(batch)), get(call, scripted(batch)))

@@ -6,23 +6,15 @@ import numpy as np
 from torch.ao import quantization
 
 from qconform.adapters.api import Array, Call, Outputs
-from qconform.adapters.arguments.models import Wishes, describe_model
+from qconform.adapters.arguments.models import model_and_wishes
 from qconform.adapters.drivers.workflows import Convertible, converts_on_cpu, parity
 from qconform.adapters.frameworks.torch import select
 from qconform.adapters.frameworks.torch.models.eager import CPU_ONLY, Eager, api, graph_api, qconfig_for
 
 
-def qat_parity(
-    call: Call,
-    x: Array,
-    weights: Array,
-    layers: list[dict[str, Any]],
-    converted: bool,
-    channels_last: bool | None,
-    **settings: Any,
-) -> Outputs:
+def qat_parity(call: Call, x: Array, converted: bool, channels_last: bool | None, **arguments: Any) -> Outputs:
     select(call)
-    model, wishes = describe_model(layers, weights), Wishes(**settings)
+    model, wishes = model_and_wishes(**arguments)
     converted = converted and converts_on_cpu(call, model, CPU_ONLY)
     graph = call.variant == "pt2e"
     if x.ndim == 5 and (graph if channels_last is None else channels_last):  # PT2E's guide to x86 uses this layout

@@ -9,7 +9,7 @@ from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantiz
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.models import Layer, Wishes
-from qconform.adapters.drivers.workflows import Course, first_step, training
+from qconform.adapters.drivers.workflows import Course, first_scale, training
 from qconform.adapters.frameworks.torch import get, put, select
 from qconform.adapters.frameworks.torch.models.eager import Eager, api, graph_api, qconfig_for
 from qconform.adapters.frameworks.torch.models.settings import activation_settings, weight_settings
@@ -38,12 +38,12 @@ class _Trainer:
         """Set a learnable quantizer up as the paper does. Signed activations lie around the middle of their codes."""
         values, is_weight = get(self._call, inputs[0]), quantizer.quant_min < 0
         zero_point = 0 if is_weight or values.min() >= 0 else (quantizer.quant_max + 1) // 2
-        step = first_step(values, quantizer.quant_max - zero_point, channel_axes=int(is_weight))
+        scale = first_scale(values, quantizer.quant_max - zero_point, channel_axes=int(is_weight))
         quantizer.enable_param_learning()
-        quantizer.scale.data.copy_(put(self._call, step.ravel()))
+        quantizer.scale.data.copy_(put(self._call, scale.ravel()))
         quantizer.zero_point.data.fill_(zero_point)
 
-    def step(self, x: Array, labels: Array, traced: bool) -> Outputs:
+    def update(self, x: Array, labels: Array, traced: bool) -> Outputs:
         y, trace = self._workflow.forward(x, traced)
         loss = loss_of(self._loss, y, put(self._call, labels))
         self._optimizer.zero_grad()
@@ -73,7 +73,7 @@ def qat_training(call: Call, **arguments: Any) -> Outputs:
     select(call)
     model, wishes = course.model, course.wishes
     if call.variant == "pt2e":
-        supported_if(course.method == "ema", "its quantizer has no learned steps")
+        supported_if(course.method == "ema", "its quantizer has no learned scales")
         call.using(graph_api(wishes))
     else:
         if course.loss == "mse" and call.device != "cpu":

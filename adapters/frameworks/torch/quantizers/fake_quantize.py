@@ -6,35 +6,29 @@ import numpy as np
 import torch
 
 from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
+from qconform.adapters.arguments.formats import Quantizer
 from qconform.adapters.frameworks.torch import get, put, select
 from qconform.adapters.frameworks.torch.quantizers.quantize import parameters
 
 
-def fake_quantize(
-    call: Call,
-    x: Array,
-    grad: Array,
-    scale: Any,
-    zero_point: Any,
-    dtype: str,
-    qmin: int,
-    qmax: int,
-    axis: int | None,
-) -> Outputs:
+def fake_quantize(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
+    given = Quantizer(**params)
     select(call, ops_only=True)
     source = put(call, x).requires_grad_()
     if call.variant == "fused":
-        y = _fused(call, source, scale, zero_point, qmin, qmax, axis)
+        y = _fused(call, source, given.scale, given.zero_point, given.qmin, given.qmax, given.axis)
     elif call.variant == "pt2e":
-        grid = parameters(call, x, scale, zero_point, axis)
-        if axis is None:
-            return _round_trip(call, source.detach(), *grid, qmin, qmax, getattr(torch, dtype))
+        grid = parameters(call, x, given.scale, given.zero_point, given.axis)
+        if given.axis is None:
+            return _round_trip(call, source.detach(), *grid, given.qmin, given.qmax, getattr(torch, given.dtype))
         call.using("torch.ops.quantized_decomposed.fake_quant_per_channel")
-        y = torch.ops.quantized_decomposed.fake_quant_per_channel(source, *grid, qmin, qmax)
+        y = torch.ops.quantized_decomposed.fake_quant_per_channel(source, *grid, given.qmin, given.qmax)
     else:
-        name = "fake_quantize_per_tensor_affine" if axis is None else "fake_quantize_per_channel_affine"
+        name = "fake_quantize_per_tensor_affine" if given.axis is None else "fake_quantize_per_channel_affine"
         call.using(f"torch.{name}")
-        y = getattr(torch, name)(source, *parameters(call, x, scale, zero_point, axis), qmin, qmax)
+        y = getattr(torch, name)(
+            source, *parameters(call, x, given.scale, given.zero_point, given.axis), given.qmin, given.qmax
+        )
     y.backward(put(call, grad))
     return {"y": get(call, y), "dx": get(call, source.grad)}
 
@@ -53,10 +47,7 @@ def _fused(
     """The fused op with its observer off. It derives its parameters from the stored range on every call."""
     supported_if(axis is None or axis % x.ndim == 0, "the fused op takes channels on axis 0 only")
     channels = 1 if axis is None else x.shape[axis]
-    scales, zero_points = (
-        per_channel(scale, channels, "float32"),
-        per_channel(zero_point, channels, "float32"),
-    )
+    scales, zero_points = (per_channel(scale, channels, "float32"), per_channel(zero_point, channels, "float32"))
     call.using(f"torch.fused_moving_avg_obs_fake_quant, per {'tensor' if axis is None else 'channel'}")
     return torch.fused_moving_avg_obs_fake_quant(
         x,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,39 +10,39 @@ from typing import Any
 import torch
 
 from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
+from qconform.adapters.arguments.training import Lsq, LsqTraining
 from qconform.adapters.drivers.learner import train
-from qconform.adapters.frameworks.torch import get, put, select
+from qconform.adapters.frameworks.torch import get, put, reloaded, select
 
 
-def lsq(
-    call: Call,
-    x: Array,
-    grad: Array,
-    scale: Any,
-    zero_point: Any,
-    qmin: int,
-    qmax: int,
-    grad_scale: float,
-    axis: int | None,
-    offset: Any,
-    learn_zero_point: bool,
-) -> Outputs:
+def lsq(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
     """The kernels behind the learnable modules of both torch.ao and torchao."""
-    supported_if(offset is None, "it learns a whole-number zero point, not a real offset")
-    supported_if(axis is None or qmin <= 0 <= qmax, "its per-channel backward op takes ranges that hold 0 only")
-    select(call, ops_only=True)
-    shape = () if axis is None else (x.shape[axis],)
-    source = put(call, x).requires_grad_()
-    step, zero = (
-        put(call, per_channel(values, shape[0] if shape else 1, "float32")).requires_grad_()
-        for values in (scale, zero_point)
+    given = Lsq(**params)
+    supported_if(given.offset is None, "it learns a whole-number zero point, not a real offset")
+    supported_if(
+        given.axis is None or given.qmin <= 0 <= given.qmax, "its per-channel backward op takes ranges that hold 0 only"
     )
-    name = f"_fake_quantize_learnable_per_{'tensor' if axis is None else 'channel'}_affine"
+    select(call, ops_only=True)
+    shape = () if given.axis is None else (x.shape[given.axis],)
+    source = put(call, x).requires_grad_()
+    scale, zero = (
+        put(call, per_channel(values, shape[0] if shape else 1, "float32")).requires_grad_()
+        for values in (given.scale, given.zero_point)
+    )
+    name = f"_fake_quantize_learnable_per_{'tensor' if given.axis is None else 'channel'}_affine"
     call.using(f"torch.{name}")
-    y = getattr(torch, name)(source, step, zero, *([] if axis is None else [axis % x.ndim]), qmin, qmax, grad_scale)
+    y = getattr(torch, name)(
+        source,
+        scale,
+        zero,
+        *([] if given.axis is None else [given.axis % x.ndim]),
+        given.qmin,
+        given.qmax,
+        given.grad_scale,
+    )
     y.backward(put(call, grad))
-    outputs = {"y": get(call, y), "dx": get(call, source.grad), "dscale": get(call, step.grad).reshape(shape)}
-    return outputs | ({"dzero_point": get(call, zero.grad).reshape(shape)} if learn_zero_point else {})
+    outputs = {"y": get(call, y), "dx": get(call, source.grad), "dscale": get(call, scale.grad).reshape(shape)}
+    return outputs | ({"dzero_point": get(call, zero.grad).reshape(shape)} if given.learn_zero_point else {})
 
 
 @dataclass
@@ -71,55 +70,40 @@ class _Learner:
         return outputs
 
     def reload(self) -> None:
-        checkpoint = io.BytesIO()
-        torch.save(self.module.state_dict(), checkpoint)
-        checkpoint.seek(0)
-        self.module = self.build()
-        self.module.load_state_dict(torch.load(checkpoint, weights_only=True))
+        self.module = reloaded(self.module, self.build())
 
 
-def lsq_training(
-    call: Call,
-    x: Array,
-    grad: Array,
-    role: str,
-    qmin: int,
-    qmax: int,
-    learning_rate: float,
-    scale: Any,
-    zero_point: int,
-    axis: int | None,
-    learn_offset: bool,
-    warmup: int,
-    warmup_momentum: float,
-    reload_before: int | None,
-) -> Outputs:
-    supported_if(not learn_offset, "it learns a whole-number zero point, not a real offset")
-    supported_if(-128 <= qmin <= 0 and qmax <= (127 if qmin else 255), "its observers take 8-bit ranges that hold 0")
-    # Only a symmetric scheme keeps the zero point fixed while the observer sets the step.
-    symmetric = zero_point == 0 or scale is None
-    middle = 0 if qmin else (qmax + 1) // 2
-    supported_if(not symmetric or zero_point in (0, middle), "an affine observer would choose its own zero point")
+def lsq_training(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
+    given = LsqTraining(**params)
+    supported_if(not given.learn_offset, "it learns a whole-number zero point, not a real offset")
+    supported_if(
+        -128 <= given.qmin <= 0 and given.qmax <= (127 if given.qmin else 255),
+        "its observers take 8-bit ranges that hold 0",
+    )
+    # Only a symmetric scheme keeps the zero point fixed while the observer sets the scale.
+    symmetric = given.zero_point == 0 or given.scale is None
+    middle = 0 if given.qmin else (given.qmax + 1) // 2
+    supported_if(not symmetric or given.zero_point in (0, middle), "an affine observer would choose its own zero point")
     select(call)
-    shape = () if axis is None else (x[0].shape[axis],)
+    shape = () if given.axis is None else (x[0].shape[given.axis],)
     scheme = "symmetric" if symmetric else "affine"
     options = {
-        "quant_min": qmin,
-        "quant_max": qmax,
+        "quant_min": given.qmin,
+        "quant_max": given.qmax,
         "use_grad_scaling": True,
-        "dtype": torch.int8 if qmin else torch.uint8,
+        "dtype": torch.int8 if given.qmin else torch.uint8,
         "qscheme": getattr(torch, f"per_{'channel' if shape else 'tensor'}_{scheme}"),
-        "averaging_constant": 1 - warmup_momentum,
+        "averaging_constant": 1 - given.warmup_momentum,
     }
-    if axis is not None:
-        options["ch_axis"] = axis % x[0].ndim
+    if given.axis is not None:
+        options["ch_axis"] = given.axis % x[0].ndim
     build = _builder(call, shape, scheme, options)
     module = build()
-    if scale is not None:
+    if given.scale is not None:
         module(put(call, x[0]))  # torchao creates the parameters in the first call
-        for parameter, values in ((module.scale, scale), (module.zero_point, zero_point)):
+        for parameter, values in ((module.scale, given.scale), (module.zero_point, given.zero_point)):
             parameter.data.copy_(put(call, per_channel(values, parameter.numel(), "float32")))
-    return train(_Learner(call, build, module, shape, learning_rate), x, grad, warmup, reload_before)
+    return train(_Learner(call, build, module, shape, given.learning_rate), x, grad, given.warmup, given.reload_before)
 
 
 def _builder(call: Call, shape: tuple[int, ...], scheme: str, options: dict[str, Any]) -> Callable[[], Any]:

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import importlib
-import io
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.drivers.streams import Events, Subject, follow
-from qconform.adapters.frameworks.torch import QUANTIZED_TYPES, get, put, select
+from qconform.adapters.frameworks.torch import QUANTIZED_TYPES, get, put, reloaded, select
 
 
 def observe_minmax(call: Call, x: Array, events: Events, **scheme: Any) -> Outputs:
@@ -91,10 +90,7 @@ class Observer(Subject):
         self.module.train(on)
 
     def reload(self) -> None:
-        file = io.BytesIO()
-        torch.save(self.module.state_dict(), file)
-        self.module = self._make().to(self.call.device)
-        self.module.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+        self.module = reloaded(self.module, self._make().to(self.call.device))
 
 
 def observe_histogram(

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import IO, Any, cast
 
-from qconform.adapters.api import Array, Call, Outputs, Unavailable, Unsupported
+from qconform.adapters.api import Array, Call, NotYet, Outputs, Unavailable, Unsupported
 from qconform.adapters.drivers.devices import adopt_stages, close_stage
 from qconform.adapters.worker import protocol
 from qconform.adapters.worker.folders import BOOT, FRAMEWORKS
@@ -41,8 +41,10 @@ class Subworker:
                 raise RuntimeError(f"{self._name} died with status {self._process.wait()}") from None
         if body["status"] == "error":
             raise RuntimeError(f"{self._name}: {body['message']}")
+        if body["status"] == "unsupported":
+            raise (NotYet if body["not_yet"] else Unsupported)(body["message"])
         if body["status"] != "ok":
-            raise (Unsupported if body["status"] == "unsupported" else Unavailable)(body["message"])
+            raise Unavailable(body["message"])
         return body, outputs
 
     def close(self) -> None:

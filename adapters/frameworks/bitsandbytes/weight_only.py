@@ -8,7 +8,7 @@ import bitsandbytes
 import numpy as np
 import torch
 
-from qconform.adapters.api import Call, Outputs, supported_if
+from qconform.adapters.api import Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.weight_only import Product, bit_stream
 from qconform.adapters.frameworks.torch import get, put
 from qconform.adapters.frameworks.torch.weight_only import real
@@ -16,9 +16,9 @@ from qconform.adapters.frameworks.torch.weight_only import real
 
 def weight_only_matmul(call: Call, **arguments: Any) -> Outputs:
     product = Product(**arguments)
-    supported_if(
-        product.w_dtype == "nf4" and product.offset is None, "its weight-only product has no integer or E2M1 codes"
-    )
+    by_rows = product.w_dtype == "int8" and product.is_symmetric and product.block_size == product.k
+    implemented_if(not by_rows, "multiply with Linear8bitLt")
+    supported_if(product.w_dtype == "nf4" and product.offset is None, "its blocks hold codes of NF4 or of its own FP4")
     product.require_plain_blocks((32, 64, 128, 256, 512, 1024, 2048, 4096))
     x = real(call, product, product.x)
     bias = None if product.bias is None else real(call, product, product.bias)

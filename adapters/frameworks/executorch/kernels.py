@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.kernels import Kernel
 from qconform.adapters.frameworks.executorch.xnnpack import Graph, window
 
@@ -15,13 +15,13 @@ _NHWC, _NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def qlinear(call: Call, **arguments: Any) -> Outputs:
-    kernel = Kernel(arguments)
+    kernel = Kernel(arguments, ["int4"])
     x, w = kernel.x.values, kernel.w.to("int8").values
     return {"y": _layer(call, kernel, "FullyConnected", x, w, [len(x), len(w)])}
 
 
 def qconv2d(call: Call, **arguments: Any) -> Outputs:
-    kernel = Kernel(arguments)
+    kernel = Kernel(arguments, ["int4"])
     w = kernel.w.to("int8").values
     sizes = (np.array(kernel.x.values.shape[2:]) + kernel.before + kernel.after - _reach(kernel)) // kernel.stride + 1
     if w.shape[1] == 1:
@@ -30,12 +30,12 @@ def qconv2d(call: Call, **arguments: Any) -> Outputs:
 
 
 def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
-    kernel = Kernel(arguments)
+    kernel = Kernel(arguments, ["int4"])
     supported_if(kernel.groups == 1 or not kernel.w.per_channel, "with a scale a channel, it takes one group only")
-    supported_if(not any(kernel.output_padding), "the backend is not given layers with output padding")
     w = kernel.w.to("int8").values
     filters = w.reshape(kernel.groups, -1, *w.shape[1:]).transpose(0, 2, 3, 4, 1)
     sizes = (np.array(kernel.x.values.shape[2:]) - 1) * kernel.stride + _reach(kernel) - kernel.before - kernel.after
+    sizes += kernel.output_padding
     return _convolution(call, kernel, "ConvTranspose2d", filters.reshape(kernel.outputs, *filters.shape[2:]), sizes)
 
 
@@ -45,9 +45,9 @@ def _reach(kernel: Kernel) -> Array:
 
 def _convolution(call: Call, kernel: Kernel, kind: str, w: Array, sizes: Array, axis: int = 0) -> Outputs:
     x = kernel.x.values.transpose(_NHWC)
-    pairs = {"kernel": w.shape[1:3], "subsampling": kernel.stride, "dilation": kernel.dilation, "adjustment": (0, 0)}
+    pairs = {"kernel": w.shape[1:3], "subsampling": kernel.stride, "dilation": kernel.dilation}
     fields = {
-        **window((*kernel.before, *kernel.after), **pairs),
+        **window((*kernel.before, *kernel.after), **pairs, adjustment=kernel.output_padding),
         "groups": kernel.groups,
         "group_input_channels": x.shape[3] // kernel.groups,
         "group_output_channels": kernel.outputs // kernel.groups,
@@ -58,6 +58,7 @@ def _convolution(call: Call, kernel: Kernel, kind: str, w: Array, sizes: Array, 
 def _layer(
     call: Call, kernel: Kernel, kind: str, x: Array, w: Array, shape: Sequence[int], axis: int = 0, **fields: int
 ) -> Array:
+    implemented_if(kernel.w_dtype != "int4", "pack 4-bit weights")
     supported_if(kernel.w.symmetric, "XNNPACK takes symmetric weights only")
     graph, y = Graph(), kernel.y
     operands = {

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from executorch.backends.xnnpack.utils.xnnpack_constants import XNN_FLAG_KEEP_DIMS
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.unweighted import input_of, output_of, restored, stored
 from qconform.adapters.frameworks.executorch.elementwise import delegated
 from qconform.adapters.frameworks.executorch.xnnpack import window
@@ -23,7 +23,7 @@ def image_means(call: Call, x: Array, params: dict[str, Any]) -> Array:
 
 def qmax_pool2d(call: Call, x: Array, dilation: list[int], **params: Any) -> Outputs:
     kernel, stride, sides = params["kernel"], params["stride"], params["padding"]
-    supported_if(not params["ceil_mode"], "XNNPACK has no ceil mode")
+    implemented_if(not params["ceil_mode"], "pad for a ceil mode, as the exporter does")
     supported_if(np.all(np.less_equal(stride, kernel)), "XNNPACK takes no stride that is larger than the window")
     sizes = (np.array(x.shape[2:]) + sides[:2] + sides[2:] - (np.array(kernel) - 1) * dilation - 1) // stride + 1
     pairs = {"pooling": kernel, "stride": stride, "dilation": dilation}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.weight_only import Product, bit_stream, exponent_bytes, held
 from qconform.adapters.frameworks.ggml import library
 
@@ -26,6 +26,7 @@ class _InitParams(ctypes.Structure):
 def weight_only_matmul(call: Call, **arguments: Any) -> Outputs:
     product = Product(**arguments)
     product.require_one_kernel()
+    implemented_if((product.w_dtype, product.block_size) != ("float4_e2m1fn", 16), "multiply with NVFP4")
     product.require_plain_blocks((32,))
     supported_if(product.float_dtype == "float32", "ggml_mul_mat takes float32 activations")
     supported_if(product.bias is None, "ggml_mul_mat takes no bias")

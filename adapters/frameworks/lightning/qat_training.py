@@ -9,7 +9,7 @@ import pytorch_lightning as lightning
 import torch
 from torch.ao import quantization
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if
 from qconform.adapters.arguments.models import Layer
 from qconform.adapters.drivers.workflows import FIRST_UPDATES, Course, squared_error, trained
 from qconform.adapters.frameworks.lightning.module import API, Module, callback, loader, trainer
@@ -45,7 +45,7 @@ class _Recorder(lightning.Callback):  # type: ignore[misc]
 
 def qat_training(call: Call, **arguments: Any) -> Outputs:
     course = Course.of(arguments)
-    supported_if(course.method == "ema", "the callback has no learned scales")
+    implemented_if(course.method == "ema", "give the callback a qconfig that learns its scales")
     model, wishes = course.model, course.wishes
     call.using(API + ", a given qconfig" * (not wishes.default))
     data = loader([(put(call, inputs), put(call, wanted)) for inputs, wanted in course.batches()])

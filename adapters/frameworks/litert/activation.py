@@ -54,7 +54,9 @@ def qactivation(call: Call, x: Array, slope: Array | None, function: str, **para
         _require_in_xnnpack(name, source, y, params["alpha"])
     inputs, settings = [fed(*source)], None
     if function in ("sigmoid", "tanh"):
-        fixed_grid(name, y, -(function == "tanh" or y.dtype == "int16"), 1)
+        # An 8-bit table takes any grid, but the builtin LOGISTIC refuses it.
+        if y.dtype == "int16" or (function == "sigmoid" and call.variant != "xnnpack"):
+            fixed_grid(name, y, -(y.dtype == "int16"), 1)
     elif function == "hard_swish":
         supported_if(source.scale < 128 * y.scale, f"{name} takes an input scale below 128 times the output's")
     elif function == "gelu":
@@ -86,7 +88,7 @@ def qsoftmax(call: Call, x: Array, axis: int, beta: float, log: bool, **params: 
     elif x.dtype == "int16":
         require_symmetric(name, source)
         fixed_grid(name, y, -1, 1)
-    else:
+    elif (call.variant, y.dtype) != ("builtin", "uint8"):  # that kernel takes any grid
         fixed_grid(name, y, 0, 1)
     settings = None if log else options("Softmax", beta=beta)
     call.using(softmax_api(name, x.dtype.name))

@@ -15,7 +15,10 @@ from qconform.adapters.frameworks.litert.model import Operator, fed, options, re
 
 def output_for(call: Call, params: dict[str, Any]) -> Output:
     """The output's grid, if the variant takes the case's types."""
-    y = output_of(params, [] if call.variant == "xnnpack" else ["int16"])
+    y = output_of(params, ["int16"])
+    supported_if(
+        call.variant != "xnnpack" or "int16" not in (params["dtype"], y.dtype), "XNNPACK takes 8-bit activations only"
+    )
     for name in "abxy":
         shifted = np.any(params.get(f"{name}_zero_point", 0))
         supported_if(not shifted or (y.dtype if name == "y" else params["dtype"]) != "int16", "int16 has no zero point")

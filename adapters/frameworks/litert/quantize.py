@@ -9,7 +9,7 @@ from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.formats import Quantizer, pack_nibbles
 from qconform.adapters.drivers.releases import since
 from qconform.adapters.frameworks.litert import PACKAGE
-from qconform.adapters.frameworks.litert.interpreter import run
+from qconform.adapters.frameworks.litert.interpreter import CallElsewhere, run
 from qconform.adapters.frameworks.litert.model import Operator, Tensor, fed, options, result
 
 
@@ -36,8 +36,8 @@ def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
     codes = _codes(call, x, quantizer)
     supported_if(not quantizer.is_half or call.variant == "xnnpack", "the builtin DEQUANTIZE yields float32 only")
     if quantizer.bits == 16:
-        plain = granularity(x, quantizer) == "tensor" and not np.any(quantizer.zero_point)
-        supported_if(plain, "DEQUANTIZE takes int16 with one scale and no zero point")
+        supported_if(granularity(x, quantizer) == "tensor", "DEQUANTIZE takes int16 with one scale only")
+        supported_if(isinstance(call, CallElsewhere) or not np.any(quantizer.zero_point), "int16 has no zero point")
     codes = replace(codes, stored=pack_nibbles(x)) if quantizer.bits == 4 else replace(codes, feed=x)
     call.using(f"DEQUANTIZE, per {granularity(x, quantizer)}{quantizer.width}")
     return {"y": run(call, Operator("DEQUANTIZE", [codes], [result(x.shape, quantizer.float_dtype)])).astype("float32")}

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.api import Call, Outputs, supported_if
+from qconform.adapters.api import Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.kernels import Codes, Kernel, as_codes
-from qconform.adapters.drivers.releases import since
+from qconform.adapters.drivers.releases import is_before, since
 from qconform.adapters.frameworks.onnxruntime.session import run
 from qconform.adapters.graphs import patterns
 from qconform.adapters.graphs.builder import MICROSOFT, OPSET, Graph
@@ -29,7 +29,8 @@ def gemm(call: Call, arguments: dict[str, Any], alpha: float | None = None, beta
 def qconv2d(call: Call, **arguments: Any) -> Outputs:
     layer = _Layer(call, arguments, "QLinearConv")
     kernel, graph = layer.kernel, layer.graph
-    supported_if(len(set(layer.w.zero_point.flat)) == 1, "QLinearConv takes one zero point for all its weights")
+    alike = len(set(layer.w.zero_point.flat)) == 1
+    implemented_if(alike or not is_before("onnxruntime", "1.32"), "give earlier releases a zero point a channel")
     geometry = patterns.convolution_window(kernel)
     if layer.fuses:  # the optimizer chooses the layout
         return layer.run(layer.qdq("Conv", 0, **geometry))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.weight_only import Product, bit_stream
 from qconform.adapters.drivers.releases import since
 from qconform.adapters.frameworks.onnxruntime.session import run
@@ -54,6 +54,7 @@ def _zero_points(product: Product) -> Array | None:
 
 
 def _require_kernel(product: Product) -> None:
+    implemented_if(product.w_dtype != "nf4", "multiply with MatMulBnb4")
     supported_if(product.is_integer and product.bits in (2, 4, 8), "MatMulNBits has integer codes of 2, 4 or 8 bits")
     supported_if(product.offset is None, "MatMulNBits has zero points, and no offsets")
     supported_if(product.block_size in (16, 32, 64, 128, 256), "MatMulNBits has blocks of 16, 32, 64, 128 or 256")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import openvino
 
-from qconform.adapters.api import Array, Call, supported_if
+from qconform.adapters.api import Array, Call, implemented_if, supported_if
 from qconform.adapters.frameworks.openvino import THREADS
 from qconform.adapters.graphs.builder import Graph
 
@@ -39,6 +39,11 @@ class Node(NamedTuple):
 
 def require_plain_layout(is_plain: bool) -> None:
     supported_if(is_plain, "the plugin chooses the layout itself")
+
+
+def require_whole_range(is_whole: bool) -> None:
+    """Its own FakeQuantize has any number of levels, but ONNX's QuantizeLinear uses every code of its type."""
+    implemented_if(is_whole, "narrow the range of codes")
 
 
 def read(content: bytes | Path) -> openvino.Model:

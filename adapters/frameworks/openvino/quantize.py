@@ -4,7 +4,7 @@ from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, per_channel, supported_if
 from qconform.adapters.arguments.formats import Quantizer
-from qconform.adapters.frameworks.openvino.compiled import run_graph
+from qconform.adapters.frameworks.openvino.compiled import require_whole_range, run_graph
 from qconform.adapters.graphs import patterns
 from qconform.adapters.graphs.builder import Graph
 
@@ -12,6 +12,7 @@ from qconform.adapters.graphs.builder import Graph
 def quantize(call: Call, x: Array, **params: Any) -> Outputs:
     quantizer, graph = Quantizer(**params), Graph()
     _require_translation(quantizer, x)
+    require_whole_range(quantizer.whole_range)
     y = graph.linear("QuantizeLinear", graph.fed(x.astype(quantizer.float_dtype)), x.shape, quantizer)
     if quantizer.dtype != quantizer.storage:  # NumPy lacks the type
         y = graph.cast(y, quantizer.storage)
@@ -34,6 +35,7 @@ def _require_translation(quantizer: Quantizer, x: Array) -> None:
 def fake_quantize(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
     """The front end makes one FakeQuantize of this pair of nodes."""
     quantizer, graph = Quantizer(**params), Graph()
+    require_whole_range(quantizer.whole_range)
     y = patterns.fake_quantizer(graph, x, quantizer)
     call.omit("dx", "OpenVINO computes no gradients")
     return {"y": run_graph(call, f"QuantizeLinear, then DequantizeLinear, per {quantizer.granularity}", graph, y)}

@@ -9,7 +9,7 @@ import openvino
 from openvino import Type
 from openvino import opset13 as ops
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.weight_only import Product
 from qconform.adapters.frameworks.openvino.compiled import run
 
@@ -35,6 +35,7 @@ _SETTINGS: dict[str | None, dict[str, Any]] = {
 
 def weight_only_matmul(call: Call, **arguments: Any) -> Outputs:
     product = Product(**arguments)
+    implemented_if(product.w_dtype not in ("uint3", "uint6"), "pack its types u3 and u6")
     supported_if(product.w_dtype in _CODES, f"its compressed weights cannot be {product.w_dtype}")
     supported_if(product.offset is None, "its compressed weights have zero points, and no offsets")
     supported_if(not product.fed, "only constants are compressed weights")

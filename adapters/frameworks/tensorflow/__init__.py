@@ -78,6 +78,11 @@ def require_uniform_kernels(call: Call) -> None:
     supported_if(call.device == "cpu" or call.variant == "xla", "the uniform ops have CPU and XLA kernels only")
 
 
+def uniform_type(dtype: str) -> tuple[tf.DType, Any]:
+    """The type in which codes travel, and NumPy's. The uniform ops take qint8 and qint32, with any range in them."""
+    return (tf.qint8, np.int8) if dtype in ("int8", "int4", "uint4") else (tf.qint32, np.int32)
+
+
 def bits_and_narrow(qmin: int, qmax: int) -> dict[str, Any]:
     """The `num_bits` and `narrow_range` that give a grid this many codes."""
     steps = qmax - qmin

@@ -2,7 +2,7 @@
 
     qadd = on_micro(elementwise.qadd)
 
-Its kernels take no uint8, so such tensors are moved to int8 on the way in, and back on the way out.
+But for DEQUANTIZE its kernels take no uint8, so such tensors are moved to int8 on the way in, and back on the way out.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class MicroCall(CallElsewhere):
 
     def run_model(self, operators: Sequence[Operator], threads: int) -> list[Array]:
         supported_if(threads == 1, "TFLite Micro has one thread")
-        signed = _in_int8(operators)
+        signed = operators if operators[0].name == "DEQUANTIZE" else _in_int8(operators)
         tensors = tensors_of(signed)
         supported_if(
             all(math.prod(item.shape) for item in signed[-1].outputs), "its interpreter takes no empty tensors"

@@ -7,6 +7,7 @@ from typing import Any
 
 from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.formats import Quantizer
+from qconform.adapters.arguments.functions import fixed_grid
 from qconform.adapters.arguments.kernels import Kernel
 from qconform.adapters.arguments.unweighted import output_of, parts_of, same_grid
 from qconform.adapters.frameworks.litert import (
@@ -44,7 +45,7 @@ def quantize(call: Call, x: Array, **params: Any) -> Outputs:
 
 @on_micro
 def dequantize(call: Call, x: Array, **params: Any) -> Outputs:
-    _require_quantizer(x, Quantizer(**params))
+    _require_types(Quantizer(**params))
     return quantizers.dequantize(call, x, **params)
 
 
@@ -58,8 +59,12 @@ def fake_quantize(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
 
 
 def _require_quantizer(x: Array, quantizer: Quantizer) -> None:
-    supported_if(quantizer.dtype != "uint8", "its quantizers have no uint8, and int8 overflows at other values")
-    supported_if(quantizers.granularity(x, quantizer) == "tensor", "its quantizers have one scale a tensor")
+    supported_if(quantizer.dtype != "uint8", "QUANTIZE yields no uint8 from floats")
+    supported_if(quantizers.granularity(x, quantizer) == "tensor", "QUANTIZE takes one scale a tensor")
+    _require_types(quantizer)
+
+
+def _require_types(quantizer: Quantizer) -> None:
     supported_if(quantizer.bits >= 8 and not quantizer.is_half, "its quantizers take float32, and 8 or 16 bits")
 
 
@@ -92,6 +97,8 @@ def _supported_kernel(arguments: dict[str, Any]) -> Kernel:
 @on_micro
 def qactivation(call: Call, function: str, **params: Any) -> Outputs:
     supported_if(function not in ("gelu", "exp"), f"it has no quantized {function}")
+    if function == "tanh":
+        fixed_grid("TANH", output_of(params, ["int16"]), -1, 1)
     return activation.qactivation(call, function=function, **params)
 
 
@@ -103,7 +110,7 @@ def qembedding(call: Call, **arguments: Any) -> Outputs:
 
 @on_micro
 def qavg_pool2d(call: Call, x: Array, **params: Any) -> Outputs:
-    supported_if(x.dtype != "uint8", "it has no uint8 pooling, and that of int8 rounds about another code")
+    supported_if(x.dtype != "uint8", "AVERAGE_POOL_2D takes no uint8")
     return pooling.qavg_pool2d(call, x, **params)
 
 

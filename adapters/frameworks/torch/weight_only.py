@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.weight_only import Product, bit_stream, held
 from qconform.adapters.drivers.releases import since
 from qconform.adapters.frameworks.torch import get, needs_torchao, put
@@ -16,6 +16,7 @@ from qconform.adapters.frameworks.torch import get, needs_torchao, put
 
 def weight_only_matmul(call: Call, **arguments: Any) -> Outputs:
     product = Product(**arguments)
+    implemented_if(product.accuracy != "int8", "use the products that quantize their activations")
     product.require_one_kernel()
     product.require_plain_blocks()
     if call.variant == "packed":
@@ -25,7 +26,7 @@ def weight_only_matmul(call: Call, **arguments: Any) -> Outputs:
     else:
         needs_torchao()
         since("torchao", "0.18", "the layout of its weight tensors")
-        supported_if(product.offset is None, "its weight tensors have zero points, and no offsets")
+        _require_no_offset(product, product.offset is None)
         weights = (_integer_tensor if product.is_integer else _float_tensor)(call, product)
         by_row = product.w_dtype == "int8" and product.block_size == product.k
         call.using(f"linear with torchao's {type(weights).__name__}" + ", one scale a row" * by_row)
@@ -64,9 +65,14 @@ def _int8pack(call: Call, product: Product) -> torch.Tensor:
     return torch.ops.aten._weight_int8pack_mm(real(call, product, product.rows), put(call, product.signed_codes), scale)
 
 
+def _require_no_offset(product: Product, has_none: bool) -> None:
+    implemented_if(has_none or product.bits != 4, "use its packed int4 tensors, which take offsets")
+    supported_if(has_none, "of its weight tensors, only those of 4 bits take an offset or a fractional zero point")
+
+
 def _integer_tensor(call: Call, product: Product) -> torch.Tensor:
     """What Int8WeightOnlyConfig makes of symmetric 8-bit weights, and IntxWeightOnlyConfig of all others."""
-    supported_if(product.has_whole_zero_points, "its zero points are codes")
+    _require_no_offset(product, product.has_whole_zero_points)
     tensors = importlib.import_module("torchao.quantization")
     codes, scale = put(call, product.signed_codes), real(call, product, product.scale)
     if product.bits == 8 and product.is_symmetric:
@@ -83,7 +89,7 @@ def _float_tensor(call: Call, product: Product) -> torch.Tensor:
         tensors = importlib.import_module("torchao.quantization")
         return tensors.Float8Tensor(codes, scale, [1, product.block_size], dtype=dtype)
     is_nvfp4 = product.w_dtype == "float4_e2m1fn" and product.block_size == 16
-    supported_if(is_nvfp4, "its weight-only float formats are float8 and NVFP4")
+    implemented_if(is_nvfp4, "multiply with its tensors of NF4 and MX")
     scale = put(call, held("scales", product.scale, "float8_e4m3fn")).to(torch.float8_e4m3fn)
     tensors = importlib.import_module("torchao.prototype.mx_formats.nvfp4_tensor")
     return tensors.NVFP4Tensor(put(call, bit_stream(product.unsigned_codes, 4)), scale, 16, dtype)

@@ -32,7 +32,7 @@ def integer_conv2d(call: Call, **arguments: Any) -> Outputs:
 
 
 def _run(call: Call, function: Callable[..., Any], kernel: Kernel, **options: Any) -> Outputs:
-    supported_if(kernel.x.symmetric and kernel.w.symmetric, "its qint8 has no zero point")
+    implemented_if(kernel.x.symmetric and kernel.w.symmetric, "use quint8, for operands with a zero point")
     implemented_if(call.device == "cpu" and kernel.threads == 1, "use a GPU or several threads")
     call.using(f"megengine's {function.__name__}, qint8 to qint32")
     x, w = (put(call, codes.to("int8").values.view(dtypes.qint8(1.0))) for codes in (kernel.x, kernel.w))

@@ -75,7 +75,7 @@ class _Layer:
         implemented_if(kernel.threads == 1, "use several threads")
         operands = kernel.x, kernel.w, kernel.y
         dtype = "int8" if kernel.x.dtype == "int8" and all(codes.symmetric for codes in operands) else "uint8"
-        supported_if(call.device == "cpu", "its CUDA int8 kernels need packed layouts, and the modules are NCHW")
+        implemented_if(call.device == "cpu", "use the packed layouts that its CUDA int8 kernels need")
         self.x, self.w, self.y = (codes.to(dtype) for codes in operands)
 
     def geometry(self) -> dict[str, Any]:

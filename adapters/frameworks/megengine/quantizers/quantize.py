@@ -6,7 +6,7 @@ from megengine.autodiff import GradManager
 from megengine.core.tensor import dtype as dtypes
 from megengine.quantization import FakeQuantize, QuantMode, create_qparams
 
-from qconform.adapters.api import Array, Call, Outputs, broadcastable, supported_if
+from qconform.adapters.api import Array, Call, Outputs, broadcastable, implemented_if, supported_if
 from qconform.adapters.arguments.formats import Quantizer
 from qconform.adapters.frameworks.megengine import code_type, get, put
 
@@ -17,7 +17,7 @@ def _quantized_type(call: Call, quantizer: Quantizer) -> Any:
     supported_if(quantizer.axis is None, "a quantized type has one scale for the whole tensor")
     supported_if(not quantizer.is_float8 and quantizer.bits != 16, f"it has no quantized {quantizer.dtype}")
     castable = call.device == "cpu" or (quantizer.bits == 8 and not quantizer.is_half)
-    supported_if(castable, "only its casts between float32 and 8-bit codes are run on CUDA")
+    implemented_if(castable, "cast half floats or 4-bit codes on CUDA")
     scale, zero_point = (values.item() for values in quantizer.parameters(()))
     make = getattr(dtypes, f"q{quantizer.dtype}")
     if quantizer.dtype.startswith("u"):

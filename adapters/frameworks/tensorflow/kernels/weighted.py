@@ -12,16 +12,16 @@ from qconform.adapters.api import Array, Call, Outputs, implemented_if, supporte
 from qconform.adapters.arguments.kernels import Kernel, as_codes
 from qconform.adapters.frameworks.tensorflow import compiled, get, require_uniform_kernels
 
-_INT8, _INT32 = (-128, 127), (-(2**31), 2**31 - 1)
+_INT4, _INT8, _INT32 = (-8, 7), (-128, 127), (-(2**31), 2**31 - 1)
 
 
 def qlinear(call: Call, **arguments: Any) -> Outputs:
-    kernel = Kernel(arguments)
+    kernel = Kernel(arguments, ["int4"])
     return {"y": _chain(call, kernel, "UniformQuantizedDot", kernel.x.values, kernel.w.values.T, 1)}
 
 
 def qconv2d(call: Call, **arguments: Any) -> Outputs:
-    return convolution(call, Kernel(arguments))
+    return convolution(call, Kernel(arguments, ["int4"]))
 
 
 def convolution(call: Call, kernel: Kernel) -> Outputs:
@@ -31,7 +31,7 @@ def convolution(call: Call, kernel: Kernel) -> Outputs:
 
 def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
     """A convolution with a dilated input and a mirrored filter, which is how XLA and this op spell it."""
-    kernel = Kernel(arguments)
+    kernel = Kernel(arguments, ["int4"])
     w = kernel.w.values
     whole = (np.array(w.shape[2:]) - 1) * kernel.dilation
     margins = np.array([whole - kernel.before, whole - kernel.after + kernel.output_padding])
@@ -41,7 +41,7 @@ def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
 
 
 def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
-    return matmul(call, Kernel(arguments))
+    return matmul(call, Kernel(arguments, ["int4"]))
 
 
 def matmul(call: Call, kernel: Kernel) -> Outputs:
@@ -109,7 +109,7 @@ def _chain(call: Call, kernel: Kernel, op: str, lhs: Array, rhs: Array, channels
             rhs=rhs,
             Tout=tf.qint32,
             **_side("lhs", x.scale, x.zero_point, _INT8, -1),
-            **_side("rhs", w.scale, w.zero_point, _INT8, len(rhs.shape) - 1),
+            **_side("rhs", w.scale, w.zero_point, _INT4 if kernel.w_dtype == "int4" else _INT8, len(rhs.shape) - 1),
             **sums("output"),
             **attributes,
         )

@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.formats import Quantizer
-from qconform.adapters.frameworks.tensorflow import compiled, get, real_range, require_uniform_kernels
+from qconform.adapters.frameworks.tensorflow import compiled, get, real_range, require_uniform_kernels, uniform_type
 
-#: The uniform ops take qint8 and qint32, with any range within them.
-_STORAGE = {"int8": (tf.qint8, np.int8), "int4": (tf.qint8, np.int8), "uint4": (tf.qint8, np.int8)}
-_WIDE = tf.qint32, np.int32
 _SCALED_STORAGE = {"int8": (tf.qint8, np.int8), "int16": (tf.qint16, np.int16)}
 
 
@@ -44,8 +41,9 @@ def _storage(call: Call, quantizer: Quantizer) -> tuple[tf.DType, Any]:
     supported_if(not quantizer.is_half, "these ops convert from and to float32 only")
     supported_if(quantizer.block_size is None, "it has one scale a tensor or a channel")
     if call.variant != "scaled":
-        return _STORAGE.get(quantizer.dtype, _WIDE)
+        return uniform_type(quantizer.dtype)
     supported_if(not np.any(quantizer.zero_point), "SCALED mode has no zero point")
+    implemented_if(quantizer.dtype not in ("uint8", "uint16"), "use the unsigned types of SCALED mode")
     top = 2 ** (quantizer.bits - 1) - 1
     signed = quantizer.dtype in _SCALED_STORAGE and quantizer.qmax == top and quantizer.qmin <= -top
     supported_if(signed, "SCALED mode spreads a signed range over all of qint8 or qint16")

@@ -16,6 +16,11 @@ def select_engine(call: Call, *, cuda: bool = False) -> None:
     select(call, ops_only=True)
 
 
+def other_types(call: Call) -> list[str]:
+    """Beside 8-bit codes. The decomposed quantizers take plain tensors, and the quantized tensors have no 16 bits."""
+    return ["int16"] if call.variant == "pt2e" else []
+
+
 def tensor(call: Call, x: Codes, layout: str = "contiguous") -> torch.Tensor:
     codes = put(call, x.values)
     if layout == "channels_last":
@@ -25,7 +30,7 @@ def tensor(call: Call, x: Codes, layout: str = "contiguous") -> torch.Tensor:
 
 def _binary(call: Call, name: str, a: Array, b: Array, params: dict[str, Any]) -> Outputs:
     select_engine(call)
-    first, second, y = operands(a, b, params)
+    first, second, y = operands(a, b, params, other_types(call))
     if call.variant == "pt2e":
         return between_quantizers(call, f"torch.{name}", getattr(torch, name), [first, second], y)
     supported_if(y.unclamped, "the only fused clamp is ReLU")

@@ -10,7 +10,7 @@ from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import even_padding, input_of, output_of, same_grid
 from qconform.adapters.frameworks.torch import get
 from qconform.adapters.frameworks.torch.kernels.decomposed import between_quantizers
-from qconform.adapters.frameworks.torch.kernels.elementwise import select_engine, tensor
+from qconform.adapters.frameworks.torch.kernels.elementwise import other_types, select_engine, tensor
 
 
 def pooling_api(call: Call, name: str, image: torch.Tensor, ceil_mode: bool) -> str:
@@ -22,7 +22,7 @@ def pooling_api(call: Call, name: str, image: torch.Tensor, ceil_mode: bool) -> 
 
 def _pool(call: Call, name: str, x: Array, params: dict[str, Any], **options: Any) -> Outputs:
     select_engine(call)
-    source, y, padding = input_of(x, params), output_of(params), even_padding(params["padding"])
+    source, y, padding = input_of(x, params), output_of(params, other_types(call)), even_padding(params["padding"])
     fits = all(side <= size // 2 for side, size in zip(padding, params["kernel"], strict=True))
     supported_if(fits, "padding is at most half the kernel")
     window = {"kernel_size": params["kernel"], "stride": params["stride"], "ceil_mode": params["ceil_mode"]}

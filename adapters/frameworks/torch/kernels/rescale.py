@@ -8,12 +8,12 @@ from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.unweighted import input_of, output_of, parts_of
 from qconform.adapters.frameworks.torch import QUANTIZED_TYPES, get
 from qconform.adapters.frameworks.torch.kernels.decomposed import between_quantizers
-from qconform.adapters.frameworks.torch.kernels.elementwise import select_engine, tensor
+from qconform.adapters.frameworks.torch.kernels.elementwise import other_types, select_engine, tensor
 
 
 def requantize(call: Call, x: Array, **params: Any) -> Outputs:
     select_engine(call, cuda=True)
-    y = output_of(params)
+    y = output_of(params, other_types(call))
     if call.variant == "pt2e":
         return between_quantizers(call, "torch.clone", torch.clone, [input_of(x, params)], y)
     supported_if(y.unclamped, "torch.quantize_per_tensor always uses the type's whole range")
@@ -31,7 +31,7 @@ def concatenation_api(parts: list[torch.Tensor], axis: int) -> str:
 
 def qconcat(call: Call, axis: int, layout: str, **params: Any) -> Outputs:
     select_engine(call)
-    y = output_of(params)
+    y = output_of(params, other_types(call))
     if call.variant == "pt2e":
         return between_quantizers(call, "torch.cat", lambda *parts: torch.cat(parts, axis), parts_of(params), y)
     parts = [tensor(call, x, layout) for x in parts_of(params)]

@@ -43,7 +43,7 @@ def qconv2d(call: Call, **arguments: Any) -> Outputs:
 def qconv_transpose2d(call: Call, **arguments: Any) -> Outputs:
     kernel = _kernel(call, arguments)
     supported_if(not kernel.relu, "conv_transpose2d has no fused ReLU")
-    supported_if(not kernel.w.per_channel, "conv_transpose2d takes weights with one scale only")
+    supported_if(call.variant == "qnnpack" or not kernel.w.per_channel, "only QNNPACK takes a scale a channel here")
     geometry = kernel.stride, kernel.symmetric_padding(), kernel.output_padding, kernel.dilation, kernel.groups
     library = _convolution_library(call, kernel)
     supported_if(library != "oneDNN" or not any(kernel.output_padding), "oneDNN takes no output padding")
@@ -61,7 +61,7 @@ def qbatch_matmul(call: Call, **arguments: Any) -> Outputs:
         operands = [unweighted.Codes(x.values, float(x.scale), int(x.zero_point)) for x in (a, b)]
         return between_quantizers(call, "torch.matmul", torch.matmul, operands, y)
     has_ruy = "USE_RUY_QMATMUL" in torch.__config__.show()
-    supported_if(a.values.shape[:-2] == b.values.shape[:-2], "matmul does not broadcast")
+    supported_if(not has_ruy or a.values.shape[:-2] == b.values.shape[:-2], "with Ruy, matmul does not broadcast")
     call.using(f"torch.ops.quantized.matmul, {'Ruy' if has_ruy else 'in float32'}")
     with using_threads(kernel.threads):
         codes = torch.ops.quantized.matmul(_tensor(call, a), _tensor(call, b), y.scale, y.zero_point)

@@ -8,7 +8,7 @@ from torch import nn
 from torch.ao import quantization
 from torch.ao.nn.intrinsic import qat
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if, supported_if
 from qconform.adapters.arguments.models import Layer, Wishes
 from qconform.adapters.drivers.devices import NO_DEVICE
 from qconform.adapters.drivers.lifecycle import LEARNING_RATE, UNKNOWN, Fit, State, differ, lifecycle, refusal
@@ -88,7 +88,7 @@ def qat_lifecycle(call: Call, x: Array, **arguments: Any) -> Outputs:
     if call.variant == "pt2e":
         supported_if(fit.fuse and not fit.mistake, "it finds the layers to fuse by itself")
         supported_if(not fit.script, "a PT2E graph is saved by torch.export")
-        supported_if(fit.observer != "histogram", "its quantizer for training has moving averages only")
+        implemented_if(fit.observer != "histogram", "give the x86 quantizer a histogram observer")
         supported_if(fit.freeze_before is None, "a graph has no frozen mode")
         call.using("torchao prepare_qat_pt2e")
     else:

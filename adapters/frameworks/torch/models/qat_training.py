@@ -7,7 +7,7 @@ from torch import nn
 from torch.ao import quantization
 from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantize
 
-from qconform.adapters.api import Array, Call, Outputs, supported_if
+from qconform.adapters.api import Array, Call, Outputs, implemented_if
 from qconform.adapters.arguments.models import Layer, Wishes
 from qconform.adapters.drivers.workflows import Course, first_scale, training
 from qconform.adapters.frameworks.torch import get, put, select
@@ -73,7 +73,7 @@ def qat_training(call: Call, **arguments: Any) -> Outputs:
     select(call)
     model, wishes = course.model, course.wishes
     if call.variant == "pt2e":
-        supported_if(course.method == "ema", "its quantizer has no learned scales")
+        implemented_if(course.method == "ema", "give the x86 quantizer a LearnableFakeQuantize")
         call.using(graph_api(wishes))
     else:
         if course.loss == "mse" and call.device != "cpu":

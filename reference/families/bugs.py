@@ -177,6 +177,13 @@ _misread(
     **dict.fromkeys(["zero_point", "w_zero_point", "b_zero_point"], _first),
 )
 _misread(
+    "first-grid-for-all-channels",
+    "The per-channel scales and zero points are ignored: every channel gets the first one's.",
+    "Index both by the channel.",
+    scale=_first,
+    zero_point=_first,
+)
+_misread(
     "weights-transposed",
     "The weights are read with their first two axes transposed.",
     "Check the layout that the kernel expects of its weights.",

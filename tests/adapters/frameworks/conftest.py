@@ -2,16 +2,20 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from first_sight import IS_OTHER_CPU, TEST_FILES, is_first_sight
+from qconform.reference.core.compare import count_misses
+from qconform.reference.core.rules import Rules
 from qconform.results.known import Known
 from qconform.results.stored import read_results
 from qconform.run.executor import Settings
 from qconform.run.session import Session
+from qconform.spec.loader import load
 from qconform.targets.environments.locate import locate
-from qconform.targets.manifest import frameworks
+from qconform.targets.manifest import frameworks, select_targets
 from support import qconform
 
 _LIVE = pytest.StashKey[Session]()
@@ -65,3 +69,30 @@ def session(locations, pytestconfig):
     """Live workers, for tests that need more than the suite's results."""
     pytestconfig.stash[_LIVE] = Session(Settings(locations), Known())
     return pytestconfig.stash[_LIVE]
+
+
+@pytest.fixture
+def predict(session, tmp_path):
+    """Holds a target's dialects against a spec that they have not seen. Some conventions predict only an interval."""
+
+    def misses_and_differences(spec, name, exactly=True):
+        path = tmp_path / "fresh.toml"
+        path.write_text(spec)
+        [target], missed, differed = select_targets([name]), {}, 0
+        for case in load([path]):
+            prepared = case.prepare(seed=41)
+            reply = session.execute(prepared, target)
+            assert reply.status in ("ok", "unsupported"), reply.message
+            if reply.status == "ok":
+                dialect = session.dialect(target, case.op.name, reply.api).choices[0]
+                predicted = case.op.expect(prepared.arguments, Rules(dialect))
+                differed += np.count_nonzero(reply.outputs["y"] != prepared.truth["y"].value)
+                if exactly:
+                    count = sum(np.count_nonzero(y != predicted[key].value) for key, y in reply.outputs.items())
+                else:
+                    count = count_misses(predicted, prepared.truth, reply.outputs, case.tolerance)
+                if count:
+                    missed[case.id] = count
+        return missed, differed
+
+    return misses_and_differences

@@ -2,14 +2,9 @@
 
 from typing import get_args
 
-import numpy as np
 import pytest
 
-from qconform.reference.core.compare import count_misses
-from qconform.reference.core.rules import Rules
 from qconform.reference.tensors.kernels.activation import FunctionName
-from qconform.spec.loader import load
-from qconform.targets.manifest import select_targets
 from support import one
 
 OPS = {"qsoftmax", "qactivation", "qlayer_norm"}
@@ -48,24 +43,9 @@ inputs = { x = { generator = "bell_codes", shape = [70, 13] } }
 """
 
 
-@pytest.fixture(scope="module")
-def fresh(tmp_path_factory):
-    path = tmp_path_factory.mktemp("specs") / "fresh.toml"
-    path.write_text(FRESH)
-    return [case.prepare(seed=41) for case in load([path])]
-
-
 @pytest.mark.parametrize("name", TARGETS)
-def test_a_dialect_predicts_fresh_cases(session, fresh, name):
-    [target], missed, differed = select_targets([name]), {}, 0
-    for prepared in fresh:
-        op, reply = prepared.case.op, session.execute(prepared, target)
-        assert reply.status in ("ok", "unsupported"), reply.message
-        if reply.status == "ok":
-            predicted = op.expect(prepared.arguments, Rules(session.dialect(target, op.name, reply.api).choices[0]))
-            differed += np.count_nonzero(reply.outputs["y"] != prepared.truth["y"].value)
-            if count := count_misses(predicted, prepared.truth, reply.outputs, prepared.case.tolerance):
-                missed[prepared.case.id] = count
+def test_a_dialect_predicts_fresh_cases(predict, name):
+    missed, differed = predict(FRESH, name, exactly=False)
     assert missed == {}
     assert differed > 10
 

@@ -1,11 +1,7 @@
 """Resizing, reductions, differences, the integer LSTM and embeddings, on the real frameworks."""
 
-import numpy as np
 import pytest
 
-from qconform.reference.core.rules import Rules
-from qconform.spec.loader import load
-from qconform.targets.manifest import select_targets
 from support import one
 
 # No scale, zero point or shape here is in a probe.
@@ -51,24 +47,10 @@ cell_clip = 10.0
 """
 
 
-@pytest.fixture(scope="module")
-def fresh(tmp_path_factory):
-    path = tmp_path_factory.mktemp("specs") / "fresh.toml"
-    path.write_text(FRESH)
-    return [case.prepare(seed=41) for case in load([path])]
-
-
 @pytest.mark.parametrize("name", ["litert/builtin", "tflite-micro", "onnxruntime/optimized", "torch/x86"])
-def test_a_dialect_predicts_fresh_cases(session, fresh, name):
-    [target], missed, differed = select_targets([name]), [], 0
-    for prepared in fresh:
-        op, reply = prepared.case.op, session.execute(prepared, target)
-        assert reply.status in ("ok", "unsupported"), reply.message
-        if reply.status == "ok":
-            predicted = op.expect(prepared.arguments, Rules(session.dialect(target, op.name, reply.api).choices[0]))
-            differed += np.count_nonzero(reply.outputs["y"] != prepared.truth["y"].value)
-            missed += [(prepared.case.id, key) for key, y in reply.outputs.items() if np.any(y != predicted[key].value)]
-    assert missed == []
+def test_a_dialect_predicts_fresh_cases(predict, name):
+    missed, differed = predict(FRESH, name)
+    assert missed == {}
     assert differed > 100
 
 

@@ -1,11 +1,7 @@
 """The kernels without weights, on the real frameworks."""
 
-import numpy as np
 import pytest
 
-from qconform.reference.core.rules import Rules
-from qconform.spec.loader import load
-from qconform.targets.manifest import select_targets
 from support import causes, has_vnni, one
 
 OPS = {"qadd", "qmul", "qadd_scalar", "qmul_scalar", "requantize", "qconcat", "qavg_pool2d", "qmax_pool2d"}
@@ -84,25 +80,9 @@ inputs = { x = { generator = "any_code", shape = [5, 107, 5, 2] } }
 """
 
 
-@pytest.fixture(scope="module")
-def fresh(tmp_path_factory):
-    path = tmp_path_factory.mktemp("specs") / "fresh.toml"
-    path.write_text(FRESH)
-    return [case.prepare(seed=41) for case in load([path])]
-
-
 @pytest.mark.parametrize("name", TARGETS)
-def test_a_dialect_predicts_fresh_cases(session, fresh, name):
-    [target], missed, differed = select_targets([name]), {}, 0
-    for prepared in fresh:
-        op, reply = prepared.case.op, session.execute(prepared, target)
-        assert reply.status in ("ok", "unsupported"), reply.message
-        if reply.status == "ok":
-            dialect = session.dialect(target, op.name, reply.api).choices[0]
-            predicted = op.expect(prepared.arguments, Rules(dialect))["y"].value
-            differed += np.count_nonzero(reply.outputs["y"] != prepared.truth["y"].value)
-            if count := np.count_nonzero(reply.outputs["y"] != predicted):
-                missed[prepared.case.id] = count
+def test_a_dialect_predicts_fresh_cases(predict, name):
+    missed, differed = predict(FRESH, name)
     assert missed == {}
     assert differed > 100
 

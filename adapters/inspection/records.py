@@ -1,6 +1,7 @@
 """How an adapter describes a user's model: as layers, each with the calls of the reference that would replay it.
 
-For TFLite and TorchScript, an adapter's `inspection` module has these functions:
+Its manifest names the files that it takes, under `inspects`: a format that qconform knows by its first bytes, or else
+a suffix such as ".pte". For any format but ONNX, its `inspection` module has these functions:
 
 - `read(call, path)` loads the file without running it, and returns its `Outline`.
 - `trace(call, path, feeds)` runs it, and returns a `Trace`.
@@ -23,7 +24,7 @@ An adapter may also have these:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -35,12 +36,16 @@ from qconform.adapters.arguments.kernels import as_codes
 
 #: The role of a node that only moves data or works out a shape. It is not reported as a layer.
 MOVE = "move"
+#: The role of such a node once it is found wrong, or qconform has failed on it. Then it is reported.
+MOVED = "moved"
 NOT_COVERED = "the reference does not cover it"
 #: Of a node that is not quantized, and so has nothing to check.
 IN_FLOAT = "it computes in float"
 DEQUANTIZED = "it computes in float on dequantized operands, in a form that the reference does not cover"
 #: The note of a node that goes by the name of its output.
 UNNAMED = "it has no name in the file"
+#: How the reason begins for a layer that did not run. Only such a one can be cleared by another sample.
+UNREACHED = "no sample reaches it"
 WITHOUT_VNNI = "x86 CPUs with AVX2 or AVX-512 but no VNNI, and not those with VNNI or AMX, nor Arm"
 _CODES = ("int8", "uint8", "int16")
 
@@ -188,7 +193,22 @@ class Node:
         except Unsupported as reason:
             self.checks, self.unchecked = [], str(reason)
         except Exception as error:
-            self.checks, self.error = [], f"{type(error).__name__}: {error}"
+            self.fail(in_words(error))
+
+    def describe(
+        self, by_reference: Callable[[], list[Check]] | None, by_formula: Callable[[], Formula] | None
+    ) -> None:
+        """The reference comes first, since it can name a cause."""
+        try:
+            self.checks = by_reference() if by_reference else []
+        except Unsupported:
+            if not by_formula:
+                raise
+        if by_formula and not self.checks:
+            self.formulas = [by_formula()]
+
+    def fail(self, error: str) -> None:
+        self.checks, self.error, self.role = [], error, MOVED if self.role == MOVE else self.role
 
 
 @dataclass
@@ -255,11 +275,19 @@ class Setting:
 
 @dataclass
 class Tuning:
-    options: list[Setting]
+    """What a user can set on a runtime."""
+
+    options: list[Setting] = field(default_factory=list)
     #: The optimizer's passes, the narrowest first. The setting `without` lists those that are turned off.
-    passes: list[str]
+    passes: list[str] = field(default_factory=list)
     #: How the user turns passes off, with {} for their list.
-    turning_off: str
+    turning_off: str = ""
+    #: The variant that runs each node as it is written, with no optimizer.
+    as_written: str | None = None
+
+
+def in_words(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
 def has_nan(tensors: Iterable[Any]) -> bool:

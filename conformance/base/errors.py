@@ -1,7 +1,7 @@
 """The one exception that users see as a message rather than a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class UserError(Exception):
@@ -18,6 +18,14 @@ def counted(number: int, noun: str) -> str:
     '1,200 cases'
     """
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def some(names: Sequence[str], most: int) -> str:
+    """
+    >>> some(["a", "b", "c"], 2)
+    'a, b and 1 more'
+    """
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def nearest(name: object, choices: Iterable[str]) -> str | None:

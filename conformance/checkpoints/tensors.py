@@ -14,9 +14,10 @@ from qconform.checkpoints.judging.judge import Judgement, cause_of, judge
 from qconform.checkpoints.originals import Original, Originals
 from qconform.checkpoints.reading.stored import Checkpoint, Quantized, Span, Unreadable, WrongSize
 from qconform.checkpoints.weights import Weights, any_in_cell, cell_size, chunks, sample
+from qconform.judge.verdict import number
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.reference.tensors.formats import REAL_FORMATS
-from qconform.results.records import LayerResult, Number, Verdict, Worst
+from qconform.results.records import LayerResult, Verdict, Worst
 
 TARGET = "checkpoint"
 FEW_DOUBTS = 2
@@ -186,7 +187,7 @@ def _of_floats(result: LayerResult, x: Array, y: Array) -> Draft:
     differing = _wrong(
         result, cause, f"{count:,} of {counted(y.size, 'value')}, first at row {index[0]}, column {index[1]}"
     )
-    worst = Worst("y", list(map(int, index)), _number(due[0]), _number(given[0]))
+    worst = Worst("y", list(map(int, index)), number(due[0]), number(given[0]))
     draft = Draft(replace(differing, mismatches=count, worst=worst), is_float=True)
     # Some norms store their weights less one.
     if not cause and count > y.size / 4 and (np.all(due * given >= 0) or np.all((due + 1) * (given + 1) > 0)):
@@ -223,7 +224,7 @@ def _judged(result: LayerResult, judgement: Judgement) -> LayerResult:
     errors, level = judgement.errors, judgement.level
     result = replace(result, api=judgement.quantizer or _METHODS[level], basis=_BASES[level], note=_note(judgement))
     if not math.isnan(errors.sqnr):
-        result = replace(result, metrics=result.metrics | {"sqnr": _number(round(errors.sqnr, 2))})
+        result = replace(result, metrics=result.metrics | {"sqnr": number(round(errors.sqnr, 2))})
     if judgement.marks.any():
         return _damaged(result, errors, judgement.marks, judgement.cause)
     if level == "reproduced" and not judgement.unequal:
@@ -253,7 +254,7 @@ def _damaged(result: LayerResult, errors: Errors, marks: Array, cause: str) -> L
     )
     at = int(np.nan_to_num(np.abs(y - x), nan=np.inf).argmax())
     column = cell * size + at if w.columns is None else int(w.columns[cell * size + at])
-    worst = Worst("y", [row, column], _number(x[at]), _number(y[at]))
+    worst = Worst("y", [row, column], number(x[at]), number(y[at]))
     return replace(_marked(result, marks, w, cause), worst=worst)
 
 
@@ -266,7 +267,3 @@ def _marked(result: LayerResult, marks: Array, w: Weights, cause: str) -> LayerR
     where = f"{count:,} of {counted(marks.size, 'block')}, {'first ' * (count > 1)}at row {row}, {columns}"
     mismatches = min(count * size, result.elements)
     return replace(_wrong(result, cause, "the whole tensor" if marks.all() else where), mismatches=mismatches)
-
-
-def _number(value: float) -> Number:
-    return float(str(value)) if math.isfinite(value) else str(float(value))

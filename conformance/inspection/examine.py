@@ -13,7 +13,7 @@ from qconform.inspection.inputs.samples import Samples
 from qconform.inspection.remedies import with_remedies
 from qconform.inspection.replay import CAUSES
 from qconform.inspection.rows import case_names, judged, of_samples, rows
-from qconform.inspection.runtime import Feeds, RunFailed, Runtime
+from qconform.inspection.runtime import Absent, Feeds, RunFailed, Runtime
 from qconform.inspection.signal.blame import Blame, Progress
 from qconform.inspection.signal.sqnr import FloatModel
 from qconform.results import outcome
@@ -91,6 +91,8 @@ def _trace(runtime: Runtime, outline: Outline, feeds: Feeds) -> Trace:
     """If the runtime refuses, add what may be the reason."""
     try:
         return runtime.trace(feeds)
+    except Absent:
+        raise
     except RunFailed as error:
         found = [
             f"{bias.layer}: {flaw.message}. {flaw.advice}" for bias in outline.biases for flaw in flaws.of_bias(bias)

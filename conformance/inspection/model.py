@@ -7,7 +7,7 @@ from pathlib import Path
 from qconform.base.errors import UserError
 from qconform.targets.manifest import Target, frameworks, select_targets
 
-#: A kind of model file, as manifests name it.
+#: A kind of model file, as manifests name it: one of these, or a suffix that an adapter declares.
 Format = str
 ONNX, TFLITE, TORCHSCRIPT, PT2 = "ONNX", "TFLite", "TorchScript", "PT2"
 #: A copy with more outputs must fit a flatbuffer's 2^31 bytes.
@@ -22,6 +22,8 @@ def format_of(path: Path) -> Format:
             head = file.read(8)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; check the path") from None
+    if any(path.suffix.lower() in each.manifest.inspects for each in frameworks().values()):
+        return path.suffix.lower()
     if head[4:] == b"TFL3":
         if path.stat().st_size > _LARGEST_TFLITE:
             problem = "is a TFLite file of over 2 GB, which keeps its weights outside the flatbuffer"
@@ -45,6 +47,10 @@ def _format_of_archive(path: Path) -> Format:
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
         raise damaged(path, _SUFFIXES.get(path.suffix.lower(), TORCHSCRIPT), str(error)) from None
     return PT2 if marks & {"archive_format", "serialized_exported_program.json"} else TORCHSCRIPT
+
+
+def suffix_of(kind: Format) -> str:
+    return next((suffix for suffix, own in _SUFFIXES.items() if own == kind), ".pt" if kind == TORCHSCRIPT else kind)
 
 
 def damaged(path: Path, kind: Format, detail: str) -> UserError:

@@ -10,19 +10,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from qconform.adapters.inspection.records import Outline, Tuning
-from qconform.base.errors import UserError
 from qconform.inspection.inputs.samples import Samples
 from qconform.inspection.replay import BIAS_SCALE_IGNORED, REWRITTEN
 from qconform.inspection.rows import case_names, judged, rows
-from qconform.inspection.runtime import Feeds, Runtime
+from qconform.inspection.runtime import Feeds, RunFailed, Runtime
 from qconform.inspection.signal.blame import Progress
 from qconform.results.records import PASSED, LayerResult
 from qconform.targets.manifest import Target
 
 #: How many layers a remedy is looked for. One that is found also serves the later layers that it puts right.
 _SEARCHES = 3
-#: The variant of ONNX Runtime that runs each node as written.
-_AS_WRITTEN = "unoptimized"
 
 
 @dataclasses.dataclass
@@ -31,16 +28,19 @@ class _Trials:
     outline: Outline
     feeds: Feeds
     progress: Progress
+    #: Why the model did not run in the last trial, if it did not.
+    refusal: str = ""
 
-    def right(self, names: Collection[str], variant: str = "", **settings: Any) -> set[str] | None:
-        """Those of these layers that are then right. None if the model does not run so."""
+    def right(self, names: Collection[str], variant: str = "", **settings: Any) -> set[str]:
+        """Those of these layers that are then right."""
         target = Target(self.runtime.target.framework, variant or self.runtime.target.variant)
         runtime = dataclasses.replace(self.runtime, target=target, settings={**self.runtime.settings, **settings})
         self.progress(0, f"trying {variant or 'other settings'}")
         try:
-            trace = runtime.trace(self.feeds)
-        except UserError:
-            return None
+            trace, self.refusal = runtime.trace(self.feeds), ""
+        except RunFailed as error:
+            self.refusal = error.reason
+            return set()
         own = (row for row in rows(trace, case_names(runtime.path.stem, trace.nodes)) if row.name in names)
         verdicts = [(row.name, judged(runtime, self.outline, row).verdict) for row in own if not trace.disturbance]
         return {name for name, _ in verdicts} - {name for name, got in verdicts if got not in (*PASSED, "convention")}
@@ -94,13 +94,15 @@ def _search(trials: _Trials, first: LayerResult, names: list[str], tuning: Tunin
     blamed = _blaming(passes()) if may_be_rewritten else {}
     for words, variant, settings in _options(trials, first, tuning, passes):
         right = trials.right(names, variant, **settings)
-        if right and name in right:
-            if variant == _AS_WRITTEN or "without" in settings:
+        if name in right:
+            if variant == tuning.as_written or "without" in settings:
                 blamed = {"explanation": [REWRITTEN]} | _blaming(passes())
             remedy = f"{words[0].upper()}{words[1:]}. So set up, the model loads and this layer is right."
             return {each: blamed | {"remedy": remedy + "".join(failed)} for each in right}
         if settings:
-            outcome = "the model does not load or run" if right is None else "the layer still deviates"
+            outcome = (
+                f"the model does not load or run ({trials.refusal})" if trials.refusal else "the layer still deviates"
+            )
             failed.append(f" It does not help to {words}: {outcome}.")
     return {name: blamed | {"remedy": f"No setting that was tried avoids it.{''.join(failed)}"}}
 

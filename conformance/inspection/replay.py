@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from qconform.adapters.inspection.records import Bias, Check, Node
+from qconform.adapters.inspection.records import Bias, Check, Node, in_words
 from qconform.inspection.flaws import scale_ratio
 from qconform.inspection.standard.formulas import hold_formula
 from qconform.inspection.standard.holding import Held
@@ -81,9 +81,11 @@ def replay(session: Session, target: Target, name: str, node: Node, bias: Bias |
     except InvalidArgument as error:
         refusal = f"the reference does not take its {error.field}: {error.problem.partition(';')[0]}"
         return by_file if by_file.is_compared else replace(by_file, message=refusal)
-    except Exception as error:  # a bug in the search for a cause costs one layer, and no verdict that stands without it
-        bug = as_text(f"{type(error).__name__}: {error}")
-        return by_file if by_file.is_compared else replace(base, verdict="error", message=bug)
+    except Exception as error:  # a bug of ours costs one layer, and does not take back a fault that the file shows
+        bug = as_text(in_words(error))
+        if by_file.verdict == "deviates":
+            return replace(by_file, message=f"qconform failed to look for the cause ({bug}); please report this bug")
+        return replace(base, verdict="error", message=bug)
     is_named = result.explanation and (result.known or result.verdict == "deviates")
     if by_file.verdict == "close" and result.is_finding and not is_named:
         return by_file

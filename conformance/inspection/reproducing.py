@@ -10,7 +10,7 @@ import numpy as np
 
 from qconform.adapters.inspection.records import Bias, Node
 from qconform.base.errors import UserError, unknown
-from qconform.inspection.model import ONNX, TFLITE
+from qconform.inspection.model import suffix_of
 from qconform.inspection.onnx_files.runtime import OnnxRuntime
 from qconform.inspection.replay import HeldNode, expected_of
 from qconform.inspection.request import Opened
@@ -23,7 +23,6 @@ from qconform.report import wording
 from qconform.results.records import LayerResult
 from qconform.targets.tether import run_tethered
 
-_SUFFIXES = {ONNX: ".onnx", TFLITE: ".tflite"}
 _WRONG = "outputs are not what the model file means"
 _SCRIPT = '''"""One layer of a quantized model, on its input there. It exits with 1 while its output is wrong."""
 
@@ -60,7 +59,7 @@ def reproduce_layer(model: Opened, name: str) -> tuple[dict[str, bytes], LayerRe
     info = runtime.session.info(runtime.target.framework)
     cause = " + ".join(result.explanation) or "unexplained"
     heading = f"{node.name!r} ({result.kernel!r}) on {runtime.target.name} ({wording.setting(info)}): {cause}"
-    file = f"layer{_SUFFIXES.get(runtime.kind, '.pt')}"
+    file = f"layer{suffix_of(runtime.kind)}"
     script = _SCRIPT.format(runner=runner, heading=heading, model=file, wrong=_WRONG).encode()
     bias, problem = next((bias for bias in model.outline.biases if bias.layer == node.name), None), ""
     allowed = _allowed(node, bias)

@@ -45,7 +45,7 @@ class Request:
             "--inputs": self.inputs,
             "--normalize": [self.pixels.normalize],
             "--float": [self.float_model],
-            "--provider": [self.provider if target.framework.name == "onnxruntime" else None],
+            "--provider": [self.provider],
             "--python": [self.python],
             "--pin": self.pins,
             "--seed": [self.seed],
@@ -81,8 +81,10 @@ def opened(request: Request, known: Known, say: Callable[[str], None]) -> Iterat
         raise UserError(f"--float: {original} is not {kind}, as {model} is; export both in one format")
     targets = targets_for(model, kind, request.targets)
     frameworks = list(dict.fromkeys(target.framework for target in targets))
-    if request.provider and all(framework.name != "onnxruntime" for framework in frameworks):
-        raise UserError(f"--provider: only onnxruntime has execution providers; leave it out for {targets[0].name}")
+    if request.provider and kind != ONNX:
+        raise UserError(
+            f"--provider: only an ONNX file runs on execution providers; leave it out for {targets[0].name}"
+        )
     if request.pixels.normalize is not None:
         request.pixels.statistics()
     locations = locate(frameworks, "cpu", list(request.pins), request.python, request.install, say)

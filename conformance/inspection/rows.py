@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from qconform.adapters.inspection.records import MOVE, Node, Outline, Trace
+from qconform.adapters.inspection.records import MOVE, UNREACHED, Node, Outline, Trace
 from qconform.inspection import flaws
 from qconform.inspection.replay import combined, replay
 from qconform.inspection.runtime import Runtime
@@ -67,7 +67,7 @@ def of_samples(first: LayerResult, later: LayerResult) -> LayerResult:
     pair = first, later
     worst = combined(pair)
     if worst.verdict in PASSED or worst.verdict == "convention":
-        worst = next((part for part in pair if not part.is_compared and not part.hidden), worst)
+        worst = next((part for part in pair if not part.is_compared and UNREACHED not in part.message), worst)
     return replace(
         worst,
         flaws=list({flaw.name: flaw for part in (later, first) for flaw in part.flaws}.values()),

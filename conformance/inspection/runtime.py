@@ -27,12 +27,16 @@ _NOISE = (
 )
 
 
-class Absent(UserError):
-    """The runtime is not here, or its adapter lacks the function."""
-
-
 class RunFailed(UserError):
     """The file can be read, but the runtime refuses it or its inputs."""
+
+    def __init__(self, reason: str, subject: str = "") -> None:
+        super().__init__(subject + reason)
+        self.reason = reason
+
+
+class Absent(RunFailed):
+    """The runtime is not here, or its adapter lacks the function."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class Runtime:
         try:
             tuning: Tuning = self.ask("tuning", None)
         except Absent:
-            return Tuning([], [], "")
+            return Tuning()
         return tuning
 
     def ask(self, function: str, path: Path | None, **arguments: Any) -> Any:
@@ -83,10 +87,10 @@ class Runtime:
         if reply.status == "ok":
             return unpack(reply.facts["answer"], reply.outputs)
         if reply.status == "not_run":
-            raise Absent(f"{self.target.name} did not run: {reply.message}")
+            raise Absent(reply.message, f"{self.target.name} did not run: ")
         if function == "read" and reply.status != "timeout":
             raise damaged(self.path, self.kind, _gist(reply, 120))
-        raise RunFailed(f"{self.path}: {self.target.name} cannot run it: {_gist(reply, 300)}")
+        raise RunFailed(_gist(reply, 300), f"{self.path}: {self.target.name} cannot run it: ")
 
 
 def _gist(reply: Reply, width: int) -> str:

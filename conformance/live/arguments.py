@@ -71,10 +71,7 @@ def each_batch(tensors: Tensors, model: Any, batches: Any) -> Iterator[Arguments
     """The arguments for each call of the model, with NumPy arrays made tensors."""
     if tensors.is_tensor(batches) or isinstance(batches, np.ndarray | Mapping):
         batches = [batches]
-    try:
-        items = iter(batches)
-    except TypeError:
-        items = iter(())
+    items = batches if isinstance(batches, Iterable) or hasattr(batches, "__getitem__") else ()
     number = 0
     for number, item in enumerate(items, 1):
         item = mapped(lambda array: tensors.tensor(_narrowed(array)), lambda leaf: isinstance(leaf, np.ndarray), item)

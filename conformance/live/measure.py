@@ -10,9 +10,10 @@ import numpy as np
 from qconform.adapters.api import Array
 from qconform.adapters.live.contract import NOT_CALLED, Limits, Meeting, Site, Tensors, Unmatched, Weights, first_line
 from qconform.adapters.live.nests import leaves, mapped
+from qconform.base.decibels import decibels
 from qconform.live import arguments
 from qconform.live.comparison import Comparison, Mode, Row
-from qconform.live.statistics import Clipping, Sums, decibels, energy
+from qconform.live.statistics import Clipping, Sums, energy
 
 
 class _Mismatch(Exception):

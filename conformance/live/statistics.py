@@ -7,6 +7,7 @@ import numpy as np
 
 from qconform.adapters.api import Array
 from qconform.adapters.live.contract import Limits
+from qconform.base.decibels import decibels
 
 #: A symmetric grid puts the largest weight exactly half a step beyond its last code. That is rounding, not clipping.
 _HALF_STEP = 0.501
@@ -63,17 +64,6 @@ def _dot(a: Array, b: Array) -> float:
 def energy(values: Array) -> float:
     finite = values[~np.isinf(values)].astype(np.float64)
     return _dot(finite, finite)
-
-
-def decibels(signal: float, noise: float) -> float:
-    """The ratio of two energies.
-
-    >>> decibels(100, 1), decibels(0, 0), decibels(0, 1)
-    (20.0, inf, -inf)
-    """
-    if noise == 0:
-        return math.inf
-    return -math.inf if signal / noise == 0 else 10 * math.log10(signal / noise)
 
 
 @dataclass

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from qconform.base.errors import counted
+from qconform.base.errors import counted, some
 from qconform.report import layers
 from qconform.report.layers import Model, Point, layer_name
-from qconform.results.records import Inspection, LayerResult, Plot, Results
+from qconform.results.records import LayerResult, Plot, Results
 
 #: So many tensors are named under one heading.
 _NAMED = 5
@@ -16,10 +16,6 @@ _NAMED = 5
 
 def _sqnr(tensor: LayerResult) -> float:
     return float(tensor.metrics.get("sqnr", "nan"))
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
 
 
 def _by(tensors: list[LayerResult], *fields: str) -> list[list[LayerResult]]:
@@ -111,11 +107,11 @@ class Checkpoint(Model):
     def _coverage(self) -> Point:
         skipped = [tensor for tensor in self.layers if not tensor.is_compared]
         details = [
-            f"not checked, since {same[0].message}: {_some(list(map(layer_name, same)))}"
+            f"not checked, since {same[0].message}: {some(list(map(layer_name, same)), _NAMED)}"
             for same in _by(skipped, "message")
         ]
         if left_out := self.inspection.left_out:
-            details.append(f"only in the float model: {_some(left_out)}")
+            details.append(f"only in the float model: {some(left_out, _NAMED)}")
         is_whole = len(self.checked) == len(self.quantized) and not left_out
         return Point(
             "plain" if is_whole else "warn",
@@ -133,8 +129,7 @@ class Checkpoint(Model):
 
 def inspected(run: Results) -> list[Model]:
     """Every model and checkpoint of a run."""
-    return [_of_kind(model, model.inspection) for model in layers.models(run)]
-
-
-def _of_kind(model: Model, inspection: Inspection) -> Model:
-    return Checkpoint(inspection, model.layers, model.run) if inspection.checkpoint else model
+    return [
+        Checkpoint(model.inspection, model.layers, run) if model.inspection.checkpoint else model
+        for model in layers.models(run)
+    ]

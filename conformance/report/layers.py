@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from qconform.base.errors import counted
+from qconform.base.errors import counted, some
 from qconform.report import wording
 from qconform.results.records import Flaw, Inspection, LayerResult, Number, Plot, Results
 
@@ -96,8 +96,7 @@ def _capped(value: Number) -> Number:
 
 
 def _names(layers: list[LayerResult]) -> str:
-    more = f" and {len(layers) - _NAMED} more" if len(layers) > _NAMED else ""
-    return ", ".join(map(layer_name, layers[:_NAMED])) + more
+    return some(list(map(layer_name, layers)), _NAMED)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import openvino
 from qconform.adapters.api import Array, Call, Outputs, Unavailable
 from qconform.adapters.frameworks.openvino.compiled import LAYERS, Node, compiled, in_words, kernels, read, values_of
 from qconform.adapters.inspection.exposing import watch_by_outputs
-from qconform.adapters.inspection.records import Kernel, Sight, Tuning
+from qconform.adapters.inspection.records import Kernel, Sight
 from qconform.adapters.inspection.wire import served
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -23,11 +23,6 @@ _UNWEIGHTED = ("QuantizeLinear", "Add", "Mul", "AveragePool", "Concat")
 #: Of the largest output. One step of a 16-bit grid is 32 times as much.
 _FEW_ULPS = 2.0**-21
 _PLAIN = {"boolean", "f16", "bf16", "f32", "f64", *(f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64))}
-
-
-@served
-def tuning(call: Call) -> Tuning:
-    return Tuning([], [], "")
 
 
 @served

@@ -6,6 +6,7 @@ from functools import cached_property
 import gguf
 import numpy as np
 
+from qconform.base.decibels import decibels
 from qconform.checkpoints.weights import Coded, Weights, by_rows, cell_size, cells, whole_blocks
 from qconform.reference.core.arrays import Array, f64
 from qconform.reference.tensors.blockwise.elements import Floats
@@ -63,7 +64,7 @@ class Errors:
     @property
     def sqnr(self) -> float:
         signal, noise = (self._squares[..., part].sum(dtype=np.float64) for part in (0, 1))
-        return float(10 * np.log10(signal / noise)) if noise else np.inf
+        return decibels(signal, noise)
 
     @cached_property
     def peak(self) -> Array:

@@ -11,6 +11,7 @@ import safetensors
 
 from qconform.base.errors import UserError
 from qconform.base.files import convert, read_json, read_text
+from qconform.base.names import in_order
 from qconform.checkpoints.reading.layouts import Settings, grouped
 from qconform.checkpoints.reading.stored import Checkpoint, Span, damaged
 
@@ -45,15 +46,10 @@ def read_safetensors(path: Path) -> Checkpoint:
     done = [word for key, word in changes.items() if config.get(key)]
     return Checkpoint(
         path,
-        grouped(dict(sorted(spans.items(), key=lambda item: _in_order(item[0]))), Settings(config)),
+        grouped(dict(sorted(spans.items(), key=lambda item: in_order(item[0]))), Settings(config)),
         smoothed="awq" in method or "smoothquant" in method,
         transformed=f"its configuration says that the weights were {done[0]} before quantization" if done else "",
     )
-
-
-def _in_order(name: str) -> str:
-    """Layer 2 comes before layer 10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(8), name)
 
 
 def _files(path: Path) -> tuple[list[Path], list[str]]:

@@ -14,6 +14,7 @@ from tokenize import TokenError
 import numpy as np
 
 from qconform.base.errors import UserError
+from qconform.base.names import in_order
 from qconform.reference.core.arrays import Array
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
@@ -102,7 +103,7 @@ def files_in(folder: Path) -> tuple[list[Path], list[Path]]:
     """Those that hold inputs, at any depth and with 2 before 10, and the others. ONNX's test data has outputs too."""
     files = (path for path in folder.rglob("*") if path.is_file())
     shown = [path for path in files if not any(part.startswith((".", "__")) for part in path.relative_to(folder).parts)]
-    shown.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()))
+    shown.sort(key=lambda path: in_order(path.as_posix()))
     taken = {path: path.suffix.lower() in _READ and not re.fullmatch(r"output_\d+\.pb", path.name) for path in shown}
     if not any(taken.values()):
         raise UserError(f"{folder}: holds no .npy, .npz or .pb file and no image; check the path")

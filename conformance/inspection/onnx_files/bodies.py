@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from qconform.adapters.inspection.records import IN_FLOAT, MOVE, Bias, Node
+from qconform.adapters.inspection.records import IN_FLOAT, MOVE, UNREACHED, Bias, Node
 from qconform.inspection.onnx_files.graph import Graph, bodies, free_names, has_bodies, typed_like
 from qconform.inspection.onnx_files.layers import Layers, multiply_adds
 from qconform.inspection.onnx_files.nodes import outline_of
@@ -25,7 +25,6 @@ from qconform.reference.core.arrays import Array, f64
 Tracer = Callable[[Layers, Feeds], tuple[list[Node], list[Array]]]
 #: Of the largest output: float kernels may sum in another order in place.
 _SAME = 2.0**-16
-_UNREACHED = "no sample reaches it, and its body does not run on its own"
 _OTHER = "its body gives other outputs on its own than in place, where a run does not show its tensors"
 
 
@@ -96,13 +95,12 @@ class Bodies:
             shown = map(walk.matcher.values.get, op.outputs)
             if not all(y is None or _is_same(x, y) for x, y in zip(outputs, shown, strict=False)):
                 raise NoRule(_OTHER)
-        except (NoRule, RunFailed) as error:
-            reason = str(error) if isinstance(error, NoRule) else "its body does not run on its own"
-            nodes += [node for body in own.values() for node in self.hidden(body, reason)]
-            raise NoRule(reason) from None
+        except Exception as error:
+            nodes += [node for body in own.values() for node in self.hidden(body, str(error))]
+            raise  # the walk makes an error of any but a `NoRule`
         nodes += ran
         for body in (body for body in own.values() if not any(node.name.startswith(body.prefix) for node in ran)):
-            nodes += self._untaken(walk, body, trace)
+            nodes += self._untaken(walk, body, trace) if op.type == "If" else self.hidden(body, UNREACHED)
         return [replace(Range.exact(values, rounded=True), sure=False) for values in outputs]
 
     def _untaken(self, walk: Walk, body: Body, trace: Tracer) -> list[Node]:
@@ -110,8 +108,8 @@ class Bodies:
         nodes: list[Node] = []
         try:
             body.run(walk, [], trace, nodes)
-        except (NoRule, RunFailed, ValueError):
-            return list(self.hidden(body, _UNREACHED))
+        except (NoRule, RunFailed) as error:  # the condition may be there to keep it from such inputs
+            return list(self.hidden(body, f"{UNREACHED}, and its branch does not run on its own: {error}"))
         return [replace(node, note=node.note or "it ran in a branch that the sample does not take") for node in nodes]
 
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from qconform.adapters.api import Unsupported
-from qconform.adapters.inspection.records import IN_FLOAT, MOVE, UNNAMED, Node, Tensor
+from qconform.adapters.inspection.records import IN_FLOAT, MOVE, MOVED, UNNAMED, Node, Tensor
+from qconform.base.errors import some
 from qconform.inspection.onnx_files.checks import checks_of
 from qconform.inspection.onnx_files.graph import Graph
 from qconform.inspection.onnx_files.layers import DQ, Layer, Layers, Q, multiply_adds
@@ -38,16 +39,19 @@ def float_nodes(layers: Layers, values: Mapping[str, Array]) -> list[Node]:
 def node_of(walk: Walk, layer: Layer) -> HeldNode:
     node, evidence, kernel = outline_of(walk.graph, layer), walk.evidence.get(layer), walk.kernel(layer)
     deviates = evidence is not None and evidence.held.verdict == "deviates"
+    if layer in walk.errors:
+        node.fail(walk.errors[layer])
+        return node
     y = walk.ranges.get(layer.output)
     is_shape = y is not None and y.dtype == np.int64 and not layer.quantized
     if not deviates and (
         layer.role == MOVE or is_shape or (layer in walk.absorbed and not evidence and layer.quantized)
     ):
         return replace(node, role=MOVE)
-    node.role, node.output = "moved" if layer.role == MOVE else layer.role, _output(walk, layer)
+    node.role, node.output = MOVED if layer.role == MOVE else layer.role, _output(walk, layer)
     if not (deviates or layer.quantized):
         return node
-    node.held, node.error = evidence.held if evidence else None, walk.errors.get(layer, "")
+    node.held = evidence.held if evidence else None
     node.unchecked = evidence.held.message if evidence else "its output reaches no tensor that the runtime shows"
     node.multiply_adds = multiply_adds(layer.core, lambda name: _shape(walk, name))
     if layer.core.type == Q and layer.core.inputs[0] in walk.ranges:
@@ -59,8 +63,7 @@ def node_of(walk: Walk, layer: Layer) -> HeldNode:
         node.saturates_on = kernel.saturates_on
     if evidence and evidence.region:
         others = [each.core.name for each in evidence.region]
-        node.note = f"it is judged at {evidence.tensor}, as one with {', '.join(others[:_NAMED])}"
-        node.note += f" and {len(others) - _NAMED} more" * (len(others) > _NAMED)
+        node.note = f"it is judged at {evidence.tensor}, as one with {some(others, _NAMED)}"
     if evidence:
         with node.describing():
             try:

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import helper
 
 from qconform.adapters.inspection.records import MOVE, Excerpt, Node, Outline, Sight, Tensor, Trace, has_nan
+from qconform.base.errors import UserError
 from qconform.inspection.model import ONNX, damaged
 from qconform.inspection.onnx_files.bodies import Bodies
 from qconform.inspection.onnx_files.excerpts import excerpts
@@ -41,8 +42,18 @@ class OnnxFile:
     def load(cls, path: Path, scratch: Path) -> "OnnxFile":
         try:
             return cls(Layers(Graph.load(path, scratch)))
-        except (DecodeError, ValueError, IndexError, KeyError, TypeError, onnx.checker.ValidationError) as error:
-            raise damaged(path, ONNX, " ".join(str(error).split())[:120].rstrip(".")) from None
+        except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
+            raise _damaged(path, error) from None
+        except (LookupError, TypeError):  # the file is to blame only if ONNX says so too
+            try:
+                onnx.checker.check_model(path)
+            except onnx.checker.ValidationError as error:
+                raise _damaged(path, error) from None
+            raise
+
+
+def _damaged(path: Path, error: Exception) -> UserError:
+    return damaged(path, ONNX, " ".join(str(error).split())[:120].rstrip("."))
 
 
 @dataclass(frozen=True, kw_only=True)

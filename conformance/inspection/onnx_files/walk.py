@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qconform.adapters.inspection.records import MOVE, Kernel, Sight, Tensor
+from qconform.adapters.inspection.records import MOVE, Kernel, Sight, Tensor, in_words
 from qconform.inspection.onnx_files.graph import has_bodies
 from qconform.inspection.onnx_files.layers import DQ, Layer, Layers, Q
 from qconform.inspection.onnx_files.matching import Matcher
@@ -90,8 +90,7 @@ class Walk:
             except NoRule as error:
                 reason = str(error)
             except Exception as error:
-                reason = f"{type(error).__name__}: {error}"
-                self.errors |= {layer: reason} if layer.quantized else {}
+                reason = self.errors[layer] = in_words(error)
         for index, name in enumerate(op.outputs):
             expected = outputs[index] if index < len(outputs) else None
             if found := self._find(name, expected, op, layer):

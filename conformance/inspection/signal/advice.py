@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from qconform.adapters.inspection.records import UNNAMED, Node
-from qconform.inspection.model import ONNX, PT2, TFLITE, Format
+from qconform.inspection.model import ONNX, PT2, TFLITE, TORCHSCRIPT, Format
 
 
 def in_float_by(kind: Format, originals: Sequence[Node]) -> str:
@@ -19,7 +19,9 @@ def in_float_by(kind: Format, originals: Sequence[Node]) -> str:
         return f"convert with tf.lite.experimental.QuantizationDebugger and denylisted_nodes={names}"
     if kind == PT2:
         return f"give the modules {names} no config in your quantizer: set_module_name_qconfig(name, None)"
-    return (
-        f"give the modules {names} no qconfig: QConfigMapping.set_module_name(name, None), or in eager mode "
-        "qconfig = None between a DeQuantStub and a QuantStub"
-    )
+    if kind == TORCHSCRIPT:
+        return (
+            f"give the modules {names} no qconfig: QConfigMapping.set_module_name(name, None), or in eager mode "
+            "qconfig = None between a DeQuantStub and a QuantStub"
+        )
+    return ""

@@ -12,11 +12,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from qconform.adapters.inspection.records import MOVE, Node
-from qconform.base.errors import counted
+from qconform.base.errors import counted, some
 from qconform.inspection.inputs.samples import Samples
-from qconform.inspection.runtime import Absent, RunFailed, Runtime
+from qconform.inspection.runtime import RunFailed, Runtime
 from qconform.inspection.signal.advice import in_float_by
-from qconform.inspection.signal.sqnr import Compared, FloatModel, decibels, powers, real
+from qconform.inspection.signal.sqnr import Compared, FloatModel, level, powers, real
 from qconform.reference.core.arrays import Array
 from qconform.results.records import LayerResult
 
@@ -46,10 +46,18 @@ class Blame:
         self._powers: dict[str, Array] = {}
         self._runs, self._seconds, self._layers = 0, 0.0, 0
         self._readers: dict[str, list[str]] = {}
-        self.cost = ""
+        #: The likely layers that could not be put back to float, each with the reason.
+        self._failed: list[str] = []
+        self._cost = ""
+
+    @property
+    def cost(self) -> str:
+        """What was tried, and what could not be."""
+        failed = [f"could not be tried: {some(self._failed, 3)}"] if self._failed else []
+        return "; ".join(filter(None, [self._cost, *failed]))
 
     def add(self, sample: Compared) -> None:
-        if len(self._kept) == _SAMPLES or not (sample.outputs and sample.errors) or self.cost:
+        if len(self._kept) == _SAMPLES or not (sample.outputs and sample.errors) or self._cost:
             return
         started = time.monotonic()
         try:
@@ -58,8 +66,8 @@ class Blame:
             if not self._runtime.can_restore:
                 names = [_UNCHANGED, *self._candidates]
                 self._count(zip(names, self._without(sample, [[name] for name in names]), strict=True))
-        except (Absent, RunFailed) as error:
-            self._candidates, self.cost = [], f"no experiment could run: {error}"
+        except RunFailed as error:
+            self._candidates, self._cost = [], f"no experiment could run: {error}"
         self._seconds += time.monotonic() - started
         originals = {name: (_bare(ends[0]), _bare(ends[1])) for name, ends in sample.originals.items()}
         nodes = {name: _bare(node) for name, node in sample.nodes.items()}
@@ -107,7 +115,8 @@ class Blame:
             try:
                 run = self._runtime.restored(first.nodes.get(name), first.originals.get(name), self._float)
                 found = [_powers_of(run(samples[index]), sample) for index, sample in enumerate(self._kept)]
-            except RunFailed:
+            except RunFailed as error:
+                self._failed.append(f"{name.partition('/')[2] or 'the model as it is'} ({error.reason})")
                 continue
             self._count((name, sums) for sums in found)
 
@@ -121,17 +130,18 @@ class Blame:
             return found
         before = _noise(self._powers[_UNCHANGED])
         if min(noises.values()) >= before:
-            self.cost = f"none of {counted(len(noises), 'likely layer')} in float makes the output any better"
+            self._cost = f"none of {counted(len(noises), 'likely layer')} in float makes the output any better"
             return found
         for name, noise in noises.items():
-            gain = 1.0 if before == noise else before / noise if noise else math.inf
-            found[name] = replace(found[name], metrics=found[name].metrics | {GAIN: decibels(gain)})
+            found[name] = replace(
+                found[name], metrics=found[name].metrics | {GAIN: 0.0 if before == noise else level(before, noise)}
+            )
         best, first = min(noises, key=noises.__getitem__), self._kept[0]
         originals = [first.originals[name][0] for name in self._readers.get(best, [best]) if name in first.originals]
         found[best] = replace(found[best], in_float_by=in_float_by(self._runtime.kind, originals))
         tried, seconds = counted(len(noises), "likely layer"), self._seconds + time.monotonic() - started
         how = "put back to float in the model" if self._runtime.can_restore else "left exact in a simulation"
-        self.cost = (
+        self._cost = (
             f"{tried} of {max(self._layers, len(noises))} {how}, one at a time, on {counted(len(self._kept), 'sample')}"
             + f", after {counted(self._runs, 'run')} of the float model" * bool(self._runs)
             + f"; that took {seconds:.1f} s"

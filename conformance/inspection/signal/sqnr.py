@@ -13,11 +13,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from qconform.adapters.inspection.records import MOVE, Node, Port, Tensor, Trace
+from qconform.base.decibels import decibels
 from qconform.base.errors import UserError
 from qconform.inspection.inputs.ports import expectation
 from qconform.inspection.replay import HeldNode
 from qconform.inspection.runtime import Feeds, Runtime
 from qconform.inspection.signal.originals import find_originals
+from qconform.judge.verdict import number
 from qconform.reference.core.arrays import Array, f32, f64
 from qconform.results.records import Inspection, Number
 
@@ -40,14 +42,9 @@ def powers(signal: Array, quantized: Array) -> Array:
         return np.array([exact @ exact, noise @ noise])
 
 
-def decibels(ratio: float) -> Number:
-    with np.errstate(all="ignore"):
-        level = 10 * float(np.log10(ratio))
-    return round(level, 2) if math.isfinite(level) else str(level)
-
-
-def _sqnr(signal: float, noise: float) -> Number:
-    return decibels(signal / noise if noise else math.inf)
+def level(signal: float, noise: float) -> Number:
+    """In dB, as a result holds it."""
+    return number(round(decibels(signal, noise), 2))
 
 
 def _fitted(values: Array, like: Array) -> Array | None:
@@ -169,13 +166,13 @@ class FloatModel:
 
     def metrics(self, name: str) -> dict[str, Number]:
         """In dB. Without noise it is infinite."""
-        return {key: _sqnr(*sums) for key, sums in sorted(self._powers[name].items())}
+        return {key: level(*sums) for key, sums in sorted(self._powers[name].items())}
 
     def described(self, inspection: Inspection) -> Inspection:
         return replace(
             inspection,
             float_model=str(self.runtime.path),
-            output_sqnr={name: _sqnr(*sums) for name, sums in self._outputs.items()},
+            output_sqnr={name: level(*sums) for name, sums in self._outputs.items()},
             top_class=self._classes.tolist() if self._classes[1] else [],
         )
 

@@ -1,6 +1,7 @@
 """Ops that `onnx.reference` evaluates: those that only move data, and those without a rule of ours."""
 
 import functools
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from qconform.adapters.inspection.records import in_words
 from qconform.inspection.standard.ops import NoRule, Op, rule
 from qconform.inspection.standard.ranges import ROUNDOFF, Range, is_real, roundoff
 from qconform.reference.core.arrays import Array, f64
@@ -35,7 +37,8 @@ def _run(op: Op, inputs: Sequence[Array | None]) -> list[Array]:
     try:
         outputs = _evaluator(op).run(None, feeds)
     except Exception as error:  # it raises all kinds for what it lacks
-        raise NoRule(f"qconform cannot evaluate {op.written_as}") from error
+        said = textwrap.shorten(in_words(error), 100, placeholder=" ...")
+        raise NoRule(f"qconform cannot evaluate {op.written_as}, nor can onnx.reference ({said})") from error
     if not all(isinstance(values, np.ndarray | np.generic) for values in outputs):
         raise NoRule(f"{op.written_as} yields no tensor")
     return [np.asarray(values) for values in outputs]

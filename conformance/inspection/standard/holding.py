@@ -35,8 +35,7 @@ class Held:
         return self.verdict in ("exact", "close")
 
 
-def hold(expected: Range, actual: Array, step: float | None = None) -> Held:
-    """`step` is the size of one code, if the values are real and lie on a grid."""
+def hold(expected: Range, actual: Array) -> Held:
     if actual.shape != expected.centre.shape:
         return Held("deviates", message=f"y has shape {list(actual.shape)}, not {list(expected.centre.shape)}")
     if np.array_equal(actual, expected.centre):
@@ -52,7 +51,6 @@ def hold(expected: Range, actual: Array, step: float | None = None) -> Held:
     errors = np.where(wrong, errors, 0) if wrong.any() else errors
     index = np.unravel_index(errors.argmax(), errors.shape)
     largest, finite = float(errors[index]), np.isfinite(errors)
-    unit = step if is_real(actual.dtype) else 1.0
     return Held(
         "deviates" if wrong.any() else "close",
         elements=actual.size,
@@ -60,7 +58,7 @@ def hold(expected: Range, actual: Array, step: float | None = None) -> Held:
         max_abs_error=largest if finite.all() else None,
         total_error=float(errors[wrong & finite].sum()),
         not_finite=int((wrong & ~finite).sum()),
-        steps=round(largest / unit) if unit and finite.all() else None,
+        steps=round(largest) if finite.all() and not is_real(actual.dtype) else None,
         worst=Worst("y", [int(at) for at in index], *(number(_plain(x)[index]) for x in (expected.centre, actual))),
         basis=BASIS,
     )

@@ -35,21 +35,21 @@ def _type(op: Op, name: str, default: np.dtype[Any]) -> np.dtype[Any]:
 def quantize(op: Op, x: Range, scale: Range, zero_point: Range | None = None) -> Range:
     """Unless `precision` says otherwise, a narrow scale may divide in its own type or in float32."""
     dtype = _type(op, "output_dtype", np.dtype(np.uint8)) if zero_point is None else zero_point.dtype
-    step = laid_over(op, scale.centre, x.centre.shape)
+    factor = laid_over(op, scale.centre, x.centre.shape)
     zero = np.zeros(()) if zero_point is None else f64(laid_over(op, zero_point.centre, x.centre.shape))
     ends, precision = x.ends(), _type(op, "precision", np.dtype(np.float32))
     if precision.itemsize < 4:
-        centre, *others = (f64(v.astype(precision) / step.astype(precision)) for v in (x.centre, *ends))
+        centre, *others = (f64(v.astype(precision) / factor.astype(precision)) for v in (x.centre, *ends))
         quotients = [centre, *(others or [centre] * 2)]
     else:
-        centre = f64(x.centre) / f64(step) if x.dtype == np.float64 else f64(f32(x.centre) / f32(step))
-        quotients = [centre, *([end / f64(step) for end in ends] or [centre] * 2)]
+        centre = f64(x.centre) / f64(factor) if x.dtype == np.float64 else f64(f32(x.centre) / f32(factor))
+        quotients = [centre, *([end / f64(factor) for end in ends] or [centre] * 2)]
     low, high = np.minimum(*quotients[1:]), np.maximum(*quotients[1:])
-    if precision.itemsize >= 4 and (ends or np.any(np.frexp(f64(step))[0] != 0.5)):
+    if precision.itemsize >= 4 and (ends or np.any(np.frexp(f64(factor))[0] != 0.5)):
         noise = (_ROUNDINGS * ROUNDOFF + scale.slack) * (np.minimum(np.abs(centre), 2.0**32) + np.abs(zero))
         low, high = low - noise, high + noise
-    if step.itemsize < 4 and is_real(step.dtype) and not op.get("precision"):
-        low, high = np.minimum(low, f64(low.astype(step.dtype))), np.maximum(high, f64(high.astype(step.dtype)))
+    if factor.itemsize < 4 and is_real(factor.dtype) and not op.get("precision"):
+        low, high = np.minimum(low, f64(low.astype(factor.dtype))), np.maximum(high, f64(high.astype(factor.dtype)))
     codes = [_encoded(op, steps, zero, dtype, nan) for steps, nan in ((centre, 0), (low, -np.inf), (high, np.inf))]
     return Range.exact(codes[0]) if codes[1].tobytes() == codes[2].tobytes() else Range(codes[0], codes[1], codes[2])
 
@@ -67,13 +67,13 @@ def _encoded(op: Op, steps: Array, zero: Array, dtype: np.dtype[Any], nan: float
 def dequantize(op: Op, x: Range, scale: Range, zero_point: Range | None = None) -> Range:
     dtype = np.dtype(np.float64) if op.precise else _type(op, "output_dtype", scale.dtype)
     work: Any = np.float64 if op.precise or x.dtype.itemsize > 2 else np.float32
-    step = laid_over(op, scale.centre.astype(work), x.centre.shape)
+    factor = laid_over(op, scale.centre.astype(work), x.centre.shape)
 
     def real(codes: Array) -> Array:
         values = codes.astype(work)
         if zero_point is not None and np.any(zero := zero_point.centre.astype(work)):
             values -= laid_over(op, zero, codes.shape)
-        values *= step
+        values *= factor
         return values
 
     y = real(x.centre)
@@ -86,15 +86,15 @@ def dequantize(op: Op, x: Range, scale: Range, zero_point: Range | None = None) 
 @rule("DynamicQuantizeLinear")
 def _quantize_dynamically(op: Op, x: Range) -> list[Range]:
     low, high = f32(x.centre).min(initial=0), f32(x.centre).max(initial=0)
-    step = f32((high - low) / f32(255) if high > low else 1)
-    steps = f64(-low / step)
-    doubt = 2 * np.max(x.spread(), initial=0) / 255 + 2 * ROUNDOFF * f64(step)
-    scale = Range.around(f64(step), doubt if high > low else 1.0, np.dtype(np.float32))
+    factor = f32((high - low) / f32(255) if high > low else 1)
+    steps = f64(-low / factor)
+    doubt = 2 * np.max(x.spread(), initial=0) / 255 + 2 * ROUNDOFF * f64(factor)
+    scale = Range.around(f64(factor), doubt if high > low else 1.0, np.dtype(np.float32))
     zero_point = Range.exact(np.asarray(np.rint(np.nan_to_num(steps)).clip(0, 255), np.uint8))
-    error = np.abs(f64(x.centre)) * doubt / f64(step) + x.spread()
-    codes = quantize(op, Range.around(f64(x.centre), error, x.dtype), Range.exact(step), zero_point)
+    error = np.abs(f64(x.centre)) * doubt / f64(factor) + x.spread()
+    codes = quantize(op, Range.around(f64(x.centre), error, x.dtype), Range.exact(factor), zero_point)
     assert isinstance(codes, Range)
-    is_settled = bool(abs(steps % 1 - 0.5) > 4 * 255 * doubt / step)
+    is_settled = bool(abs(steps % 1 - 0.5) > 4 * 255 * doubt / factor)
     return [Range(part.centre, part.low, part.high, part.rounded, is_settled) for part in (codes, scale, zero_point)]
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
+from functools import partial
 
 import numpy as np
 
-from qconform.adapters.api import Unsupported, supported_if
+from qconform.adapters.api import supported_if
 from qconform.adapters.frameworks.litert.inspection.file import ModelFile, Operator
 from qconform.adapters.frameworks.litert.inspection.formulas import FORMULAS
 from qconform.adapters.frameworks.litert.inspection.kernels import CHECKS
@@ -77,12 +77,8 @@ def quantized_nodes(file: ModelFile, variant: str, delegated: set[int]) -> list[
 
 
 def _describe(node: Node, layer: Layer) -> None:
-    """By the reference, which can name a cause, and else by a formula."""
-    kernel = layer.operator.kernel
-    with contextlib.suppress(*[Unsupported] * (kernel in FORMULAS)):
-        node.checks = CHECKS[kernel](layer) if kernel in CHECKS else []
-    if not node.checks and kernel in FORMULAS:
-        node.formulas = [FORMULAS[kernel](layer)]
+    check, formula = CHECKS.get(layer.operator.kernel), FORMULAS.get(layer.operator.kernel)
+    node.describe(check and partial(check, layer), formula and partial(formula, layer))
 
 
 def hidden_nodes(file: ModelFile, reason: str) -> list[Node]:

@@ -7,18 +7,15 @@ in the untouched model. The body of a loop or a branch runs as a model of its ow
 from __future__ import annotations
 
 import bisect
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
 from qconform.adapters.api import Array, Outputs, Unsupported, supported_if
 from qconform.adapters.frameworks.litert.inspection.file import ModelFile, Operator
 from qconform.adapters.frameworks.litert.inspection.layers import HOLDERS, hidden_nodes, quantized_nodes
-from qconform.adapters.inspection.records import Node, Trace, disturbance, has_nan
+from qconform.adapters.inspection.records import IN_FLOAT, MOVE, UNREACHED, Node, Trace, disturbance, has_nan, in_words
 
 #: Takes a model, the subgraph that it runs, and its inputs. Gives its outputs, and the tensors that a delegate wrote.
 Interpret = Callable[[bytes, ModelFile, Sequence[Array]], tuple[list[Array], set[int]]]
@@ -54,8 +51,10 @@ class Tracer:
     file: ModelFile
     variant: str
     interpret: Interpret
-    #: For each body, why it did not run; empty if it did.
-    reasons: dict[int, str] = field(default_factory=dict)
+    #: The bodies that have nodes in the trace.
+    reported: set[int] = field(default_factory=set)
+    #: Why a branch that is not taken does not run.
+    refusals: dict[int, str] = field(default_factory=dict)
 
     def trace(self, path: str, feeds: Outputs) -> Trace:
         trace = Trace([], [])
@@ -65,9 +64,8 @@ class Tracer:
             trace.nodes += nodes
             trace.disturbance = trace.disturbance or changed
             trace.outputs |= {part.port_name(at): part.tensor(at) for at in part.outputs if at in part.values}
-        for index in (index for index in self.file.subgraphs if index not in self.file.entries):
-            if reason := self.reasons.get(index, "no sample reaches it"):
-                trace.nodes += hidden_nodes(self.file.part(index), reason)
+        for index in sorted(set(self.file.subgraphs) - {*self.file.entries, *self.reported}):
+            trace.nodes += hidden_nodes(self.file.part(index), UNREACHED + self.refusals.get(index, ""))
         return replace(trace, nan=has_nan(y.values for y in trace.outputs.values()))
 
     def _run(
@@ -108,8 +106,29 @@ class Tracer:
         return nodes, changed
 
     def _bodies(self, part: ModelFile, holder: Operator) -> list[Node]:
+        """The nodes of each pass through its bodies. If that fails, their quantized layers are unchecked, or errors."""
+        try:
+            return self._passes(part, holder)
+        except Exception as error:
+            bodies = self._within(holder)
+            self.reported.update(bodies)
+            nodes = [node for index in bodies for node in hidden_nodes(self.file.part(index), str(error))]
+            for node in nodes:
+                node.repeats = True
+                if node.unchecked != IN_FLOAT and node.role != MOVE and not isinstance(error, Unsupported):
+                    node.fail(in_words(error))
+            return nodes
+
+    def _within(self, holder: Operator) -> list[int]:
+        """Its bodies, at any depth."""
+        found = _bodies_of(holder)
+        for index in found:
+            inner = (body for x in self.file.part(index).operators if x.kernel in HOLDERS for body in _bodies_of(x))
+            found += [body for body in dict.fromkeys(inner) if body not in found]
+        return found
+
+    def _passes(self, part: ModelFile, holder: Operator) -> list[Node]:
         options, nodes = holder.options, list[Node]()
-        bodies = [index for name, index in vars(options).items() if name.endswith("SubgraphIndex")]
 
         def run(subgraph: int, inputs: Sequence[Array]) -> list[Array]:
             body = self.file.part(subgraph)
@@ -118,28 +137,29 @@ class Tracer:
             own, changed = self.nodes(body)
             supported_if(not changed, "exposing the tensors of its body changes the run")
             nodes.extend(replace(node, reads=[], writes=[], output=None, repeats=True) for node in own)
-            self.reasons[subgraph] = ""
+            self.reported.add(subgraph)
             return [body.values[index] for index in body.outputs]
 
-        try:
-            values = [part.value(index) for index in holder.inputs]
-            if holder.kernel == "WHILE":
-                while run(options.condSubgraphIndex, values)[0].all():
-                    values = run(options.bodySubgraphIndex, values)
-            elif holder.kernel == "IF":
-                taken, other = [options.thenSubgraphIndex, options.elseSubgraphIndex][:: 1 if values[0].all() else -1]
-                with contextlib.suppress(Unsupported, RuntimeError, ValueError):
-                    run(other, values[1:])
-                values = run(taken, values[1:])
-            else:
-                values = run(bodies[0], values)
-            same = all(map(np.array_equal, values, map(part.value, holder.outputs)))
-            supported_if(same, "its body gives other outputs on its own than in place")
-        except (Unsupported, LookupError, RuntimeError, ValueError) as error:
-            reason = str(error) if isinstance(error, Unsupported) else "its body does not run on its own"
-            self.reasons |= dict.fromkeys(bodies, reason)
-            return []
+        values = [part.value(index) for index in holder.inputs]
+        if holder.kernel == "WHILE":
+            while run(options.condSubgraphIndex, values)[0].all():
+                values = run(options.bodySubgraphIndex, values)
+        elif holder.kernel == "IF":
+            taken, other = [options.thenSubgraphIndex, options.elseSubgraphIndex][:: 1 if values[0].all() else -1]
+            try:
+                run(other, values[1:])
+            except (Unsupported, RuntimeError) as error:  # the condition may be there to keep it from such inputs
+                self.refusals[other] = f", and its branch does not run on its own: {error}"
+            values = run(taken, values[1:])
+        else:
+            values = run(_bodies_of(holder)[0], values)
+        in_place = list(map(part.value, holder.outputs))
+        supported_if(not disturbance(in_place, values), "its body gives other outputs on its own than in place")
         return nodes
+
+
+def _bodies_of(holder: Operator) -> list[int]:
+    return [index for name, index in vars(holder.options).items() if name.endswith("SubgraphIndex")]
 
 
 def _first(changes: Callable[[Sequence[int]], str], exposed: Sequence[int]) -> int:

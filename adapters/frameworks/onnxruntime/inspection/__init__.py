@@ -49,7 +49,7 @@ class _Model(NamedTuple):
 
 @served
 def tuning(call: Call) -> Tuning:
-    return TUNING if call.variant == "optimized" else Tuning([], [], "")
+    return TUNING if call.variant == "optimized" else Tuning()
 
 
 @served

@@ -34,4 +34,5 @@ TUNING = Tuning(
     ],
     _PASSES.split(),
     "give InferenceSession disabled_optimizers={}",
+    as_written="unoptimized",
 )

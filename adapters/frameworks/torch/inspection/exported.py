@@ -101,7 +101,7 @@ class _Tracer:
             with node.describing():
                 node.output = as_tensor(outputs[0]) if outputs[0].dtype == torch.float32 and reads else None
                 describe(node, Dispatch(node.kernel, arguments, outputs))
-        if outputs and reads:
+        if outputs and (reads or node.error):
             self._nodes.append(node)
             self._flowing |= {id(y): (name, y) for name, y in zip(writes, outputs, strict=True)}
             hand_on(self._onward, node, outputs[0])
@@ -141,10 +141,11 @@ class _QuantizedTracer(_Tracer):
 
         def describe(node: Node, dispatch: Dispatch) -> None:
             y = dispatch.outputs[0]
+            if name.startswith("dequantize"):  # whatever becomes of this node, those that read it are quantized
+                self._dequantized[id(y)] = y, None
             if name in _CONVERSIONS:
                 self._conversion(name, node, given, y)
             elif "quantize" in node.kernel and node.role != MOVE:
-                self._dequantized |= {id(y): (y, None)} if name.startswith("dequantize") else {}
                 node.unchecked = NOT_COVERED
             elif known and name in _REARRANGE:
                 self._dequantized[id(y)] = y, known[0] and _rearranged(op, arguments, known[0])

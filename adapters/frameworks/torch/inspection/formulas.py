@@ -52,15 +52,16 @@ def _binary(op: str, given: Arguments, y: Tensor) -> Formula:
     return Formula(op, [first, second if isinstance(second, Tensor) else Tensor(np.array(second, np.float32))], y)
 
 
-def _pool(op: str, given: Arguments, y: Tensor) -> Formula:
+def pool(op: str, rank: int, given: Arguments, y: Tensor) -> Formula:
+    x, *_ = given.values()
     supported_if(not given.get("divisor_override"), "it has a divisor of its own")
-    supported_if(given["self"].values.ndim == 4, "its input has no batch axis")
+    supported_if(x.values.ndim == rank + 2, "its input has no batch axis")
     window = {"kernel_shape": given["kernel_size"], "strides": given["stride"] or given["kernel_size"]}
     window |= {"dilations": given["dilation"]} if op == "MaxPool" else {}
-    attributes: dict[str, Any] = {name: _sides(values, 2) for name, values in window.items()}
-    attributes |= {"pads": 2 * _sides(given["padding"], 2), "ceil_mode": int(given["ceil_mode"])}
+    attributes: dict[str, Any] = {name: _sides(values, rank) for name, values in window.items()}
+    attributes |= {"pads": 2 * _sides(given["padding"], rank), "ceil_mode": int(given["ceil_mode"])}
     attributes |= {"count_include_pad": int(given["count_include_pad"])} if op == "AveragePool" else {}
-    return Formula(op, [given["self"]], y, attributes)
+    return Formula(op, [x], y, attributes)
 
 
 def _adaptive_pool(given: Arguments, y: Tensor) -> Formula:
@@ -97,8 +98,8 @@ FORMULAS: dict[str, Callable[[Arguments, Tensor], Formula]] = {
     "embedding": lambda given, y: Formula("Gather", [given["weight"], given["indices"]], y),
     "linear": _linear,
     "addmm": _addmm,
-    "max_pool2d": partial(_pool, "MaxPool"),
-    "avg_pool2d": partial(_pool, "AveragePool"),
+    **{f"max_pool{rank}d": partial(pool, "MaxPool", rank) for rank in (1, 2, 3)},
+    **{f"avg_pool{rank}d": partial(pool, "AveragePool", rank) for rank in (1, 2, 3)},
     "adaptive_avg_pool2d": _adaptive_pool,
     "layer_norm": _layer_norm,
 }

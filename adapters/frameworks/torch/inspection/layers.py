@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from qconform.adapters.api import Array, Call, Unsupported, supported_if
+from qconform.adapters.api import Array, Call, supported_if
 from qconform.adapters.frameworks.torch.inspection.dispatch import Dispatch, as_tensor, plain
 from qconform.adapters.frameworks.torch.inspection.kernels import CHECKS
 from qconform.adapters.frameworks.torch.inspection.other_kernels import FORMULAS
@@ -67,11 +66,8 @@ def describe(call: Call, node: Node, dispatch: Dispatch) -> None:
     supported_if(is_kernel or in_other_ways, IN_FLOAT)
     node.multiply_adds = multiply_adds(dispatch)
     supported_if(is_kernel and "decomposed" not in dispatch.kernel, DEQUANTIZED)
-    name = plain(dispatch.kernel)
-    with contextlib.suppress(*[Unsupported] * (name in FORMULAS)):
-        node.checks = CHECKS[name](call, dispatch) if name in CHECKS else []
-    if not node.checks and name in FORMULAS:
-        node.formulas = [replace(FORMULAS[name](dispatch), limits=(0 if dispatch.relu else None, None))]
+    check, formula = CHECKS.get(plain(dispatch.kernel)), FORMULAS.get(plain(dispatch.kernel))
+    node.describe(check and partial(check, call, dispatch), formula and partial(formula, dispatch))
     if call.variant != "qnnpack" and node.checks and "w" in node.checks[0].arguments:
         given = node.checks[0].arguments
         is_depthwise = given.get("groups", 1) > 1 == given["w"].shape[1]

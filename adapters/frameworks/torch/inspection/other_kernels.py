@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from qconform.adapters.api import supported_if
 from qconform.adapters.frameworks.torch.inspection.dispatch import Dispatch, as_tensor
+from qconform.adapters.frameworks.torch.inspection.formulas import pool
 from qconform.adapters.inspection.records import Formula, Tensor
 
 
@@ -28,7 +30,8 @@ def _laid_out(tensor: torch.Tensor) -> Tensor:
 
 
 def _formula(op: str, dispatch: Dispatch, *inputs: torch.Tensor | None, **attributes: Any) -> Formula:
-    return Formula(op, list(map(_given, inputs)), _laid_out(dispatch.outputs[0]), attributes)
+    limits = 0 if dispatch.relu else None, None
+    return Formula(op, list(map(_given, inputs)), _laid_out(dispatch.outputs[0]), attributes, limits)
 
 
 def _affine(dispatch: Dispatch, channels: int) -> list[torch.Tensor]:
@@ -74,14 +77,8 @@ def _embedding(dispatch: Dispatch) -> Formula:
     return _formula("MatMul", dispatch, rows, scales[:, None].expand(-1, 2, 1))
 
 
-def _pool(op: str, dispatch: Dispatch) -> Formula:
-    given, rank = dispatch.arguments, dispatch[0].ndim - 2
-    supported_if(not given.get("divisor_override") and dispatch.kernel.endswith(f"{rank}d"), "it has no plain windows")
-    window = {"kernel_shape": given["kernel_size"], "strides": given["stride"] or given["kernel_size"]}
-    window |= {"dilations": given.get("dilation", [1]), "pads": given["padding"]}
-    settings: dict[str, Any] = {name: list(values) * (rank // len(values)) for name, values in window.items()}
-    settings |= {"pads": 2 * settings["pads"], "count_include_pad": int(given.get("count_include_pad", 0))}
-    return _formula(op, dispatch, dispatch[0], ceil_mode=int(given["ceil_mode"]), **settings)
+def _pool(op: str, rank: int, dispatch: Dispatch) -> Formula:
+    return pool(op, rank, tree_map_only(torch.Tensor, _laid_out, dispatch.arguments), _laid_out(dispatch.outputs[0]))
 
 
 def _adaptive_pool(dispatch: Dispatch) -> Formula:
@@ -100,8 +97,8 @@ FORMULAS: dict[str, Callable[[Dispatch], Formula]] = {
     **dict.fromkeys(["group_norm", "instance_norm"], _group_norm),
     **dict.fromkeys(["embedding_byte", "embedding_4bit"], _embedding),
     **{f"adaptive_avg_pool{rank}d": _adaptive_pool for rank in (1, 2, 3)},
-    **{f"max_pool{rank}d": partial(_pool, "MaxPool") for rank in (1, 3)},
-    **{f"avg_pool{rank}d": partial(_pool, "AveragePool") for rank in (1, 3)},
+    **{f"max_pool{rank}d": partial(_pool, "MaxPool", rank) for rank in (1, 3)},
+    **{f"avg_pool{rank}d": partial(_pool, "AveragePool", rank) for rank in (1, 3)},
     "conv3d": _convolution,
     "linear_dynamic_fp16": _half_linear,
     "matmul": lambda dispatch: _formula("MatMul", dispatch, dispatch[0], dispatch[1]),

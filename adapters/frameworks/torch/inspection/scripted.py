@@ -15,7 +15,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from qconform.adapters.api import Array, Call, Outputs, Unavailable, supported_if
+from qconform.adapters.api import Array, Call, Outputs, Unavailable, Unsupported
 from qconform.adapters.frameworks.torch import select
 from qconform.adapters.frameworks.torch.inspection.alone import alone
 from qconform.adapters.frameworks.torch.inspection.dispatch import Dispatch, as_tensor
@@ -64,7 +64,8 @@ def trace(call: Call, path: str, feeds: Outputs) -> Trace:
 
     def described(node: Node, dispatch: Dispatch) -> None:
         if transposed is not None and dispatch.kernel in _TRANSPOSED:
-            supported_if(transposed, "FBGEMM may not unpack its weights, and QNNPACK cannot run the model to show them")
+            if isinstance(transposed, str):
+                raise Unsupported(f"FBGEMM may not unpack its weights, and QNNPACK cannot show them: {transposed}")
             dispatch.arguments["packed_weight"] = transposed.pop(0)
         describe(call, node, dispatch)
 
@@ -110,10 +111,11 @@ def _load(call: Call, path: str, **options: bool) -> torch.jit.ScriptModule:
     return torch.jit.load(path, map_location="cpu", **options).eval()
 
 
-def _transposed_weights(call: Call, model: torch.jit.ScriptModule, path: str, feeds: Outputs) -> list[Any] | None:
+def _transposed_weights(call: Call, model: torch.jit.ScriptModule, path: str, feeds: Outputs) -> list[Any] | str | None:
     """The packed weights of each transposed convolution that a run calls, or None if the model's own will do.
 
     FBGEMM unpacks some such filters as other values than it was given, so a copy of the model on QNNPACK tells them.
+    If that does not run, this is the reason.
     """
     if call.variant not in ("x86", "fbgemm") or not any(map(model.inlined_graph.findAllNodes, _TRANSPOSED)):
         return None
@@ -122,8 +124,8 @@ def _transposed_weights(call: Call, model: torch.jit.ScriptModule, path: str, fe
         copy = _load(replace(call, variant="qnnpack"), path)
         with _Watcher(_tensors(feeds), None, lambda node, dispatch: dispatches.append(dispatch)) as watcher:
             _run(copy, watcher.inputs)
-    except (RuntimeError, Unavailable):
-        return []
+    except (RuntimeError, Unavailable) as error:
+        return str(error).strip().rpartition("\n")[2]
     finally:
         select(call)
     return [dispatch.arguments["packed_weight"] for dispatch in dispatches if dispatch.kernel in _TRANSPOSED]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from qconform.adapters.frameworks.torch.inspection.names import callers, frozen_graph
-from qconform.adapters.inspection.records import Node
+from qconform.adapters.inspection.records import UNREACHED, Node
 
 #: A module that calls a quantized kernel: its path, the kernel, and the hashes of its packed weights.
 PackedLayer = tuple[str, str, set[int]]
@@ -30,7 +30,7 @@ def unreached(layers: Iterable[PackedLayer], used: Collection[int]) -> Iterator[
     """`used` has the hashes of the packed weights that the run handed to a kernel."""
     for path, kernel, packed in layers:
         if packed.isdisjoint(used):
-            reason = "no sample reached it: it is in another branch, or in another method than forward"
+            reason = f"{UNREACHED}: it is in another branch, or in another method than forward"
             yield Node(path, kernel, "unreached", [], [], unchecked=reason, hidden=True)
 
 

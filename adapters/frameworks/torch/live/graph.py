@@ -41,7 +41,10 @@ class GraphPair:
         # torch.fx keeps a layer whole, so it cannot follow one that export has split, such as attention.
         is_whole = not isinstance(original, str) and not Alignment(kit, original, self.quantized).unmatched
         if self.quantized.is_exported and not is_whole and not isinstance(float_model, GraphModule):
-            original = exported(float_model, self.quantized) or original
+            if isinstance(alike := exported(float_model, self.quantized), str):
+                self.notes.append(alike)
+            else:
+                original = alike
         self._modules = dict(kit.walk(float_model))
         self.untraced = Unmatched("every layer", original) if isinstance(original, str) else None
         self.original = Nodes(float_model, Graph()) if isinstance(original, str) else original

@@ -41,8 +41,8 @@ def traced(model: Any, whole: Collection[str]) -> Nodes | str:
         )
 
 
-def exported(model: Any, quantized: Nodes) -> Nodes | None:
-    """The float model in the same ops as a PT2E graph, and for the same inputs. None if torch.export refuses."""
+def exported(model: Any, quantized: Nodes) -> Nodes | str:
+    """The float model in the same ops as a PT2E graph, and for the same inputs; or why there is none."""
     examples, shapes = [], torch.export.ShapesCollection()
     for value in (node.meta.get("val") for node in quantized.inputs):
         if isinstance(value, torch.Tensor):
@@ -54,8 +54,8 @@ def exported(model: Any, quantized: Nodes) -> Nodes | None:
     try:
         args, kwargs = tree_unflatten(examples, quantized.graph._codegen.pytree_info.in_spec)
         graph = torch.export.export(model, args, kwargs, dynamic_shapes=shapes).module()
-    except Exception:  # as for tracing
-        return None
+    except Exception as error:  # as for tracing
+        return f"torch.export cannot export the float model ({first_line(error)}), so fewer layers are compared."
     return Nodes(graph, graph.graph)
 
 

@@ -227,6 +227,9 @@ def _judged(result: LayerResult, judgement: Judgement) -> LayerResult:
         result = replace(result, metrics=result.metrics | {"sqnr": number(round(errors.sqnr, 2))})
     if judgement.marks.any():
         return _damaged(result, errors, judgement.marks, judgement.cause)
+    if judgement.unsure is not None and judgement.unsure.any():
+        where = _where(judgement.unsure, errors.w)
+        return unchecked(result, f"qconform cannot tell whether calibration or damage made the large error in {where}")
     if level == "reproduced" and not judgement.unequal:
         verdict: Verdict = "convention" if judgement.conventions else "exact"
         return replace(result, verdict=verdict, explanation=judgement.conventions)
@@ -259,11 +262,16 @@ def _damaged(result: LayerResult, errors: Errors, marks: Array, cause: str) -> L
 
 
 def _marked(result: LayerResult, marks: Array, w: Weights, cause: str) -> LayerResult:
+    mismatches = min(int(marks.sum()) * cell_size(w), result.elements)
+    return replace(_wrong(result, cause, _where(marks, w)), mismatches=mismatches)
+
+
+def _where(marks: Array, w: Weights) -> str:
+    if marks.all():
+        return "the whole tensor"
     size, count = cell_size(w), int(marks.sum())
     row, cell = map(int, np.unravel_index(marks.argmax(), marks.shape))
     columns = (
         f"columns {cell * size} to {min((cell + 1) * size, w.shape[1]) - 1}" if w.columns is None else f"group {cell}"
     )
-    where = f"{count:,} of {counted(marks.size, 'block')}, {'first ' * (count > 1)}at row {row}, {columns}"
-    mismatches = min(count * size, result.elements)
-    return replace(_wrong(result, cause, "the whole tensor" if marks.all() else where), mismatches=mismatches)
+    return f"{count:,} of {counted(marks.size, 'block')}, {'first ' * (count > 1)}at row {row}, {columns}"

@@ -11,6 +11,7 @@ from typing import Literal, Protocol, TypeVar
 import numpy as np
 
 from qconform.checkpoints.judging import damage
+from qconform.checkpoints.judging.calibration import strays
 from qconform.checkpoints.judging.errors import Errors
 from qconform.checkpoints.judging.properties import (
     FittedScales,
@@ -61,6 +62,8 @@ class Judgement:
     unequal: int = 0
     #: The cells that fail the test by no more than another sound arithmetic could.
     doubts: Array | None = None
+    #: The cells that calibration could have left so, and damage too.
+    unsure: Array | None = None
     #: Along which of "columns" and "rows" the float weights were scaled.
     scaled: tuple[str, ...] = ()
     #: The judgement if the checkpoint's method is one that scales rows.
@@ -95,7 +98,7 @@ def _strict(errors: Errors) -> Judgement | None:
     else:
         nearest = _holding((NearestCodes(route, arithmetic(x, w)) for route in routes(x, w)), errors)
         judgement = nearest and _nearest(*nearest, errors)
-    return judgement if judgement and not errors.is_hopeless() else None
+    return judgement if judgement and not (errors.is_far() or errors.is_unrelated()) else None
 
 
 def _nearest(test: NearestCodes, misses: Array, errors: Errors) -> Judgement:
@@ -168,7 +171,10 @@ def _bounded(errors: Errors) -> Judgement:
         return Judgement("bounded", errors, np.ones(errors.actual.shape, bool), cause)
     judgement = _within_bound(errors, ()) if columns is None else _within_bound(Errors(columns, w), ("columns",))
     if columns is not None and typical_error(columns, w) > CLEARLY_LESS * typical_error(x, w):
-        judgement.marks &= _within_bound(errors, ()).marks  # a fit that helps little must do no harm
+        # A fit that helps little must do no harm.
+        fitted, bare = strays(judgement.errors), strays(errors)
+        judgement.marks = fitted.damaged & bare.damaged
+        judgement.unsure = (fitted.damaged | fitted.unsure) & (bare.damaged | bare.unsure)
     if columns is None and has_wrong_scales(x, w):
         judgement = Judgement("bounded", errors, np.ones(errors.actual.shape, bool), "wrong-scale")
     if rows is not None:
@@ -177,7 +183,8 @@ def _bounded(errors: Errors) -> Judgement:
 
 
 def _within_bound(errors: Errors, scaled: tuple[str, ...]) -> Judgement:
-    return Judgement("bounded", errors, errors.strays() | errors.is_hopeless(), scaled=scaled)
+    damaged, unsure = strays(errors)
+    return Judgement("bounded", errors, damaged, unsure=unsure, scaled=scaled)
 
 
 def _whole_damage(fits: list[Array], w: Weights) -> str:

@@ -85,6 +85,40 @@ def test_gptq_is_not_wrong_for_differing_from_plain_rounding(inspect, tmp_path, 
     assert (found.status, found.methods, found[UP].verdict) == (0, {"calibrated"}, "close")
 
 
+@functools.cache
+def with_a_large_weight():
+    """Its block rounds coarsely, and GPTQ hands that error on to a block whose inputs are nearly the same."""
+    random, x = np.random.RandomState(0), F(llama()[UP])
+    x[37, 5] = 60 * x[37].std()
+    inputs = random.normal(size=(512, 128))
+    inputs[:, 64:96] = inputs[:, :32] + 0.05 * inputs[:, 64:96]
+    return {UP: x}, rounded(x, hessian=inputs.T @ inputs)
+
+
+@pytest.mark.parametrize(
+    ("damage", "status"),
+    [
+        (lambda g: g, 0),
+        (lambda g: g.but("codes", (38, slice(64, 96)), lambda codes: codes[::-1]), 1),
+        (lambda g: g.but("scale", (37, 2), lambda scale: 0), 1),
+    ],
+    ids=["sound", "another row", "zeroed"],
+)
+def test_error_that_gptq_hands_on_from_a_large_weight_is_no_damage(inspect, tmp_path, damage, status):
+    floats, groups = with_a_large_weight()
+    found = inspect(write(tmp_path / "q", {UP: damage(groups)}), write_safetensors(tmp_path / "f", floats))
+    assert found.status == status
+
+
+def test_what_calibration_and_damage_could_both_have_done_is_neither_accused_nor_passed(inspect, tmp_path):
+    """Noise on one row, which leaves its weights in it."""
+    x = F(llama()[UP])
+    x[37] += x[37].std() * 2 * np.random.RandomState(0).normal(size=128)
+    found = inspect(write(tmp_path, {UP: rounded(x, hessian=hessian(128))}))
+    assert (found.status, found.damaged, found[UP].verdict) == (2, {}, "not_run")
+    assert re.search("cannot tell whether calibration or damage .* at row 37", found[UP].message)
+
+
 def test_columns_that_no_input_reaches_may_be_zero(inspect, tmp_path):
     x = F(llama()[UP])
     x[:, [3, 40, 41]] = 0

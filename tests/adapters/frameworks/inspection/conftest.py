@@ -22,10 +22,12 @@ from qconform.run.session import Session
 from qconform.targets.environments.locate import locate
 from qconform.targets.manifest import frameworks
 
+WRITERS = ("onnxruntime", "litert", "torch")
+
 
 @pytest.fixture(scope="session")
 def runtimes():
-    chosen = [frameworks()[name] for name in ("onnxruntime", "litert", "torch")]
+    chosen = [frameworks()[name] for name in (*WRITERS, "tflite-micro")]
     live = Session(Settings(locate(chosen, "cpu", [], None, True, print)), Known())
     yield live
     live.close()
@@ -34,9 +36,9 @@ def runtimes():
 @pytest.fixture(scope="session")
 def folder(runtimes, tmp_path_factory):
     made = tmp_path_factory.mktemp("models")
-    for name, location in runtimes.settings.locations.items():
+    for name in WRITERS:
         script = Path(__file__).with_name("models") / f"for_{name}.py"
-        subprocess.run([location.python, script, made, ADAPTERS], check=True)
+        subprocess.run([runtimes.settings.locations[name].python, script, made, ADAPTERS], check=True)
     return made
 
 

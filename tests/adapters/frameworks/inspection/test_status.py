@@ -5,12 +5,17 @@ import onnx
 import onnx.parser
 import pytest
 
+from qconform.inspection.runtime import RunFailed
 from support import qconform
 
 X = [{"x": np.linspace(-2, 2, 8, dtype=np.float32).reshape(1, 8)}]
 GRIDS = "<float fine = {0.02}, float coarse = {0.5}, uint8 zero = {128}, bool yes = {1}, int64 once = {1}>"
 ROUND_TRIP = "[in] q = QuantizeLinear(x, fine, zero)\n[out] d = DequantizeLinear(q, fine, zero)\n"
 INNER = "[inner] p = QuantizeLinear(d, coarse, zero)\n[back] t = DequantizeLinear(p, coarse, zero)"
+FORK = (
+    f"[fork] y = If(yes) <then_branch = a () => (float[1, 8] t) {{ {INNER} }},"
+    " else_branch = b () => (float[1, 8] e) { e = Sin(d) }>"
+)
 
 
 @pytest.fixture
@@ -56,11 +61,7 @@ def test_float_nodes_outside_the_quantized_regions_get_no_row(inspect, written):
 @pytest.mark.parametrize(
     ("nodes", "layer"),
     [
-        (
-            f"[fork] y = If(yes) <then_branch = a () => (float[1, 8] t) {{ {INNER} }},"
-            " else_branch = b () => (float[1, 8] e) { e = Sin(d) }>",
-            "fork/then_branch/inner",
-        ),
+        (FORK, "fork/then_branch/inner"),
         (
             "[again] y = Loop(once, yes, d) <body = a (int64 i, bool c, float[1, 8] v) => (bool k, float[1, 8] t)"
             f" {{ k = Identity(c) {INNER} }}>",
@@ -108,3 +109,33 @@ def test_a_bug_of_ours_is_an_error_that_no_flag_excuses(inspect):
 
     found = inspect("wrapping.tflite", tamper=bug, allow_unchecked=True)
     assert (found.having("error"), found.status, "please report this bug" in found.reasons) == (["t6"], 2, True)
+
+
+def in_bodies(change):
+    """For `tamper`: a body is the model that is given `d`."""
+    return lambda function, arguments, answer: "d" in arguments.get("feeds", ()) and change(arguments["feeds"], answer)
+
+
+@pytest.mark.parametrize("error", [KeyError("strides"), RunFailed("no kernel")], ids=["ours", "the runtime's"])
+def test_an_exception_from_a_body_is_an_error_with_its_text(inspect, written, error):
+    def fail(feeds, answer):
+        raise error
+
+    found = inspect(written(FORK), "onnxruntime/unoptimized", runs=X, tamper=in_bodies(fail), allow_unchecked=True)
+    assert (found.having("error"), found.status, str(error) in found.reasons) == (["fork"], 2, True)
+    assert "fork/then_branch/inner" in found.having("not_run")
+
+
+def test_a_body_that_cannot_be_checked_on_one_sample_is_not_cleared_by_another(inspect, written):
+    def disturb(feeds, answer):
+        answer.disturbance = "it changed" * bool(feeds["d"][0, 0] < 0)
+
+    runs = [*X, {"x": -X[0]["x"]}]
+    found = inspect(written(FORK), "onnxruntime/unoptimized", runs=runs, tamper=in_bodies(disturb))
+    assert ("fork/then_branch/inner" in found.having("not_run"), found.status) == (True, 2)
+
+
+def test_a_bug_in_the_search_for_a_cause_shows_and_clears_nothing(inspect, monkeypatch):
+    monkeypatch.setattr("qconform.inspection.replay._judge", lambda *_: {}["strides"])
+    found = inspect("chain.tflite", allow_unchecked=True)
+    assert (len(found.having("error")), found.status, "KeyError" in found.reasons) == (3, 2, True)

@@ -13,7 +13,17 @@ for package, path in (("qconform", []), ("qconform.adapters", [sys.argv[2]])):
     sys.modules[package] = types.ModuleType(package)
     sys.modules[package].__path__ = path
 
-from qconform.adapters.frameworks.litert.model import Operator, Tensor, constant, fed, options, serialize  # noqa: E402
+from qconform.adapters.frameworks.litert.model import (  # noqa: E402
+    Buffer,
+    Operator,
+    Tensor,
+    constant,
+    fed,
+    nibbles,
+    options,
+    serialize,
+    tensors_of,
+)
 
 SAME, VALID, RELU, RELU6 = 0, 1, 1, 3
 SCALE, ZERO_POINT = 0.047, -9
@@ -33,8 +43,9 @@ class Model:
     def convert(self, name, x):
         return self.add(name, [x], x.shape, real=name == "DEQUANTIZE") if self.quantized else x
 
-    def weights(self, shape, axis=0, first_bias=None, bias_factor=1):
-        codes = self.random.integers(-63, 64, shape, np.int8)
+    def weights(self, shape, axis=0, first_bias=None, bias_factor=1, bits=8):
+        largest, stored = (7, nibbles) if bits == 4 else (63, constant)
+        codes = self.random.integers(-largest, largest + 1, shape, np.int8)
         scale = self.random.uniform(0.003, 0.006, shape[axis]).astype("f")
         bias = self.random.integers(-999, 999, shape[axis], np.int32)
         if not self.quantized:
@@ -43,7 +54,7 @@ class Model:
         bias[0] = first_bias or bias[0]
         if bias_factor > 2:  # the builtin kernels compare the scales only where there is one for all channels
             return constant(codes, scale[0]), constant(bias, np.float32(SCALE) * scale[0] * bias_factor)
-        return constant(codes, scale, 0, axis), constant(bias, np.float32(SCALE) * scale * bias_factor, 0, 0)
+        return stored(codes, scale, 0, axis), constant(bias, np.float32(SCALE) * scale * bias_factor, 0, 0)
 
 
 def zoo(quantized):
@@ -80,7 +91,7 @@ def zoo(quantized):
 
 def chain(**planted):
     """Three layers from int8 to int8. The second gets the planted fault."""
-    model, x = Model(True), fed(np.zeros((4, 32), np.int8), SCALE, ZERO_POINT)
+    model, x = Model(True), codes()
     for changes in ({}, planted, {}):
         x = model.add("FULLY_CONNECTED", [x, *model.weights((32, 32), **changes)], [4, 32], "FullyConnected")
     return model.operators
@@ -131,27 +142,93 @@ def others():
 
 
 def uncovered():
-    model, x = Model(True), fed(np.zeros((4, 32), np.int8), SCALE, ZERO_POINT)
+    model, x = Model(True), codes()
     model.add("NOT_EQUAL", [model.add("ABS", [x], [4, 32]), x], [4, 32])
     return [model.operators[0], replace(model.operators[1], outputs=[Tensor([4, 32], "bool")])]
 
 
 def not_a_number():
     """The logarithm of a negative value, behind a layer that is right."""
-    model, x = Model(True), fed(np.zeros((4, 32), np.int8), SCALE, ZERO_POINT)
+    model, x = Model(True), codes()
     x = model.add("FULLY_CONNECTED", [x, *model.weights((32, 32))], [4, 32], "FullyConnected")
     model.add("LOG", [model.convert("DEQUANTIZE", x)], [4, 32], real=True)
     return model.operators
 
 
-def with_signatures(**files):
-    """One file with a signature for each of these, which must have the same operators."""
-    model, *others = (schema.ModelT.InitFromPackedBuf(data, 0) for data in files.values())
+def four_bits(**planted):
+    """The first layer gets the planted fault. The last has one scale, as TFLite Micro needs it."""
+    model, shape = Model(True), [1, 5, 5, 8]
+    x, window = fed(np.zeros(shape, np.int8), SCALE, ZERO_POINT), {"strideH": 1, "strideW": 1}
+    x = model.add("CONV_2D", [x, *model.weights((8, 3, 3, 8), bits=4, **planted)], shape, "Conv2D", **window)
+    inputs = [x, *model.weights((1, 3, 3, 8), 3, bits=4)]
+    x = model.add("DEPTHWISE_CONV_2D", inputs, shape, "DepthwiseConv2D", depthMultiplier=1, **window)
+    w = nibbles(model.random.integers(-7, 8, (7, 200), np.int8), 0.02)
+    model.add("FULLY_CONNECTED", [x, w, None], [1, 7], "FullyConnected")
+    return model.operators
+
+
+def codes():
+    return fed(np.zeros((4, 32), np.int8), SCALE, ZERO_POINT)
+
+
+def holder(name, first, **bodies):
+    """A main graph of one WHILE or IF, whose other input is codes."""
+    outputs = [*[Tensor([1], "int32")] * (name == "WHILE"), Tensor([4, 32], "int8", SCALE, ZERO_POINT)]
+    indices = {f"{body}SubgraphIndex": index for body, index in bodies.items()}
+    return [Operator(name, [first, codes()], outputs, options(name.title(), **indices))]
+
+
+def loop(**planted):
+    """It counts up to 2 from its input, and runs the chain each time."""
+    count, last, following = fed(np.int32([0])), fed(np.int32([0])), Tensor([1], "int32")
+    reading = Operator("SHAPE", [codes()], [Tensor([2], "int32")], options("Shape", outType=schema.TensorType.INT32))
+    condition = [Operator("LESS", [last, constant(np.int32([2]))], [Tensor([1], "bool")]), reading]
+    body = [Operator("ADD", [count, constant(np.int32([1]))], [following], options("Add")), *chain(**planted)]
+    model = joined(holder("WHILE", fed(np.int32([0])), cond=1, body=2), condition, body)
+    model.subgraphs[1].outputs = [tensors_of(condition)[condition[0].outputs[0]]]
+    model.subgraphs[2].outputs = [tensors_of(body)[following], *model.subgraphs[2].outputs]
+    return model
+
+
+def fork(otherwise, before=()):
+    return joined([*before, *holder("IF", fed(np.array([True])), **{"then": 1, "else": 2})], chain(), otherwise)
+
+
+def out_of_range():
+    """The chain, and a GATHER that no interpreter can run."""
+    model = Model(True)
+    model.operators = chain()
+    model.add("GATHER", [model.operators[-1].outputs[0], constant(np.int32([0, 1, 2, 99]))], [4, 32], "Gather")
+    return model.operators
+
+
+def with_a_variable():
+    """A branch that reads what the main graph has stored, and so runs only in place."""
+
+    def handle():
+        return Operator("VAR_HANDLE", [], [Tensor([], "resource")], options("VarHandle", container="", sharedName="v"))
+
+    outer, inner, read = handle(), handle(), Tensor([1], "float32")
+    storing = Operator("ASSIGN_VARIABLE", [*outer.outputs, constant(np.ones(1, "f"))], [])
+    return fork([inner, Operator("READ_VARIABLE", inner.outputs, [read]), *chain()], [outer, storing])
+
+
+def joined(*graphs):
+    """One model, with a subgraph for each list of operators."""
+    model, *others = (schema.ModelT.InitFromPackedBuf(serialize(operators), 0) for operators in graphs)
     for other in others:
         for tensor in other.subgraphs[0].tensors:
             tensor.buffer += len(model.buffers)
+        for operator in other.subgraphs[0].operators:
+            operator.opcodeIndex += len(model.operatorCodes)
         model.buffers += other.buffers
+        model.operatorCodes += other.operatorCodes
         model.subgraphs += other.subgraphs
+    return model
+
+
+def with_signatures(**files):
+    model = joined(*files.values())
     model.signatureDefs = [
         schema.SignatureDefT(
             inputs=[schema.TensorMapT("x", int(graph.inputs[0]))],
@@ -161,6 +238,11 @@ def with_signatures(**files):
         )
         for index, (key, graph) in enumerate(zip(files, model.subgraphs, strict=True))
     ]
+    return model
+
+
+def packed(model):
+    model.buffers = [Buffer(buffer.data) for buffer in model.buffers]
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
@@ -177,9 +259,20 @@ if __name__ == "__main__":
         "dynamic": hybrid(),
         "others": others(),
         "uncovered": uncovered(),
+        "int4": four_bits(),
+        "int4-misscaled": four_bits(bias_factor=2),
+        "chain": chain(),
         "nan": not_a_number(),
     }.items():
         Path(sys.argv[1], f"{name}.tflite").write_bytes(serialize(operators))
-    for name, planted in {"signatures": {}, "signatures-misscaled": {"bias_factor": 2}}.items():
-        data = with_signatures(encode=serialize(chain()), decode=serialize(chain(**planted)))
-        Path(sys.argv[1], f"{name}.tflite").write_bytes(data)
+    for name, model in {
+        "signatures": with_signatures(encode=chain(), decode=chain()),
+        "signatures-misscaled": with_signatures(encode=chain(), decode=chain(bias_factor=2)),
+        "loop": loop(),
+        "loop-misscaled": loop(bias_factor=2),
+        "fork": fork(chain()),
+        "fork-misscaled": fork(chain(bias_factor=2)),
+        "fork-guarded": fork(out_of_range()),
+        "fork-variable": with_a_variable(),
+    }.items():
+        Path(sys.argv[1], f"{name}.tflite").write_bytes(packed(model))

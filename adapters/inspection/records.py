@@ -146,8 +146,8 @@ class Formula:
     attributes: dict[str, Any] = field(default_factory=dict)
     #: The real values at which a fused activation clamps.
     limits: Sequence[float | None] = (None, None)
-    #: In how many equal parts the kernel quantizes the first input to 8 bits, each over its own range.
-    on_the_fly: int = 0
+    #: If the kernel quantizes the first input to 8 bits: for each known way, the axes that share a range, most first.
+    on_the_fly: Sequence[Sequence[int]] = ()
 
 
 @dataclass

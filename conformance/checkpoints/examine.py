@@ -108,8 +108,7 @@ def _unknown_conversions(drafts: Sequence[Draft], checkpoint: Checkpoint) -> Non
 def _lone_doubts(drafts: Sequence[Draft], checkpoint: Checkpoint) -> None:
     """Another arithmetic would show in many cells. One or two, where all others pass a strict test, were changed."""
     passing = sum(draft.cells for draft in drafts if draft.level in ("reproduced", "nearest"))
-    calibrated = any(draft.level == "bounded" and not draft.result.is_finding for draft in drafts)
-    if sum(draft.doubts for draft in drafts) <= FEW_DOUBTS and passing >= _ENOUGH_CELLS and not calibrated:
+    if sum(draft.doubts for draft in drafts) <= FEW_DOUBTS and passing >= _ENOUGH_CELLS and not _is_calibrated(drafts):
         for draft in drafts:
             draft.result = draft.if_few_doubts or draft.result
 
@@ -117,11 +116,17 @@ def _lone_doubts(drafts: Sequence[Draft], checkpoint: Checkpoint) -> None:
 def _smoothing(drafts: Sequence[Draft], checkpoint: Checkpoint) -> None:
     """Rows and norms may be scaled only where columns are, since the two make up for each other."""
     changed = [draft for draft in drafts if draft.if_smoothed]
-    calibrated = any(draft.level == "bounded" and not draft.result.is_finding for draft in drafts)
-    evident = checkpoint.smoothed or any(draft.has_scaled_columns for draft in drafts)
-    if evident or (calibrated and sum(draft.is_float for draft in changed) > 1):
+    if checkpoint.smoothed or any(draft.has_scaled_columns for draft in drafts):
         for draft in changed:
             draft.result = draft.if_smoothed or draft.result
+    elif _is_calibrated(drafts) and sum(draft.is_float for draft in changed) > 1:
+        reason = "qconform cannot tell whether calibration or damage has scaled it: no columns make up for that"
+        for draft in (draft for draft in changed if draft.result.verdict == "deviates"):
+            draft.result = unchecked(draft.result, reason)
+
+
+def _is_calibrated(drafts: Sequence[Draft]) -> bool:
+    return any(draft.level == "bounded" and not draft.result.is_finding for draft in drafts)
 
 
 def _odd_ones(drafts: Sequence[Draft], checkpoint: Checkpoint) -> None:

@@ -1,5 +1,6 @@
 """Reading a safetensors file, or the shards of one, with the configuration that lies beside them."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -97,8 +98,16 @@ def _configuration(folder: Path) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name in ("quant_config.json", "quantize_config.json", "config.json"):
         if (path := folder / name).is_file():
-            document = convert(path, read_json(path, "correct it, or copy it again"), dict[str, Any])
+            document = convert(path, _python_json(path), dict[str, Any])
             keys = ("compression_config", "quantization", "quantization_config")
             for section in map(document.get, keys) if name == "config.json" else [document]:
                 found |= section if isinstance(section, dict) else {}
     return found
+
+
+def _python_json(path: Path) -> Any:
+    """Python writes these files, and with them `Infinity`, as for Mamba's `time_step_limit`."""
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: not a whole JSON file ({error}); correct it, or copy it again") from None

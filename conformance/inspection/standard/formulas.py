@@ -32,19 +32,19 @@ def _real(tensor: Tensor) -> Range:
 
 
 def _readings(x: Range, formula: Formula) -> Iterator[Range]:
-    """What a kernel may make of its first input, the narrowest first."""
+    """What a kernel may make of its first input. If there are several, the last holds any rounding to 8 bits."""
     values = f64(x.centre)
-    if formula.on_the_fly and values.size:
-        rows = values.reshape(formula.on_the_fly, -1)
-        low, high = rows.min(1, keepdims=True, initial=0), rows.max(1, keepdims=True, initial=0)
+    for axes in formula.on_the_fly:
+        low, high = (end(values, tuple(axes), keepdims=True, initial=0) for end in (np.min, np.max))
         for scale in ((high - low) / 255, np.maximum(high, -low) / 127):
-            steps = np.nan_to_num(rows / scale)
-            may_be_cut = (rows > high - scale) | (rows < low + scale)
+            steps = np.nan_to_num(values / scale)
+            may_be_cut = (values > np.maximum(high - scale, 0)) | (values < np.minimum(low + scale, 0))
             error = scale * (may_be_cut | (np.abs(steps % 1 - 0.5) < _NEAR_A_TIE))
-            yield Range.around((np.rint(steps) * scale).reshape(values.shape), error.reshape(values.shape), x.dtype)
-        yield Range.around(values, np.broadcast_to(scale, rows.shape).reshape(values.shape), x.dtype)
-    else:
-        yield x
+            yield Range.around(np.rint(steps) * scale, error, x.dtype)
+    yield x  # a delegate may dequantize the weights instead
+    if formula.on_the_fly:
+        peak = np.abs(values).max(tuple(formula.on_the_fly[0]), keepdims=True, initial=0)
+        yield Range.around(values, np.broadcast_to(peak / 127, values.shape), x.dtype)
 
 
 def ranges_of(formula: Formula) -> Iterator[Range]:
@@ -57,14 +57,17 @@ def ranges_of(formula: Formula) -> Iterator[Range]:
 
 
 def hold_formula(formula: Formula) -> Held:
-    held = Held("not_run")
     try:
         with np.errstate(all="ignore"):
-            for expected in ranges_of(formula):
+            *known, widest = ranges_of(formula)
+            for expected in known:
                 if (held := hold(expected, formula.y.values)).passed:
-                    break
+                    return held
+            held = hold(widest, formula.y.values)
     except NoRule as reason:
         return Held("not_run", message=str(reason))
+    if known and held.passed:  # that range can convict, but is far too wide to clear a layer
+        return Held("not_run", message="no known way to quantize its input gives its output, though another might")
     return held
 
 

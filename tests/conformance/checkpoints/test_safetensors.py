@@ -88,11 +88,12 @@ def test_gptq_is_not_wrong_for_differing_from_plain_rounding(inspect, tmp_path, 
 @functools.cache
 def with_a_large_weight():
     """Its block rounds coarsely, and GPTQ hands that error on to a block whose inputs are nearly the same."""
-    random, x = np.random.RandomState(0), F(llama()[UP])
-    x[37, 5] = 60 * x[37].std()
-    inputs = random.normal(size=(512, 128))
-    inputs[:, 64:96] = inputs[:, :32] + 0.05 * inputs[:, 64:96]
-    return {UP: x}, rounded(x, hessian=inputs.T @ inputs)
+    random = np.random.RandomState(0)
+    x, correlations = F(random.normal(0, 0.03, (64, 768))), np.eye(768)
+    x[5::16, :32] *= 8
+    x[5::16, 5] = 3
+    correlations[np.r_[:32, 64:96], np.r_[64:96, :32]] = 0.99
+    return {UP: x}, rounded(x, symmetric=True, hessian=correlations)
 
 
 @pytest.mark.parametrize(
@@ -199,3 +200,14 @@ def test_an_unknown_layout_is_not_checked_and_does_not_pass(inspect, tmp_path):
     tensors = laid_out(made("plain") | {UP: np.zeros((64, 1), np.uint8)}, "gptq")
     found = inspect(write_safetensors(tmp_path, tensors))
     assert (found.status, found[UP].verdict) == (2, "not_run")
+
+
+def test_changed_norms_do_not_pass_as_smoothing_without_scaled_columns(inspect, tmp_path):
+    norms = {name: 0.7 * F(x) for name, x in llama().items() if re.search(r"1\..*norm", name)}
+    found = inspect(write(tmp_path, made("gptq") | norms))
+    assert (found.status, {found[name].verdict for name in norms}) == (2, {"not_run"})
+
+
+def test_a_configuration_may_hold_infinity(inspect, tmp_path):
+    config = {"quant_method": "gptq", "group_size": 32, "time_step_limit": [0.0, float("inf")]}
+    assert inspect(write_safetensors(tmp_path, laid_out(made("plain"), "gptq"), config)).status == 0

@@ -121,7 +121,10 @@ def interpret(variant: str, content: bytes, file: ModelFile, inputs: Sequence[Ar
     for port, values in feeds:
         interpreter.set_tensor(port["index"], values)
     interpreter.invoke()
-    outputs = [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+    outputs = [  # it refuses to read an empty tensor, as the first pass of a converted RNN has one
+        interpreter.get_tensor(port["index"]) if port["shape"].all() else np.empty(port["shape"], port["dtype"])
+        for port in interpreter.get_output_details()
+    ]
     return outputs, _delegated(file, interpreter)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,8 @@ from qconform.adapters.frameworks.litert.inspection.file import ABSENT
 from qconform.adapters.frameworks.litert.inspection.operands import LIMITS, NCHW, Layer
 from qconform.adapters.inspection.records import Formula, Tensor
 
+#: The axes over which a kernel takes one range. XNNPACK runs a convolution of one pixel as a linear layer.
+_IMAGE, _PIXEL, _ROW = (1, 2, 3), (1,), (-1,)
 _ELEMENTWISE = {
     **{name.upper(): name for name in ("Add", "Sub", "Mul", "Div", "Abs", "Neg", "Sqrt", "Log", "Sin", "Cos", "Pow")},
     **{name.upper(): name for name in ("Equal", "Greater", "Less", "Floor", "Ceil", "Round", "Sign")},
@@ -49,10 +51,10 @@ def _formula(op: str, layer: Layer, *inputs: Tensor | None, **attributes: Any) -
     )
 
 
-def _is_hybrid(layer: Layer) -> bool:
-    """A float input meets weights that are handed to the kernel as codes."""
-    x, w = layer.operator.inputs[:2]
-    return layer.file.dtype(x) == "float32" and layer.file.dtype(w) != "float32"
+def _on_the_fly(layer: Layer, x: int, *ways: Sequence[int]) -> Sequence[Sequence[int]]:
+    """These ways, if the input at this position is float and meets weights that are handed to the kernel as codes."""
+    types = [layer.file.dtype(layer.operator.inputs[position]) for position in (x, 1)]
+    return ways if types[0] == "float32" != types[1] else ()
 
 
 def _elementwise(op: str, layer: Layer) -> Formula:
@@ -70,7 +72,7 @@ def _convolution(layer: Layer) -> Formula:
     )
     settings = {"strides": window["stride"], "pads": window["padding"], "dilations": dilation, "group": groups}
     formula = _formula("Conv", layer, x, w, _given(layer, 2), **settings)
-    return replace(formula, y=_moved(formula.y, *NCHW), on_the_fly=len(x.values) * _is_hybrid(layer))
+    return replace(formula, y=_moved(formula.y, *NCHW), on_the_fly=_on_the_fly(layer, 0, _IMAGE, _PIXEL))
 
 
 def _transposed_convolution(layer: Layer) -> Formula:
@@ -78,13 +80,8 @@ def _transposed_convolution(layer: Layer) -> Formula:
     y = _moved(layer.file.laid_out(layer.operator.outputs[0]), *NCHW)
     window = layer.transposed_window(x.values.shape[2:], w.values.shape[2:], y.values.shape[2:])
     settings = {"strides": window["stride"], "pads": window["padding"], "output_padding": window["output_padding"]}
-    formula, is_hybrid = (
-        _formula("ConvTranspose", layer, x, w, _given(layer, 3), **settings),
-        x.values.dtype.kind == "f",
-    )
-    return replace(
-        formula, y=y, on_the_fly=len(x.values) * (is_hybrid and layer.operator.inputs[1] not in layer.file.dequantized)
-    )
+    formula = _formula("ConvTranspose", layer, x, w, _given(layer, 3), **settings)
+    return replace(formula, y=y, on_the_fly=_on_the_fly(layer, 2, _IMAGE))
 
 
 def _fully_connected(layer: Layer) -> Formula:
@@ -93,7 +90,7 @@ def _fully_connected(layer: Layer) -> Formula:
     rows = x.values.reshape(-1, w.values.shape[1])
     x = Tensor(rows, *(item.ravel() if np.ndim(item) else item for item in (x.scale, x.zero_point)))
     formula = _formula("Gemm", layer, x, w, _given(layer, 2), transB=1)
-    return replace(formula, on_the_fly=len(rows) * _is_hybrid(layer))
+    return replace(formula, on_the_fly=_on_the_fly(layer, 0, _ROW))
 
 
 def _batch_matmul(layer: Layer) -> Formula:
@@ -101,8 +98,7 @@ def _batch_matmul(layer: Layer) -> Formula:
         _moved(x, *range(x.values.ndim - 2), -1, -2) if layer.option(adjoint) else x
         for x, adjoint in ((_input(layer, 0), "adjX"), (_input(layer, 1), "adjY"))
     )
-    rows = a.values.size // max(a.values.shape[-1], 1)
-    return replace(_formula("MatMul", layer, a, b), on_the_fly=rows * _is_hybrid(layer))
+    return replace(_formula("MatMul", layer, a, b), on_the_fly=_on_the_fly(layer, 0, _ROW))
 
 
 def _gather(layer: Layer) -> Formula:

@@ -92,3 +92,8 @@ def test_only_ops_on_tensors_are_called(inspect, programs, tmp_path, target):
     swap = {"models/model.json": lambda text: text.replace(b"torch.ops.aten.linear.default", target.encode())}
     with pytest.raises(UserError, match="none of torch's ops"):
         inspect(changed(programs / "cnn.pt2", tmp_path / "c.pt2", swap))
+
+
+def test_a_layer_whose_dequantizer_the_reference_lacks_does_not_pass_as_float(inspect, programs):
+    found = inspect(programs / "halved.pt2")
+    assert (found.status, found.having("not_run")) == (2, ["linear"])

@@ -51,6 +51,11 @@ def test_an_exception_from_a_body_that_ran_in_place_is_an_error_with_its_text(in
     assert re.search("RuntimeError.*READ_VARIABLE", found.reasons)
 
 
+def test_a_tensor_may_be_empty(inspect):
+    found = inspect("empty.tflite", "litert/builtin")
+    assert (found.status, len(found.model.checked)) == (0, 1)
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_weights_of_4_bits(inspect, target):
     sound, flawed = inspect("int4.tflite", target), inspect("int4-misscaled.tflite", target)
@@ -67,3 +72,15 @@ def test_tflite_micro_is_held_to_the_file(inspect):
     assert (sound.status, sound.blamed, sound.having("not_run")) == (0, {}, ["t11"])
     assert inspect("chain.tflite", "tflite-micro", tamper=off_by_four).blamed == {"t6": []}
     assert "int32-accumulator-wraps" in inspect("wrapping.tflite", "tflite-micro").blamed["t6"]
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+@pytest.mark.parametrize(("factor", "status"), [(1, 0), (1.005, 2), (1.5, 1)])
+def test_only_a_known_rounding_of_its_input_clears_a_hybrid_layer(inspect, target, factor, status):
+    """Some rounding of the input could move every output by 0.5%, and none by a half."""
+
+    def scaled(function, arguments, answer):
+        for node in getattr(answer, "nodes", [])[-1:]:
+            node.formulas[0].y.values = node.formulas[0].y.values * np.float32(factor)
+
+    assert inspect("hybrid.tflite", target, tamper=scaled).status == status

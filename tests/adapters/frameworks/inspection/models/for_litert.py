@@ -111,6 +111,15 @@ def hybrid():
     return model.operators
 
 
+def hybrid_convolutions():
+    model, shape = Model(True), [2, 4, 4, 32]
+    x = fed(np.zeros(shape, "f"))
+    for size in (1, 3):
+        inputs = [x, model.weights((32, size, size, 32))[0], constant(np.ones(32, "f"))]
+        x = model.add("CONV_2D", inputs, shape, "Conv2D", True, strideH=1, strideW=1, fusedActivationFunction=RELU)
+    return model.operators
+
+
 def others():
     """Operators that are held against a formula, or that the zoo lacks."""
     model, shape = Model(True), [1, 6, 6, 8]
@@ -202,6 +211,13 @@ def out_of_range():
     return model.operators
 
 
+def with_an_empty_tensor():
+    model, x = Model(True), codes()
+    model.add("SLICE", [x, constant(np.int32([0, 0])), constant(np.int32([0, 32]))], [0, 32], "Slice")
+    model.add("FULLY_CONNECTED", [x, *model.weights((32, 32))], [4, 32], "FullyConnected")
+    return model.operators
+
+
 def with_a_variable():
     """A branch that reads what the main graph has stored, and so runs only in place."""
 
@@ -257,11 +273,13 @@ if __name__ == "__main__":
         "wrapping": chain(first_bias=2**31 - 200),
         "refused": chain(bias_factor=1000),
         "dynamic": hybrid(),
+        "hybrid": hybrid_convolutions(),
         "others": others(),
         "uncovered": uncovered(),
         "int4": four_bits(),
         "int4-misscaled": four_bits(bias_factor=2),
         "chain": chain(),
+        "empty": with_an_empty_tensor(),
         "nan": not_a_number(),
     }.items():
         Path(sys.argv[1], f"{name}.tflite").write_bytes(serialize(operators))

@@ -38,6 +38,19 @@ class Attending(nn.Module):
         return x + nn.functional.gelu(self.out(scores.softmax(-1) @ v))
 
 
+class Halved(nn.Module):
+    """A quantizer that can be checked, and weights that are dequantized to float16."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("w", torch.randint(-9, 9, (4, 8), dtype=torch.int8))
+
+    def forward(self, x):
+        ops, grid = torch.ops.quantized_decomposed, (0.1, 0, -128, 127, torch.int8)
+        w = ops.dequantize_per_tensor(self.w, *grid, out_dtype=torch.float16)
+        return ops.quantize_per_tensor(x, *grid), nn.functional.linear(x.half(), w)
+
+
 def write(name, model, x, free, **config):
     def export(module):
         return torch.export.export(module, (x,), dynamic_shapes=[{free: torch.export.Dim.AUTO}])
@@ -53,3 +66,4 @@ def write(name, model, x, free, **config):
 torch.manual_seed(0)
 write("cnn", Convolutional(), torch.randn(16, 3, 8, 8), 0)
 write("attention", Attending(), torch.randint(50, (2, 9)), 1, is_dynamic=True)
+torch.export.save(torch.export.export(Halved(), (torch.randn(2, 8),)), f"{sys.argv[1]}/halved.pt2")

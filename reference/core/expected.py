@@ -77,9 +77,10 @@ class Expected:
     def __post_init__(self) -> None:
         if isinstance(self.radius, float) and self.radius == 0:
             return
-        radius = f64(self.radius if self.scale is None else np.minimum(self.radius, f64(self.scale) * _UNDER_HALF))
-        finite = np.isfinite(radius)
-        object.__setattr__(self, "radius", radius if finite.all() else np.where(finite, radius, 0.0))
+        limit = f64(np.inf if self.scale is None else self.scale) * _UNDER_HALF
+        if not f64(self.radius).max(initial=0) < limit.min(initial=np.inf):  # this is rare, and the test copies nothing
+            radius = np.minimum(self.radius, limit)
+            object.__setattr__(self, "radius", np.where(np.isfinite(radius), radius, 0.0))
 
     @classmethod
     def exact(cls, value: Array, **notes: Any) -> Expected:

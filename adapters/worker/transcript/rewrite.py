@@ -9,7 +9,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from qconform.adapters.worker.folders import ADAPTERS, FRAMEWORKS, WORKER
+from qconform.adapters.worker.folders import ADAPTERS, WORKER
 
 _HOOK = "__recording__"
 #: These look at the frame that calls them.
@@ -19,13 +19,12 @@ _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
 def install(adapter: Path, recording: object) -> None:
-    """Rewrite, from now on, the adapter and the modules that adapters share."""
+    """Rewrite, from now on, the adapter and all that it imports of the built-in ones."""
     plain = SourceFileLoader.get_code
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = Path(loader.path)
-        is_private = path.is_relative_to(WORKER) or FRAMEWORKS in path.parent.parents
-        is_shared = path.is_relative_to(ADAPTERS) and not is_private
+        is_shared = path.is_relative_to(ADAPTERS) and not path.is_relative_to(WORKER)
         if not (is_shared or path.is_relative_to(adapter)):
             return plain(loader, name)
         tree = ast.fix_missing_locations(_Rewrite().visit(ast.parse(path.read_bytes())))

@@ -16,6 +16,7 @@ from support import TESTS, qconform_here
         ("fake_quantize/ties", "tensorflow/xla", "expected 0.0, got 1.0", 25),
         ("kernels/rounded-twice", "litert/reference", "expected 0, got 1", 60),
         ("elementwise/equal-sums-length1", "onnxruntime/optimized", "expected 1, got 2", 40),
+        ("embedding/two-rows", "tflite-micro", "expected 1.5, got 3.0", 60),
     ],
 )
 def test_a_short_script_shows_the_difference_on_its_own(locations, tmp_path, case, target, shown, most_lines):

@@ -67,7 +67,7 @@ def inspect(
             from qconform.cli.checkpoint import inspect_checkpoint
 
             unused = {"--inputs": inputs, "--target": target, "--python": python, "--pin": pin}
-            unused |= {"--normalize": normalize, "--provider": provider}
+            unused |= {"--normalize": normalize, "--bgr": bgr, "--provider": provider}
             inspect_checkpoint(model, float_model, known or [], folder, unused, strict, allow_unchecked)
         from qconform.inspection.inputs.images import Pixels
         from qconform.inspection.request import Request, inspected, opened

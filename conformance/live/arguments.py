@@ -10,17 +10,9 @@ import numpy as np
 
 from qconform.adapters.live.contract import Arguments, Pair, Tensors
 from qconform.adapters.live.nests import leaves, mapped
+from qconform.adapters.worker.folders import FRAMEWORKS
 from qconform.base.errors import unknown
-
-#: The package and name of each framework's base class, and the adapter for it.
-_BASES = {
-    ("torch", "Module"): "torch",
-    ("torch", "ExportedProgram"): "torch",
-    ("paddle", "Layer"): "paddle",
-    ("megengine", "Module"): "megengine",
-    ("tf_keras", "Model"): "tensorflow",
-    ("keras", "Model"): "tensorflow",
-}
+from qconform.base.files import read_toml
 
 
 def paired(float_model: Any, quantized_model: Any) -> AbstractContextManager[Pair]:
@@ -39,10 +31,13 @@ def paired(float_model: Any, quantized_model: Any) -> AbstractContextManager[Pai
 
 
 def _framework(model: Any, argument: str) -> str:
+    """The adapter whose manifest names one of the model's classes."""
+    manifests = sorted(FRAMEWORKS.glob("*/adapter.toml"))
+    adapters = {base: path.parent.name for path in manifests for base in read_toml(path).get("compares", ())}
     for kind in type(model).__mro__:
-        if adapter := _BASES.get((kind.__module__.partition(".")[0], kind.__name__)):
+        if adapter := adapters.get(f"{kind.__module__.partition('.')[0]}.{kind.__name__}"):
             return adapter
-    problem = f"a {type(model).__name__} is not a model of PyTorch, Paddle, MegEngine or Keras"
+    problem = f"a {type(model).__name__} is not a model of {' or '.join(dict.fromkeys(adapters.values()))}"
     raise ValueError(f"{argument}: {problem}; for a file, run `qconform inspect`")
 
 

@@ -60,6 +60,8 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     lacks: dict[str, str] = {}
     #: By kind of model file, the variants that `inspect` runs it on. The first is what the runtime uses unless told.
     inspects: dict[str, list[str]] = {}
+    #: The base classes of the models that a built-in adapter's `live` module compares, each as package.Name.
+    compares: list[str] = []
 
 
 class Lack(NamedTuple):

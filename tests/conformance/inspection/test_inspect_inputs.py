@@ -15,6 +15,7 @@ from qconform.base.errors import UserError
 from qconform.inspection.inputs.images import Pixels
 from qconform.inspection.inputs.samples import random_samples, read_samples
 from qconform.inspection.model import ONNX, TFLITE, TORCHSCRIPT, format_of, targets_for
+from qconform.targets.manifest import Framework, Manifest, frameworks
 
 IMAGE, MASK = Port("image", "float32", ["batch", 2]), Port("mask", "int64", [1])
 X, M = np.float32([[1, 2]]), np.int64([1])
@@ -215,6 +216,13 @@ def test_only_targets_that_load_the_format_are_chosen():
     assert names(TORCHSCRIPT, "torch") == ["torch/x86", "torch/fbgemm", "torch/onednn", "torch/qnnpack"]
     with pytest.raises(UserError, match="torch cannot run m, which is ONNX; choose from onnxruntime/optimized"):
         names(ONNX, "torch")
+
+
+def test_an_adapter_may_declare_a_format_by_its_suffix(monkeypatch):
+    added = Framework("new", Path(), Manifest(inspects={".pte": [""]}))
+    monkeypatch.setitem(frameworks(), "new", added)
+    Path("model.PTE").write_bytes(b"\x08 starts as ONNX does")
+    assert [target.name for target in targets_for(Path(), format_of(Path("model.PTE")), [])] == ["new"]
 
 
 def test_a_tflite_file_over_2_gb_is_refused():

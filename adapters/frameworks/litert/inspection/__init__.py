@@ -11,6 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from qconform.adapters.api import Array, Call, Outputs
 from qconform.adapters.frameworks.litert import THREADS
+from qconform.adapters.frameworks.litert.inspection.copies import alone
 from qconform.adapters.frameworks.litert.inspection.file import ModelFile
 from qconform.adapters.frameworks.litert.inspection.layers import float_nodes, is_quantized
 from qconform.adapters.frameworks.litert.inspection.operands import OPERANDS
@@ -66,7 +67,7 @@ def excerpt(call: Call, path: str, feeds: Outputs, tensor: str) -> Excerpt:
     for part in entries(file, feeds):
         for operator in (each for each in part.operators if tensor in map(part.key, each.outputs)):
             Tracer(file, call.variant, partial(interpret, call.variant)).nodes(part)
-            return Excerpt(np.frombuffer(part.alone(operator), np.uint8), list(map(part.value, part.fed(operator))))
+            return Excerpt(np.frombuffer(alone(part, operator), np.uint8), list(map(part.value, part.fed(operator))))
     raise LookupError(f"no operator writes {tensor}")
 
 

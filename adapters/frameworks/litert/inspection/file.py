@@ -5,17 +5,15 @@ from __future__ import annotations
 import copy
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from qconform.adapters.api import Array, supported_if
-from qconform.adapters.frameworks.litert.model import Buffer
 from qconform.adapters.inspection.records import Tensor
 
 #: The index of an optional input that is left out.
@@ -44,7 +42,7 @@ class Operator:
         return self.inputs[position] if position < len(self.inputs) else ABSENT
 
 
-def _indices(vector: Any) -> list[int]:
+def indices_of(vector: Any) -> list[int]:
     return [] if vector is None else [int(index) for index in vector]
 
 
@@ -52,13 +50,13 @@ class ModelFile:
     def __init__(self, path: str) -> None:
         data = Path(path).read_bytes()
         try:
-            self._model = schema.ModelT.InitFromPackedBuf(data)
+            self.model = schema.ModelT.InitFromPackedBuf(data)
         except (struct.error, TypeError, ValueError):
             raise ValueError("it points past its own end") from None
-        self._buffers = [_contents(buffer, data) for buffer in self._model.buffers]
-        self._signatures = {item.subgraphIndex: item for item in reversed(self._model.signatureDefs or [])}
+        self.buffers = [_contents(buffer, data) for buffer in self.model.buffers]
+        self._signatures = {item.subgraphIndex: item for item in reversed(self.model.signatureDefs or [])}
         #: The subgraphs that a user can call, and all.
-        self.entries, self.subgraphs = sorted({0, *self._signatures}), range(len(self._model.subgraphs))
+        self.entries, self.subgraphs = sorted({0, *self._signatures}), range(len(self.model.subgraphs))
         self._select(0)
 
     def part(self, subgraph: int) -> ModelFile:
@@ -68,15 +66,15 @@ class ModelFile:
         return other
 
     def _select(self, subgraph: int) -> None:
-        self.index, self.graph, signature = subgraph, self._model.subgraphs[subgraph], self._signatures.get(subgraph)
+        self.index, self.graph, signature = subgraph, self.model.subgraphs[subgraph], self._signatures.get(subgraph)
         label = (signature and signature.signatureKey) or self.graph.name or b"subgraph %d" % subgraph
         self.label = label.decode(errors="replace") if subgraph or len(self.entries) > 1 else ""
-        self.inputs, self.outputs = _indices(self.graph.inputs), _indices(self.graph.outputs)
+        self.inputs, self.outputs = indices_of(self.graph.inputs), indices_of(self.graph.outputs)
         #: The values of the tensors that a run has given.
         self.values: dict[int, Array] = {}
         #: The stored tensors, and those that are computed from them alone.
         self.constants = {
-            at for at, item in enumerate(self.graph.tensors or []) if self._buffers[item.buffer] is not None
+            at for at, item in enumerate(self.graph.tensors or []) if self.buffers[item.buffer] is not None
         }
         #: The constants that are expanded from codes, each with those codes.
         self.dequantized: dict[int, int] = {}
@@ -94,17 +92,17 @@ class ModelFile:
                 self.operators.append(operator)
 
     def _operator(self, stored: Any) -> Operator:
-        code, outputs = self._model.operatorCodes[stored.opcodeIndex], _indices(stored.outputs)
+        code, outputs = self.model.operatorCodes[stored.opcodeIndex], indices_of(stored.outputs)
         kernel = _KERNELS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
         kernel = code.customCode.decode(errors="replace") if code.customCode else kernel
         name = self.name(outputs[0]) if outputs else kernel
         return Operator(
             self._labelled(name),
             kernel,
-            _indices(stored.inputs),
+            indices_of(stored.inputs),
             outputs,
             stored.builtinOptions or getattr(stored, "builtinOptions2", None),
-            _indices(stored.intermediates),
+            indices_of(stored.intermediates),
         )
 
     def name(self, index: int) -> str:
@@ -139,7 +137,7 @@ class ModelFile:
         )
 
     def shape(self, index: int) -> Sequence[int]:
-        return self.values[index].shape if index in self.values else _indices(self.graph.tensors[index].shape)
+        return self.values[index].shape if index in self.values else indices_of(self.graph.tensors[index].shape)
 
     def reads(self, operator: Operator) -> list[int]:
         return [index for index in operator.inputs if index != ABSENT and index not in self.constants]
@@ -160,7 +158,7 @@ class ModelFile:
         if index in self._widened:
             return self.value(self._widened[index]).astype(np.float32)
         tensor = self.graph.tensors[index]
-        stored, bits = self._buffers[tensor.buffer], {"int4": 4, "int2": 2}.get(self.dtype(index))
+        stored, bits = self.buffers[tensor.buffer], {"int4": 4, "int2": 2}.get(self.dtype(index))
         supported_if(
             self.is_plain(index) or (bits and stored is not None), f"the reference has no {self.dtype(index)} kernels"
         )
@@ -170,7 +168,7 @@ class ModelFile:
         if bits:  # the lowest bits come first
             codes = (stored[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).view(np.int8) >> 8 - bits
             return np.asarray(codes.ravel()[: math.prod(self.shape(index))].reshape(self.shape(index)))
-        return np.asarray(stored.view(self.dtype(index)).reshape(_indices(tensor.shape)))
+        return np.asarray(stored.view(self.dtype(index)).reshape(indices_of(tensor.shape)))
 
     def tensor(self, index: int) -> Tensor:
         scale, zero_point = self.grid(index)
@@ -180,7 +178,7 @@ class ModelFile:
         """With scales that broadcast over the values. For dequantized weights, it is their codes."""
         index = self.dequantized.get(index, index)
         x, stored = self.tensor(index), self.graph.tensors[index].quantization
-        if blocks := self._blocks(index):
+        if blocks := self.blocks(index):
             supported_if(blocks.zeroPoints == ABSENT, "its blocks have zero points")
             scales = self.value(blocks.scales).astype(np.float32).reshape(*x.values.shape[:-1], -1)
             return Tensor(x.values, np.repeat(scales, blocks.blockSize, -1)[..., : x.values.shape[-1]])
@@ -189,7 +187,7 @@ class ModelFile:
         shape = [-1 if axis == stored.quantizedDimension % x.values.ndim else 1 for axis in range(x.values.ndim)]
         return Tensor(x.values, x.scale.reshape(shape), x.zero_point.reshape(shape))
 
-    def _blocks(self, index: int) -> Any:
+    def blocks(self, index: int) -> Any:
         details = getattr(self.graph.tensors[index].quantization, "details", None)
         return details if hasattr(details, "blockSize") else None
 
@@ -197,65 +195,9 @@ class ModelFile:
     def computed(self) -> list[int]:
         return [index for operator in self.operators for index in operator.outputs if self.is_plain(index)]
 
-    def serialize(self, outputs: Sequence[int], given: Sequence[int] = (), added: Sequence[int] = ()) -> bytes:
-        """A model that runs this subgraph, with one more input for each tensor that is `given` or `added` to.
-
-        The readers of such a tensor get that input instead, or the sum.
-        """
-        model, graph = copy.copy(self._model), copy.copy(self.graph)
-        count, changed = len(graph.tensors), [*given, *added]
-        graph.tensors = [*graph.tensors, *(graph.tensors[index] for index in (*changed, *added))]
-        graph.inputs = [*self.inputs, *range(count, count + len(changed))]
-        sums = {index: count + len(changed) + at for at, index in enumerate(added)}
-        stand_ins = {index: count + at for at, index in enumerate(given)} | sums
-        add = schema.OperatorCodeT(schema.BuiltinOperator.ADD, builtinCode=schema.BuiltinOperator.ADD, version=1)
-        model.operatorCodes = [*model.operatorCodes, *[add] * bool(added)]
-
-        def adding(indices: Sequence[int]) -> Iterator[Any]:
-            for index in (index for index in indices if index in sums):
-                yield schema.OperatorT(len(model.operatorCodes) - 1, [index, sums[index] - len(added)], [sums[index]])
-
-        graph.operators, graph.outputs = list(adding(self.inputs)), [sums.get(index, index) for index in outputs]
-        for operator in map(copy.copy, self.graph.operators or []):
-            operator.inputs = [stand_ins.get(index, index) for index in _indices(operator.inputs)]
-            graph.operators += [operator, *adding(_indices(operator.outputs))]
-        model.subgraphs, model.signatureDefs = [graph, *model.subgraphs[1:]], None
-        return self._packed(model, self._buffers)
-
-    def alone(self, operator: Operator) -> bytes:
-        """A model of one operator, with the weights that it reads."""
-        model, graph = copy.copy(self._model), copy.copy(self.graph)
-        sources = {*operator.inputs, *operator.outputs}
-        stored = [
-            x for x in graph.operators if sources & set(_indices(x.outputs)) & {*operator.outputs, *self.constants}
-        ]
-        stored = [copy.copy(x) for x in stored]
-        sides = ("inputs", "outputs", "intermediates")
-        used = dict.fromkeys(at for x in stored for side in sides for at in _indices(getattr(x, side)) if at != ABSENT)
-        supported_if(not any(map(self._blocks, used)), "its weights have a scale a block")
-        places = {index: at for at, index in enumerate(used)} | {ABSENT: ABSENT}
-        graph.tensors, graph.operators = [copy.copy(graph.tensors[index]) for index in used], stored
-        buffers = [None, *(self._buffers[tensor.buffer] for tensor in graph.tensors)]
-        for index, tensor in zip(used, graph.tensors, strict=True):
-            tensor.buffer, tensor.shape = places[index] + 1, list(self.shape(index))
-        model.operatorCodes = [model.operatorCodes[x.opcodeIndex] for x in stored]
-        for at, x in enumerate(stored):
-            x.opcodeIndex = at
-            x.inputs, x.outputs, x.intermediates = ([places[at] for at in _indices(getattr(x, side))] for side in sides)
-        graph.inputs, graph.outputs = ([places[at] for at in side] for side in (self.fed(operator), operator.outputs))
-        model.subgraphs, model.signatureDefs, model.metadata, model.metadataBuffer = [graph], None, None, None
-        return self._packed(model, buffers)
-
     def fed(self, operator: Operator) -> list[int]:
         """What it reads, but for its own state."""
         return [index for index in dict.fromkeys(self.reads(operator)) if not self.graph.tensors[index].isVariable]
-
-    @staticmethod
-    def _packed(model: Any, buffers: Sequence[Array | None]) -> bytes:
-        model.buffers = [Buffer(contents) for contents in buffers]
-        builder = flatbuffers.Builder(sum(len(contents) for contents in buffers if contents is not None) + 2**20)
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
 
 
 def _contents(buffer: Any, data: bytes) -> Array | None:

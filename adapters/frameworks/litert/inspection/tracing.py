@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from qconform.adapters.api import Array, Outputs, Unsupported, supported_if
+from qconform.adapters.frameworks.litert.inspection.copies import serialize
 from qconform.adapters.frameworks.litert.inspection.file import ModelFile, Operator
 from qconform.adapters.frameworks.litert.inspection.layers import HOLDERS, hidden_nodes, quantized_nodes
 from qconform.adapters.inspection.records import IN_FLOAT, MOVE, UNREACHED, Node, Trace, disturbance, has_nan, in_words
@@ -35,7 +36,7 @@ def _parsed(path: str, modified: int) -> ModelFile:
 
 @functools.lru_cache(maxsize=8)
 def serialized(file: ModelFile, subgraph: int, *tensors: tuple[int, ...]) -> bytes:
-    return file.part(subgraph).serialize(*tensors)
+    return serialize(file.part(subgraph), *tensors)
 
 
 def entries(file: ModelFile, feeds: Outputs) -> Iterator[ModelFile]:

@@ -13,6 +13,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from qconform.base.errors import UserError
+from qconform.inspection.runtime import RunFailed
 from qconform.results.stored import read_results
 from qconform.targets import host
 from support import qconform
@@ -257,3 +258,12 @@ def test_a_damaged_file_exits_2_and_writes_nothing(folder, tmp_path):
     done = qconform("inspect", "cut.onnx", cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert [path.name for path in tmp_path.iterdir()] == ["cut.onnx"]
+
+
+def test_a_likely_layer_that_cannot_be_put_back_to_float_is_named(inspect, monkeypatch):
+    def refuse(*_):
+        raise RunFailed("no kernel")
+
+    monkeypatch.setattr("qconform.inspection.onnx_files.runtime.with_layer_in_float", refuse)
+    found = inspect("chain.onnx", original="chain-float.onnx", experiments=True)
+    assert "could not be tried: x_QuantizeLinear (no kernel), first (no kernel)" in found.model.inspection.experiments

@@ -210,6 +210,16 @@ def test_batches_of_every_form():
     assert_figures(live.compare_activations(model, quantized, iter(forms))["(model)"], *outputs)
 
 
+def test_an_exception_of_the_loader_passes_through():
+    class Loader:
+        def __iter__(self):
+            raise TypeError("its own")
+
+    model = seeded(Net)
+    with pytest.raises(TypeError, match="its own"):
+        live.compare_activations(model, converted(model, DATA), Loader())
+
+
 def test_memory_does_not_grow_with_the_batches():
     model = seeded(lambda: nn.Sequential(nn.Linear(64, 64)))
     quantized, counts = dynamic(model), []

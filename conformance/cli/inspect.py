@@ -66,7 +66,7 @@ def inspect(
         if is_checkpoint(model):
             from qconform.cli.checkpoint import inspect_checkpoint
 
-            unused = {"--inputs": inputs, "--target": target, "--python": python, "--pin": pin}
+            unused: dict[str, object] = {"--inputs": inputs, "--target": target, "--python": python, "--pin": pin}
             unused |= {"--normalize": normalize, "--bgr": bgr, "--provider": provider}
             inspect_checkpoint(model, float_model, known or [], folder, unused, strict, allow_unchecked)
         from qconform.inspection.inputs.images import Pixels

@@ -19,11 +19,12 @@ from qconform.targets.manifest import Target
 #: One value for each input, in the model's order.
 Feeds = dict[str, Array]
 
-#: The exception's type, ONNX Runtime's preamble, and the place and signature of a C++ function.
+#: The exception's type, ONNX Runtime's preamble, the place and signature of a C++ function, and OpenVINO's places.
 _NOISE = (
     r"^[\w.]+: ",
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?",
     r"/\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)? (?=[\w!(\[])",
+    r"Exception from \S+:\d+:\s*",
 )
 
 

@@ -15,6 +15,7 @@ from qconform.adapters.arguments.models import INPUT, Layer, grid
 needs("ai_edge_litert")
 
 from qconform.adapters.frameworks.litert.export import outputs_of  # noqa: E402
+from qconform.adapters.frameworks.litert.inspection.copies import serialize  # noqa: E402
 from qconform.adapters.frameworks.litert.inspection.file import ABSENT, ModelFile, Operator  # noqa: E402
 
 _KERNELS = {
@@ -98,7 +99,7 @@ class Converted:
         outputs, which must not change the result."""
         untouched = outputs_of(x, model_path=self.path)
         exposed = list(dict.fromkeys([*self._file.outputs, *self._outputs.values()]))
-        self._file.values |= outputs_of(x, model_content=self._file.serialize(exposed))
+        self._file.values |= outputs_of(x, model_content=serialize(self._file, exposed))
         if not all(np.array_equal(y, self._file.values[index], equal_nan=True) for index, y in untouched.items()):
             raise RuntimeError("exposing the layers' outputs changed the model's")
         trace = {f"{name}.y": np.moveaxis(self._real(index), -1, 1) for name, index in self._outputs.items()}

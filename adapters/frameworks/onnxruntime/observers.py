@@ -1,4 +1,4 @@
-"""The MinMax calibrator; and in an optimized session, which no calibrator uses, DynamicQuantizeLinear."""
+"""The calibrators; and in an optimized session, which none of them uses, DynamicQuantizeLinear."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The layers behind the quantizer types `lsq_weight`, `channel_wise_lsq_weight` and `lsq_act`."""
+"""The functions and layers behind the quantizer types `lsq_weight`, `channel_wise_lsq_weight` and `lsq_act`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The layers of a converted model. They give and take codes as floats, of the type of the real values."""
+"""A converted model's layers, which hold codes in the float type of the real values; and a training layer."""
 
 from __future__ import annotations
 

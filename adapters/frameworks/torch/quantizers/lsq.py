@@ -31,15 +31,8 @@ def lsq(call: Call, x: Array, grad: Array, **params: Any) -> Outputs:
     )
     name = f"_fake_quantize_learnable_per_{'tensor' if given.axis is None else 'channel'}_affine"
     call.using(f"torch.{name}")
-    y = getattr(torch, name)(
-        source,
-        scale,
-        zero,
-        *([] if given.axis is None else [given.axis % x.ndim]),
-        given.qmin,
-        given.qmax,
-        given.grad_scale,
-    )
+    axis = [] if given.axis is None else [given.axis % x.ndim]
+    y = getattr(torch, name)(source, scale, zero, *axis, given.qmin, given.qmax, given.grad_scale)
     y.backward(put(call, grad))
     outputs = {"y": get(call, y), "dx": get(call, source.grad), "dscale": get(call, scale.grad).reshape(shape)}
     return outputs | ({"dzero_point": get(call, zero.grad).reshape(shape)} if given.learn_zero_point else {})

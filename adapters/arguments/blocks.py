@@ -45,9 +45,6 @@ class Blocks:
         """What lies between a signed code and the unsigned one."""
         return 1 << (self.bits - 1)
 
-    def require_format(self, condition: object) -> None:
-        supported_if(condition, "the library does not have this format")
-
     def require_method(self, *methods: str) -> None:
         supported_if(self.method in (None, *methods), f"the library has no {self.method} quantizer for this format")
 

@@ -91,9 +91,9 @@ class Judge:
             seed=self._seed,
             message=reply.message,
             not_yet=reply.not_yet,
-            whole_op=reply.whole_op,
+            lacked=reply.lacked,
         )
-        if reply.whole_op:
+        if reply.lacked:
             return result
         return as_kind(
             ModelResult if case.op.staged else Result,

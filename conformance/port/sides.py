@@ -74,7 +74,7 @@ class Sides:
             if reply.status == "ok" or reply.status in BROKE:
                 return target, reply
             refusals.append((target, reply))
-        return min(refusals, key=lambda refusal: refusal[1].whole_op)
+        return min(refusals, key=lambda refusal: refusal[1].lacked)
 
     def pair(self, prepared: Prepared) -> Pairing | None:
         """None if the source cannot run the case, so that there is nothing to move."""

@@ -147,8 +147,8 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="k
     cut_off: bool = False
     #: It is `unsupported` by the adapter, which says nothing of the framework.
     not_yet: bool = False
-    #: It is `unsupported` because the target has no such op at all.
-    whole_op: bool = False
+    #: It is `unsupported` because the target has no such op, or no such block format, at all.
+    lacked: bool = False
     plots: list[Plot] = []
     message: str = ""
     stderr: str = ""

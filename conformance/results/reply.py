@@ -22,6 +22,6 @@ class Reply:
     loaded: dict[str, list[int]] = field(default_factory=dict)
     #: It is `not_run` because a target that was running has stopped.
     cut_off: bool = False
-    #: Of `unsupported`: the gap is the adapter's; and it is declared for every case of the op.
+    #: Of `unsupported`: the gap is the adapter's; and its manifest declares it.
     not_yet: bool = False
-    whole_op: bool = False
+    lacked: bool = False

@@ -1,7 +1,7 @@
 """`results.json`: writing it, and reading it in any format that a release has written."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,22 +27,29 @@ _IN_EVERY_ROW: dict[str, Any] = {
 }
 
 
-class Lacking(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """An op that a target does not have. It stands for an `unsupported` result of each of its cases."""
-
+class Lacker(Struct, frozen=True, kw_only=True, omit_defaults=True):
     target: str
-    op: str
+    environment: str
     reason: str
     not_yet: bool = False
+
+
+class Lacking(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Cases whose op or format some targets do not have. It stands for an `unsupported` result of each on each."""
+
+    op: str
     device: str
-    environment: str
     seed: int = 0
     spec: str | None = None
-    cases: list[str] = []
+    targets: list[Lacker]
+    cases: list[str]
 
-    def result(self, case: str) -> Result:
-        shared = {name: value for name, value in asdict(self).items() if name not in ("reason", "cases")}
-        return Result(case=case, verdict="unsupported", message=self.reason, whole_op=True, **shared)
+    def results(self) -> Iterator[Result]:
+        shared = Result(case="", op=self.op, target="", device=self.device, verdict="unsupported", lacked=True)
+        for lacker in self.targets:
+            facts = {"target": lacker.target, "environment": lacker.environment, "not_yet": lacker.not_yet}
+            alike = replace(shared, seed=self.seed, spec=self.spec, message=lacker.reason, **facts)
+            yield from (replace(alike, case=case) for case in self.cases)
 
 
 class ResultsFile(Results, kw_only=True):
@@ -73,17 +80,19 @@ def _row(result: Result) -> dict[str, Any]:
 
 def _folded(results: Sequence[Result]) -> tuple[list[Lacking], list[Result]]:
     """A result of which a baseline has more to say keeps its row."""
-    lacking: dict[tuple[object, ...], Lacking] = {}
+    cases: dict[tuple[str, str, int, str | None, Lacker], list[str]] = defaultdict(list)
     rows = []
     for r in results:
-        if r.whole_op:
-            facts = {name: getattr(r, name) for name in Lacking.__struct_fields__ if name not in ("reason", "cases")}
-            entry = lacking.setdefault((r.message, *facts.values()), Lacking(reason=r.message, **facts))
-            if entry.result(r.case) == r:
-                entry.cases.append(r.case)
-                continue
-        rows.append(r)
-    return sorted((item for item in lacking.values() if item.cases), key=lambda item: (item.environment, item.op)), rows
+        if r.lacked and not (r.worse or r.pinned):
+            lacker = Lacker(target=r.target, environment=r.environment, reason=r.message, not_yet=r.not_yet)
+            cases[r.op, r.device, r.seed, r.spec, lacker].append(r.case)
+        else:
+            rows.append(r)
+    entries: dict[tuple[object, ...], Lacking] = {}
+    for (op, device, seed, spec, lacker), names in cases.items():
+        entry = Lacking(op=op, device=device, seed=seed, spec=spec, targets=[], cases=names)
+        entries.setdefault((op, device, seed, spec, *names), entry).targets.append(lacker)
+    return sorted(entries.values(), key=lambda entry: entry.op), rows
 
 
 def read_results(path: Path) -> Results:
@@ -100,7 +109,7 @@ def read_results(path: Path) -> Results:
     fields = asdict(convert(path, document, ResultsFile))
     lacking, results = fields.pop("lacking"), Results(**fields)
     if lacking:
-        unfolded = (entry.result(case) for entry in lacking for case in entry.cases)
+        unfolded = (result for entry in lacking for result in entry.results())
         results.results = sorted([*results.results, *unfolded], key=place_in_file)
     return _from_format_1(results) if results.format == 1 else results
 

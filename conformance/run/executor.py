@@ -53,11 +53,10 @@ class Executor:
     def execute(self, prepared: Prepared, target: Target) -> Reply:
         """Get the target's outputs. A reply that is `ok` has each output that the adapter did not omit."""
         op = prepared.case.op
-        greeting = self._greet(target.framework)
-        if greeting.status == "not_run":
+        if lack := target.lacks(op, prepared.arguments):
+            return Reply("unsupported", lack.reason, not_yet=lack.not_yet, lacked=True)
+        if (greeting := self._greet(target.framework)).status == "not_run":
             return greeting
-        if lack := target.lacks(op):
-            return Reply("unsupported", lack.reason, not_yet=lack.not_yet, whole_op=True)
         if prepared.missing:
             return Reply("not_run", prepared.missing)
         if (ready := self._ready(target.framework)).status != "ok":

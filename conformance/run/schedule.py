@@ -24,7 +24,7 @@ class Share:
 
     framework: Framework
     cases: deque[Case] = field(default_factory=deque)
-    #: Cases of ops that no chosen variant has. They take no time, so no other job is drawn in for them.
+    #: Cases of ops and formats that no chosen variant has. They take no time, so no other job is drawn in for them.
     lacking: deque[Case] = field(default_factory=deque)
 
 
@@ -39,10 +39,10 @@ class Schedule:
             variants.setdefault(target.framework, []).append(target)
         self._unclaimed: deque[Share] = deque()
         for framework in sorted(variants, key=lambda framework: -len(variants[framework])):
-            lacked = {op for op in ops if all(target.lacks(op) for target in variants[framework])}
             self._unclaimed.append(share := Share(framework))
             for case in ordered:
-                (share.lacking if case.op in lacked else share.cases).append(case)
+                is_lacked = all(target.lacks(case.op, case.params) for target in variants[framework])
+                (share.lacking if is_lacked else share.cases).append(case)
         self._claimed: list[Share] = []
         #: When each framework's first import ended, and how long it took.
         self._imports: dict[Framework, tuple[float, float]] = {}

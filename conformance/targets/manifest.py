@@ -2,10 +2,11 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -38,6 +39,8 @@ class Variant(Struct, frozen=True, forbid_unknown_fields=True):
     #: As the framework's `ops` and `lacks`, for this API family.
     ops: list[str] | None = None
     lacks: dict[str, str] = {}
+    #: The only block formats that it has. They may hold wildcards.
+    formats: list[str] | None = None
 
 
 class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -121,8 +124,8 @@ class Target:
     def declared(self) -> Variant:
         return self.framework.manifest.variants.get(self.variant, self.framework.manifest.whole)
 
-    def lacks(self, op: Op) -> Lack | None:
-        """Why the target does not run the op, if its adapter declares that."""
+    def lacks(self, op: Op, params: Mapping[str, Any]) -> Lack | None:
+        """Why the target does not run the op, or the block format that `params` name, if its adapter declares that."""
         manifest, declared = self.framework.manifest, self.declared
         reasons = manifest.lacks | declared.lacks
         if reason := reasons.get(op.name) or reasons.get(op.topic):
@@ -131,6 +134,9 @@ class Target:
             return Lack(f"{op.name} is not part of {declared.description}")
         if not self.framework.runs(op) or (declared.ops is not None and op.name not in declared.ops):
             return Lack(f"the adapter does not yet run {op.name}", not_yet=True)
+        formats, wanted = declared.formats, params.get("format")
+        if formats is not None and wanted and not any(fnmatchcase(wanted, pattern) for pattern in formats):
+            return Lack(f"it has no block format {wanted}")
         return None
 
 

@@ -60,7 +60,6 @@ def block_dequantize(call: Call, codes: Array, packed: Array, scale: Array, **ar
 
 
 def _require(blocks: Blocks) -> None:
-    blocks.require_format(blocks.format in ("nf4", "fp4", "int8"))
     if blocks.format == "int8":
         supported_if((blocks.block_rows, blocks.block_size) == (1, blocks.shape[1]), "int8 has one scale a row")
     else:

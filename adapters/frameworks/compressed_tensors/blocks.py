@@ -77,7 +77,6 @@ def block_dequantize(
 
 
 def _arguments(blocks: Blocks) -> QuantizationArgs:
-    blocks.require_format(blocks.family in _INTEGERS or blocks.format in _COMPRESSORS)
     settings: dict[str, Any]
     if blocks.block_rows > 1:
         settings = {"strategy": "block", "block_structure": [blocks.block_rows, blocks.block_size]}

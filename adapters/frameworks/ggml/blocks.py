@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qconform.adapters.api import Array, Call, Outputs
+from qconform.adapters.api import Array, Call, Outputs, supported_if
 from qconform.adapters.arguments.blocks import Blocks
 from qconform.adapters.frameworks.ggml import library
 from qconform.adapters.frameworks.gguf_blocks import TYPE_NAMES, parts_of
@@ -43,7 +43,7 @@ def block_dequantize(call: Call, packed: Array, **arguments: Any) -> Outputs:
 
 
 def _type(blocks: Blocks) -> int:
-    blocks.require_format(blocks.format in TYPE_NAMES and hasattr(library("base"), _reader(blocks)))
+    supported_if(hasattr(library("base"), _reader(blocks)), "this release has no such format")
     return _TYPES[TYPE_NAMES[blocks.format]]
 
 

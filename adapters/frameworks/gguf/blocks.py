@@ -30,5 +30,5 @@ def block_dequantize(call: Call, packed: Array, **arguments: Any) -> Outputs:
 
 
 def _type(blocks: Blocks) -> GGMLQuantizationType:
-    blocks.require_format(TYPE_NAMES.get(blocks.format) in GGMLQuantizationType.__members__)
+    supported_if(TYPE_NAMES[blocks.format] in GGMLQuantizationType.__members__, "this release has no such format")
     return GGMLQuantizationType[TYPE_NAMES[blocks.format]]

@@ -55,7 +55,6 @@ def block_dequantize(
 
 
 def _settings(blocks: Blocks) -> dict[str, Any]:
-    blocks.require_format(blocks.format in _FLOAT_MODES or (blocks.family == "offset" and blocks.bits != 7))
     supported_if(blocks.family != "offset" or blocks.block_size in (32, 64, 128), "groups are of 32, 64 or 128")
     blocks.require_rows()
     blocks.require_whole_blocks()

@@ -51,7 +51,7 @@ def block_quantize(call: Call, x: Array, **params: Any) -> Outputs:
 
 def _require(blocks: Blocks) -> None:
     blocks.require_method(*(method for method, formats in _FORMATS.items() if method and blocks.format in formats))
-    blocks.require_format(blocks.format in _FORMATS[blocks.method])
+    supported_if(blocks.format in _FORMATS[blocks.method], "only its HQQ quantizer writes an offset")
     blocks.require_rows()
     supported_if(blocks.block_size in _BLOCK_SIZES, "blocks are powers of two from 16 to 256")
 

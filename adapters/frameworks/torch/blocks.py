@@ -32,18 +32,12 @@ _UNPACKED = "it keeps one code a byte"
 
 def block_quantize(call: Call, x: Array, **params: Any) -> Outputs:
     blocks = Blocks(shape=list(x.shape), **params)
-    _require(blocks)
+    blocks.require_whole_blocks()
     blocks.require_method(*["hqq"] * (blocks.family == "symmetric" and blocks.block_rows == 1))
     if blocks.family in ("mx", "nvfp4"):
         blocks.require_type("float32", "bfloat16")
     by_rows = (blocks.format, blocks.block_rows, blocks.block_size, blocks.method) == ("int8", 1, x.shape[1], None)
     return (_to_int8 if by_rows else _QUANTIZERS[blocks.family])(call, put_as(call, x, blocks.float_dtype), blocks)
-
-
-def _require(blocks: Blocks) -> None:
-    blocks.require_format(blocks.family in _QUANTIZERS and blocks.format != "mxint8")
-    supported_if(blocks.family != "offset" or blocks.bits == 4, "only its int4 kernels take an offset")
-    blocks.require_whole_blocks()
 
 
 def _to_mx(call: Call, x: torch.Tensor, blocks: Blocks) -> Outputs:
@@ -152,7 +146,7 @@ def block_dequantize(
 ) -> Outputs:
     blocks = Blocks(**params)
     supported_if(blocks.format != "nf4", "it reads NF4 only with scales that are quantized in turn")
-    _require(blocks)
+    blocks.require_whole_blocks()
     dtype, size = getattr(torch, blocks.float_dtype), [blocks.block_rows, blocks.block_size]
     if blocks.family == "mx":
         call.using("mx_tensor.to_dtype")

@@ -13,13 +13,14 @@ from qconform.results.stored import read_results, write_results
 from support import TESTS, qconform_here
 
 PLAIN = Result(case="a/plain", op="quantize", target="t", environment="t", device="cpu", verdict="exact")
-LACKED = replace(PLAIN, op="lsq", verdict="unsupported", message="it has no training ops", whole_op=True)
+LACKED = replace(PLAIN, op="lsq", verdict="unsupported", message="it has no training ops", lacked=True)
 RESULTS = [
     PLAIN,
     as_kind(SweepResult, PLAIN, case="a/sweep"),
     as_kind(ModelResult, PLAIN, case="a/model", metrics={"accuracy": 0.5}),
     as_kind(LayerResult, PLAIN, case="m/conv", kernel="Conv"),
     *(replace(LACKED, case=f"b/{number}") for number in range(3)),
+    *(replace(LACKED, case=f"b/{number}", target="u", environment="u", not_yet=True) for number in range(3)),
     replace(LACKED, case="b/lost", worse="it was compared, and is now unsupported"),
 ]
 
@@ -32,7 +33,8 @@ def stored(tmp_path):
 
 def test_an_op_that_a_target_lacks_is_stated_once_and_read_back_whole(stored, tmp_path):
     [lacking] = stored["lacking"]
-    assert (lacking["op"], lacking["reason"], lacking["cases"]) == ("lsq", LACKED.message, ["b/0", "b/1", "b/2"])
+    assert (lacking["op"], lacking["cases"]) == ("lsq", ["b/0", "b/1", "b/2"])
+    assert [(t["target"], t["reason"]) for t in lacking["targets"]] == [("t", LACKED.message), ("u", LACKED.message)]
     assert [row["case"] for row in stored["results"] if row["op"] == "lsq"] == ["b/lost"]
     assert read_results(tmp_path).results == sorted(RESULTS, key=place_in_file)
 

@@ -1,12 +1,14 @@
 """What an adapter declares that it runs."""
 
 import ast
+import fnmatch
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from qconform.reference.core.registry import OPS
+from qconform.reference.tensors.blockwise.formats import BLOCK_FORMATS
 from qconform.targets.manifest import Framework, Lack, Manifest, Target, Variant, frameworks
 
 MANIFEST = Manifest(
@@ -27,7 +29,14 @@ MANIFEST = Manifest(
     ],
 )
 def test_a_gap_of_the_adapter_is_not_blamed_on_the_framework(variant, op, lack):
-    assert Target(Framework("chip", Path(), MANIFEST), variant).lacks(OPS[op]) == lack
+    assert Target(Framework("chip", Path(), MANIFEST), variant).lacks(OPS[op], {}) == lack
+
+
+@pytest.mark.parametrize(("name", "has"), [("nf4", True), ("q4_0", True), ("q4_k", False), ("fp4", False)])
+def test_a_target_has_only_the_block_formats_that_it_declares(name, has):
+    chip = Framework("chip", Path(), Manifest(whole=Variant(formats=["nf4", "q?_0"])))
+    lack = Target(chip, "").lacks(OPS["block_quantize"], {"format": name})
+    assert lack == (None if has else Lack(f"it has no block format {name}"))
 
 
 @pytest.mark.parametrize("framework", frameworks().values(), ids=frameworks())
@@ -36,6 +45,7 @@ def test_a_built_in_manifest_names_what_exists_and_leaves_a_new_op_out(framework
     named = {name for part in (manifest, *parts) for name in (*(part.ops or ()), *part.lacks)}
     named |= {name for part in parts for name in part.only or ()}
     assert named <= {*OPS, *(op.topic for op in OPS.values())}
+    assert all(fnmatch.filter(BLOCK_FORMATS, pattern) for part in parts for pattern in part.formats or ())
     assert not framework.runs(replace(OPS["qadd"], name="qnew"))
     assert {name for names in manifest.inspects.values() for name in names} <= (manifest.variants.keys() or {""})
 

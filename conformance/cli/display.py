@@ -57,7 +57,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(total: int) -> Iterator[Callable[[float, str], None]]:
-    """Yields the function that counts so many more steps, and says what they were. A log gets lines, not a bar."""
+    """Yields the function that counts so many more results, and says what they were. A log gets lines, not a bar."""
     screen = console(stderr=True)
     columns = (
         BarColumn(),
@@ -70,7 +70,7 @@ def progress_bar(total: int) -> Iterator[Callable[[float, str], None]]:
         if not screen.is_terminal:
             threading.Thread(target=_log_progress, args=(progress.tasks[0], screen, ended), daemon=True).start()
         try:
-            yield lambda steps, description: progress.update(task, advance=steps, description=description)
+            yield lambda count, description: progress.update(task, advance=count, description=description)
         finally:
             ended.set()
 

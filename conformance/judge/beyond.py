@@ -16,7 +16,7 @@ NARROW_ROUNDINGS = 3
 
 
 def beyond_rounding(observation: Observation, explanation: Choice) -> int:
-    """How many elements lie outside what any careful order and precision of the op's steps can give.
+    """How many elements lie outside what any careful order and precision of the op's arithmetic can give.
 
     Where the target follows another published definition, as the `explanation` says, that one says what is due.
     """
@@ -59,8 +59,8 @@ class _Differences:
         self._high = self._low
         self._noise = self._pick(allowance(due, tolerance))
         if due.value.dtype.kind == "f":
-            step = due.inherited_scale if due.scale is None else due.scale
-            self._noise += np.nan_to_num(leeway * self._pick(step) + share * np.abs(self._low), posinf=0)
+            scale = due.inherited_scale if due.scale is None else due.scale
+            self._noise += np.nan_to_num(leeway * self._pick(scale) + share * np.abs(self._low), posinf=0)
         else:
             self._noise += self._pick(due.inherited_scale)
 

@@ -89,13 +89,13 @@ class Examiner:
             forms = (form for form in (*member.step.conventions, *member.step.rare) if form is not member)
             others += [changed(part, form) for form in forms if self._is_as_good(case, changed(whole, form), whole)]
         kept = replace(explanation, alternatives=[other for other in explanation.alternatives if other in others])
-        rivals = ", or ".join(dict.fromkeys(" + ".join(names(other)) for other in others))
+        listing = ", or ".join(dict.fromkeys(" + ".join(names(other)) for other in others))
         total = declined + len(self._evidence.answers)
-        untold = f"the target declined {declined} of {total} probes, and the rest do not tell this from {rivals}"
-        return Diagnosis(kept, untold=untold if rivals else "")
+        untold = f"the target declined {declined} of {total} probes, and the rest do not tell this from {listing}"
+        return Diagnosis(kept, untold=untold if listing else "")
 
-    def _is_as_good(self, case: Observation, rival: Choice, choice: Choice) -> bool:
+    def _is_as_good(self, case: Observation, other: Choice, choice: Choice) -> bool:
         inference = self._inference
-        if missed([case], rival) or not within(inference.probes, rival, missed(inference.probes, choice)):
+        if missed([case], other) or not within(inference.probes, other, missed(inference.probes, choice)):
             return False
-        return inference.predicts(case, rival) or not inference.predicts(case, choice)
+        return inference.predicts(case, other) or not inference.predicts(case, choice)

@@ -39,10 +39,10 @@ def _thinned(count: int) -> Array:
 
 
 def _trajectory(name: str, expected: Expected, actual: Array, index: tuple[int, ...] | None) -> Plot:
-    steps = _thinned(len(actual))
-    element: Any = (steps, *(index or (0,) * actual.ndim)[1:])
+    times = _thinned(len(actual))
+    element: Any = (times, *(index or (0,) * actual.ndim)[1:])
     series = {"expected": _numbers(expected.value[element]), "actual": _numbers(actual[element])}
-    return Plot("lines", f"{name} after each {expected.along}", expected.along, _numbers(steps + 1), series)
+    return Plot("lines", f"{name} after each {expected.along}", expected.along, _numbers(times + 1), series)
 
 
 def _staircase(

@@ -15,7 +15,7 @@ from qconform.spec.case import Prepared, digest
 
 Choice = frozenset[Convention]
 NONE: Choice = frozenset()
-Steps = frozenset[Step[Any]]
+Consulted = frozenset[Step[Any]]
 
 #: A search of large tensors gets fewer trials. Counts, not seconds, so that every machine finds the same.
 _FEWEST_TRIALS = 150
@@ -44,9 +44,9 @@ class Observation:
         shaped_alike = all(values.shape == prepared.truth[name].value.shape for name, values in actual.items())
         self._observed = actual if prepared.case.op.observes and shaped_alike else None
         self._truth = prepared.truth if self._observed is None else None
-        self._trials: dict[Choice, tuple[int, Steps]] = {}
+        self._trials: dict[Choice, tuple[int, Consulted]] = {}
         #: The misses of each run of the op, by the steps that it consulted and the conventions at those steps.
-        self._runs: dict[Steps, dict[Choice, int]] = {}
+        self._runs: dict[Consulted, dict[Choice, int]] = {}
 
     @cached_property
     def digest(self) -> str:
@@ -63,20 +63,20 @@ class Observation:
         """What these rules predict."""
         return self.prepared.case.op.expect(self.prepared.arguments, rules, self._observed)
 
-    def trial(self, choice: Choice) -> tuple[int, Steps]:
+    def trial(self, choice: Choice) -> tuple[int, Consulted]:
         """How many elements these conventions fail to reproduce, and which steps the op consulted."""
         if choice not in self._trials:
             self._trials[choice] = self._recall(choice) or self._run(choice)
         return self._trials[choice]
 
-    def _recall(self, choice: Choice) -> tuple[int, Steps] | None:
+    def _recall(self, choice: Choice) -> tuple[int, Consulted] | None:
         """A choice that agrees with an earlier one at every step which that one consulted would run just as it did."""
         for steps, runs in self._runs.items():
             if (missed := runs.get(_at(steps, choice))) is not None:
                 return missed, steps
         return None
 
-    def _run(self, choice: Choice) -> tuple[int, Steps]:
+    def _run(self, choice: Choice) -> tuple[int, Consulted]:
         case, rules = self.prepared.case, RecordingRules(choice)
         candidate = self.under(rules)
         missed, steps = count_misses(candidate, self.truth, self.actual, case.tolerance), frozenset(rules.consulted)
@@ -84,7 +84,7 @@ class Observation:
         return missed, steps
 
 
-def _at(steps: Steps, choice: Choice) -> Choice:
+def _at(steps: Consulted, choice: Choice) -> Choice:
     return frozenset([convention for convention in choice if convention.step in steps])
 
 

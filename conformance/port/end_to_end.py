@@ -44,8 +44,8 @@ def passages(sides: Sides, network: Network, ops: Collection[str]) -> list[Passa
     whole = not present.isdisjoint(WEIGHTED)
     found = []
     for saturating in (False, True):
-        steps = network.run(scheme, saturating, _truth)
-        paired = {layer: sides.pair(prepared) for layer, prepared, _ in steps if whole or layer.op in ops}
+        ran = network.run(scheme, saturating, _truth)
+        paired = {layer: sides.pair(prepared) for layer, prepared, _ in ran if whole or layer.op in ops}
         passage = Passage(network, scheme, saturating, {layer: p for layer, p in paired.items() if p and p.ran})
         try:
             passage.onward = list(_end_to_end(passage)) if whole else []

@@ -56,7 +56,8 @@ def mishaps(results: Results) -> list[str]:
     if CUT_OFF not in found:
         found += [gap for gap in planning.named_in_vain(results) if not gap.endswith(tuple(results.problems))]
     if not found and not results.models and not any(result.is_compared for result in results.results):
-        reasons = list(dict.fromkeys(result.message for result in results.results))
+        missing = [result for result in results.results if result.verdict == "not_run"]
+        reasons = list(dict.fromkeys(result.message for result in missing or results.results))
         found.append("nothing ran: " + (reasons[0] if len(reasons) == 1 else "no target that is here has these cases"))
     return list(dict.fromkeys(found))
 

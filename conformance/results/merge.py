@@ -2,7 +2,7 @@
 
 import importlib.metadata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +26,7 @@ def merge(runs: Sequence[Results], known: Known | None = None) -> Results:
         merged.stale += [entry for entry in run.stale if entry not in merged.stale]
         merged.problems += [problem for problem in gate.mishaps(run) if problem not in merged.problems]
         _take(run, merged, kept)
-    results = _without_stand_ins([result for own in kept.values() for result in own.values()])
+    results = _without_stand_ins([result for own in kept.values() for result in own.values()], merged.targets)
     results.sort(key=place_in_file)
     merged.results = outcome.settle(results)
     merged.targets = dict(sorted(merged.targets.items()))
@@ -73,12 +73,14 @@ def _outcome(r: Result) -> tuple[object, ...]:
     return r.verdict, r.fingerprint, r.digest, r.worst, r.mismatches, r.unchecked, flaws_of(r), r.message, marks
 
 
-def _without_stand_ins(results: list[Result]) -> list[Result]:
-    """A job that lacks a framework says `not_run` for it, which adds nothing beside the job that has it."""
-    ran = {plan.slot_of(result) for result in results if result.verdict != "not_run"}
-    return [
-        r for r in results if r.verdict != "not_run" or r.worse or r.cut_off or r.command or plan.slot_of(r) not in ran
-    ]
+def _without_stand_ins(results: list[Result], targets: Mapping[str, TargetInfo]) -> list[Result]:
+    """What a job says of a framework that it does not have adds nothing beside the job that has it."""
+
+    def stands_in(result: Result) -> bool:
+        return result.verdict == "not_run" or (result.lacked and bool(targets[result.environment].missing))
+
+    ran = {plan.slot_of(result) for result in results if not stands_in(result)}
+    return [r for r in results if not stands_in(r) or r.worse or r.cut_off or r.command or plan.slot_of(r) not in ran]
 
 
 def keyed_by_setup(recorded: Sequence[tuple[Result, TargetInfo]]) -> tuple[list[Result], dict[str, TargetInfo]]:

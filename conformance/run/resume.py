@@ -111,7 +111,7 @@ class EarlierRun:
                 if key not in infos:
                     info = self.results.info(result)
                     other = result.target in now and published_info(now[result.target]).code != info.code
-                    outdated = not key[1] and (other or info.framework not in self.loaded)
+                    outdated = not (key[1] or info.missing) and (other or info.framework not in self.loaded)
                     infos[key] = replace(info, outdated=True) if outdated else info
                 found.append((self._known.mark(unmarked(result), infos[key]), infos[key]))
         return found

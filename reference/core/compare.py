@@ -45,9 +45,8 @@ def allowance(expected: Expected, tolerance: Tolerance) -> Array:
 def misses(expected: Expected, actual: Array, tolerance: Tolerance, unjudged: Array | None) -> Array:
     """Mark the elements that lie in none of their intervals. The shapes must be equal."""
     radius = allowance(expected, tolerance)
-    if (
-        all(centre.dtype.kind in "iu" for centre in expected.centres) and not radius.any()
-    ):  # mere points, and much faster
+    are_points = all(centre.dtype.kind in "iu" for centre in expected.centres) and not radius.any()
+    if are_points:  # this is much faster
         outside = (centre != actual for centre in expected.centres)
     else:
         outside = (distance(centre, actual) > radius for centre in expected.centres)

@@ -69,7 +69,7 @@ class Op:
 
     @property
     def topic(self) -> str:
-        """The name of the module that holds this op, here and in every adapter."""
+        """The name of the module that holds this op."""
         return self.definition.__module__.rpartition(".")[2]
 
     @property

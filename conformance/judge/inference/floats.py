@@ -327,8 +327,8 @@ def with_float_sums(site: str) -> list[Candidate]:
 @functools.cache
 def dequantizers() -> list[Expression]:
     low, high = named("low", (qmin - zx) * sx), named("high", (qmax - zx) * sx)
-    step = (high - low) / _LEVELS
-    forms = [*_dequantized(x, zx, sx)[1:], (x - zx) / (1 / sx), *_multiply_add(x - qmin, step, low)]
+    scale = (high - low) / _LEVELS
+    forms = [*_dequantized(x, zx, sx)[1:], (x - zx) / (1 / sx), *_multiply_add(x - qmin, scale, low)]
     forms += [(x - qmin) / _LEVELS * (high - low) + low, call("fma", -zx, sx, x * sx)]
     narrow = [form for half in HALVES for form in (call(half, (x - zx) * sx), (x - zx) * call(half, sx))]
     narrow += [call(half, call("float32", (x - zx) * sx)) for half in HALVES]

@@ -24,9 +24,9 @@ function drawPlot(plot, wide = false) {
   const svg = make("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": plot.title });
   svg.append(make("path", { class: "axis", d: `M${left} ${top}V${height - bottom}H${width - right}` }));
   if (finite.length) {
-    const step = 10 * Math.ceil((high - low) / 80);
+    const spacing = 10 * Math.ceil((high - low) / 80);
     const levels = [];
-    for (let level = Math.ceil(low / step) * step; wide && level <= high; level += step) levels.push(level);
+    for (let level = Math.ceil(low / spacing) * spacing; wide && level <= high; level += spacing) levels.push(level);
     for (const level of levels) svg.append(make("path", { class: "axis", d: `M${left} ${y(level)}H${width - right}` }));
     for (const value of levels.length > 1 ? levels : [low, high]) {
       svg.append(label(+value.toPrecision(4), left - 6, y(value) + 4, "end"));

@@ -19,7 +19,7 @@ Pattern = Literal["normal", "ties", "peaks", "zero", "constant", "positive", "ne
 
 #: Each puts the ties elsewhere.
 _DEFINITIONS = ("block-peak-at-half-range", "block-peak-at-lowest-code", "offset-at-peak-with-exact-zero")
-#: Significands at which a rule for the shared exponent steps up, and six times two ties of E4M3.
+#: Significands at which a rule for the shared exponent goes up, and six times two ties of E4M3.
 _PEAKS = (1, 1.5, 1.75, 1.875, 1.9375, 1.59375, 1.78125)
 
 

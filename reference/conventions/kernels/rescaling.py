@@ -31,7 +31,7 @@ def rescaling(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:
     return requantized(scaled_steps(x), grid, rules, partial(nearest_in_runs, loop=loop))
 
 
-# The next three are whole formulas. No part of one comes nearer to the result than its rivals do, so a search that
+# The next three are whole formulas. No part of one comes nearer to the result than other forms do, so a search that
 # changes one step at a time would not pass through the parts.
 @rescaling.convention("rescaled-by-fused-quantizer")
 def _fused_quantizer(x: Operand, grid: Grid, loop: Loop, rules: Rules) -> Array:

@@ -6,9 +6,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from qconform.results.known import Known
-from qconform.results.records import Result, TargetInfo
+from qconform.results.merge import merge
+from qconform.results.records import Result, Results, TargetInfo
 from qconform.results.stored import read_results
 from support import qconform_here
 
@@ -72,6 +74,25 @@ def test_a_passing_run_never_takes_the_place_of_a_failing_one(run, spec, rounds_
     assert run(spec(a=TOP), "--target", rounds_away, out=bad, **SPARES_PROBES).returncode == 1
     assert here("report", *(folders if bad == "bad" else [good]), "--out", "all").returncode == 1
     assert sorted(result.verdict for result in read_results(tmp_path / "all").results) == ["deviates", "exact"]
+
+
+def test_a_job_without_the_framework_adds_nothing_to_one_that_has_it():
+    ran = Result(case="a", op="quantize", target="t", environment="t", device="cpu", verdict="exact")
+    lacked = replace(ran, case="b", op="lsq", verdict="unsupported", lacked=True)
+    has = Results(complete=True, targets={"t": TargetInfo(version="1")}, results=[ran, lacked])
+    absent = replace(has, targets={"t": TargetInfo(missing="no")}, results=[replace(ran, verdict="not_run"), lacked])
+    for runs in ([has, absent], [absent, has]):
+        merged = merge(runs)
+        assert [(r.verdict, merged.info(r).version) for r in merged.results] == [("exact", "1"), ("unsupported", "1")]
+
+
+def test_a_framework_that_is_missing_says_so_though_it_lacks_some_of_the_ops(run, spec, faithful):
+    done = run("--target", "mlx", "--op", "quantize", "--op", "block_quantize")
+    assert (done.returncode, "--install" in done.stderr) == (2, True)
+    assert {(r["op"], r["verdict"]) for r in done.file["results"]} == {("block_quantize", "not_run")}
+    assert {entry["op"] for entry in done.file["lacking"]} == {"quantize", "block_quantize"}
+    resumed = run(spec(a=FINE), "--target", faithful, "--resume")
+    assert (resumed.returncode, resumed.file["targets"]["mlx"]["outdated"]) == (0, False)
 
 
 def test_a_job_that_proved_nothing_fails_the_merge(run, spec, faithful, here, tmp_path):

@@ -95,6 +95,7 @@ def _as_stored(message: str) -> str:
     return public_text(without_secrets(message))
 
 
+@functools.cache
 def is_in_range(version: str, versions: str) -> bool:
     if versions.strip() == "*":
         return True

@@ -99,7 +99,7 @@ def run(
                     recorder.record(result, info)
                     advance(0 if exhaustive else 1, f"{info.framework} {result.op}")
 
-                task = sweeping.task(advance) if exhaustive else runner.sampling(earlier)
+                task = sweeping.task(advance) if exhaustive else runner.sampling(settings, accepted, earlier)
                 runner.run_cases(cases, targets, pool, task, record)
             if not exhaustive:
                 recorder.record_gone(names)

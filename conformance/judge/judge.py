@@ -15,7 +15,7 @@ from qconform.judge.verdict import explained, measure
 from qconform.reference.core.arrays import Array
 from qconform.results.records import ModelResult, Result, as_kind
 from qconform.results.reply import Reply
-from qconform.spec.case import Prepared
+from qconform.spec.case import Case, Prepared
 
 
 class Judge:
@@ -78,9 +78,9 @@ class Judge:
         fresh = Observation(prepared, outputs)
         return self._observations.setdefault((prepared, fresh.digest), fresh)
 
-    def _described(self, prepared: Prepared, target: str, reply: Reply, whole: bool) -> Result:
-        case = prepared.case
-        result = Result(
+    def bare(self, case: Case, target: str, reply: Reply) -> Result:
+        """What can be said without the case's tensors. Of a case that the target lacks, that is all."""
+        return Result(
             case=case.name,
             op=case.op.name,
             target=target,
@@ -93,6 +93,10 @@ class Judge:
             not_yet=reply.not_yet,
             lacked=reply.lacked,
         )
+
+    def _described(self, prepared: Prepared, target: str, reply: Reply, whole: bool) -> Result:
+        case = prepared.case
+        result = self.bare(case, target, reply)
         if reply.lacked:
             return result
         return as_kind(

@@ -78,7 +78,7 @@ def details(results: Results) -> str:
 
 
 def _table(results: Results, columns: Columns) -> dict[str, dict[str, list[Any]]]:
-    """An op that a target lacks is in the matrix, and has no rows."""
+    """What a target lacks is in the matrix, and has no rows."""
     listed = [result for result in results.results if not result.lacked or result.worse]
     table: dict[str, dict[str, list[Any]]] = {}
     for name, read in columns.items():

@@ -25,3 +25,7 @@ class Reply:
     #: Of `unsupported`: the gap is the adapter's; and its manifest declares it.
     not_yet: bool = False
     lacked: bool = False
+
+    @classmethod
+    def lacking(cls, reason: str, not_yet: bool) -> "Reply":
+        return cls("unsupported", reason, not_yet=not_yet, lacked=True)

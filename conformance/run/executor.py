@@ -54,7 +54,7 @@ class Executor:
         """Get the target's outputs. A reply that is `ok` has each output that the adapter did not omit."""
         op = prepared.case.op
         if lack := target.lacks(op, prepared.arguments):
-            return Reply("unsupported", lack.reason, not_yet=lack.not_yet, lacked=True)
+            return Reply.lacking(*lack)
         if (greeting := self._greet(target.framework)).status == "not_run":
             return greeting
         if prepared.missing:

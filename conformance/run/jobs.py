@@ -65,8 +65,7 @@ class InThread:
         if case.op is not self._op:
             self._op = case.op
             self.session.forget()
-        is_lacked = case.built_in and all(target.lacks(case.op, case.params) for target in targets)
-        prepared = case.without_inputs("no target has its op") if is_lacked else self.session.prepare(case)
+        prepared = self.session.prepare(case)
         for target in targets:
             is_held = target.name in held and held[target.name] == prepared.fingerprint
             yield None if is_held else self.session.run(prepared, target)

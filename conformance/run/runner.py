@@ -6,7 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing
 
+from qconform.judge.judge import Judge
+from qconform.results.known import Known
 from qconform.results.records import Result, TargetInfo
+from qconform.results.reply import Reply
+from qconform.run.executor import Settings
 from qconform.run.jobs import Job
 from qconform.run.resume import EarlierRun
 from qconform.run.schedule import Schedule
@@ -17,13 +21,20 @@ from qconform.targets.manifest import Target
 Task = Callable[[Job, Case, Sequence[Target]], Iterator[Result]]
 
 
-def sampling(earlier: EarlierRun | None = None) -> Task:
-    """Run a case's own inputs, unless `earlier` already has the answer."""
+def sampling(settings: Settings, known: Known, earlier: EarlierRun | None) -> Task:
+    """Run a case's own inputs, unless a manifest or `earlier` already has the answer."""
+    judge = Judge(settings.device, settings.seed)
 
     def task(job: Job, case: Case, targets: Sequence[Target]) -> Iterator[Result]:
         kept = {t.name: result for t in targets if earlier and (result := earlier.reusable(job, case, t))}
-        fresh = job.sample(case, targets, {name: result.fingerprint for name, result in kept.items()})
-        return (result or kept[target.name] for target, result in zip(targets, fresh, strict=True))
+        asked = []
+        for target in targets:
+            if lack := target.lacks(case.op, case.params):
+                yield known.mark(judge.bare(case, target.name, Reply.lacking(*lack)), job.info(target.framework))
+            else:
+                asked.append(target)
+        fresh = job.sample(case, asked, {name: result.fingerprint for name, result in kept.items()}) if asked else ()
+        yield from (result or kept[target.name] for target, result in zip(asked, fresh, strict=True))
 
     return task
 

@@ -64,13 +64,11 @@ class Case:
                     except MissingData as error:
                         if not self.built_in:
                             raise
-                        return self.without_inputs(str(error))
+                        return self._without_data(str(error))
             arguments = self.op.bind(**given)
         return Prepared(self, arguments, lambda: self._checked_truth(arguments))
 
-    def without_inputs(self, reason: str) -> "Prepared":
-        """A case that cannot run, or need not."""
-
+    def _without_data(self, reason: str) -> "Prepared":
         def refuse() -> Outputs:
             raise MissingData(f"{self.name}: {reason}")
 

@@ -1,4 +1,4 @@
-"""Draft the float weights of each tensor, through the renamings and rearrangements that converters make."""
+"""Finding the float weights of each tensor, through the renamings and rearrangements that converters make."""
 
 import functools
 import math

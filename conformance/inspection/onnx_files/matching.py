@@ -1,4 +1,4 @@
-"""Evidence a tensor of the file among those that the runtime shows.
+"""Finding a tensor of the file among those that the runtime shows.
 
 An optimizer keeps the name of a real tensor or drops it. Codes it also renames, transposes and shifts by 128, so they
 are found by the name of their kernel, or else by their values.

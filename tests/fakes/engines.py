@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from faults.drawn import FixedPoint, Floating, Kernel
 from faults.plain import implementation
-from inference.drawn import FixedPoint, Floating, Kernel
 
 OPS = ("quantize", "requantize", "qlinear", "qconv2d", "qadd", "qmul", "qavg_pool2d")
 

@@ -42,7 +42,7 @@ def test_a_fault_that_is_a_convention_gets_its_name(faulty, thorough):
 
 @pytest.mark.parametrize("faulty", UNKNOWN, ids=str)
 def test_any_other_fault_is_unexplained(faulty, thorough):
-    """`tests/inference` has those that the inference names."""
+    """`tests/conformance/judge/inference` has those that the inference names."""
     if thorough and not looks_conventional(faulty):
         pytest.skip("it equals no convention on any small case")
     results = findings(faulty, thorough)

@@ -2,8 +2,8 @@
 
 import pytest
 
+from faults.drawn import FixedPoint, Floating, Kernel
 from faults.judging import InProcess, default_cases, prepared_cases, size
-from inference.drawn import FixedPoint, Floating, Kernel
 from qconform.reference.core.rules import Rules
 
 OPS = ("qlinear", "qconv2d", "qadd", "qmul", "qavg_pool2d", "requantize", "qconcat", "quantize")

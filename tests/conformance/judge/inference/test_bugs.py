@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from faults.catalogue import CATALOGUE
+from faults.drawn import FixedPoint, Kernel
 from faults.inferred import FORMULAS, NAMES
 from faults.judging import TARGET, InProcess, prepared_cases, size
 from faults.plain import implementation
-from inference.drawn import FixedPoint, Kernel
 from qconform.reference.families.formulas import is_formula
 from qconform.results.reply import Reply
 

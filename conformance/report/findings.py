@@ -123,8 +123,18 @@ def findings(results: Results) -> list[Finding]:
     return sorted(found.values(), key=_rank)
 
 
+def has_16_bits(result: Result) -> bool:
+    """Whether the codes of its output do."""
+    return (result.params.get("y_dtype") or result.params.get("dtype")) in ("int16", "uint16")
+
+
+def steps_of_8_bits(result: Result) -> float:
+    """Its largest error, in a unit that is the same share of the range whatever the width of the codes."""
+    return (result.steps or 0) / (256 if has_16_bits(result) else 1)
+
+
 def _rank(finding: Finding) -> tuple[object, ...]:
-    steps = max((result.steps or 1 for result in finding.on_ordinary_data), default=0)
+    steps = max((steps_of_8_bits(result) or 1 for result in finding.on_ordinary_data), default=0)
     return (
         TIERS.index(finding.tier),
         finding.kind == "convention",

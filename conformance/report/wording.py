@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from qconform.base.errors import counted
-from qconform.report.findings import Finding
+from qconform.report.findings import Finding, has_16_bits, steps_of_8_bits
 from qconform.report.tables import GRADES, Score, tally
 from qconform.results.records import (
     Glimpse,
@@ -90,8 +90,9 @@ def percent(part: float, whole: float = 1) -> str:
 
 def size(results: Sequence[Result]) -> str:
     """Of the largest error, as the end of a sentence."""
-    if steps := max(result.steps or 0 for result in results):
-        return f", by up to {counted(steps, 'step')}"
+    worst = max(results, key=steps_of_8_bits)
+    if worst.steps:
+        return f", by up to {counted(worst.steps, 'step')}" + " of 16 bits" * has_16_bits(worst)
     largest = max(result.max_abs_error or 0 for result in results)
     return f", by up to {largest:.3g}" if largest else ""
 

@@ -60,6 +60,16 @@ def test_findings_are_ranked_by_harm():
     assert wording.harm(found[1]) == "60% of the outputs differ in 1 ordinary case, by up to 20 steps"
 
 
+def test_a_step_of_16_bits_weighs_less_than_one_of_8():
+    fine = fault("fine", ordinary=True, steps=2000, params={"dtype": "int8", "y_dtype": "int16"})
+    coarse = fault("coarse", ordinary=True, steps=20, params={"dtype": "int16", "y_dtype": "int8"})
+    assert [(item.name, wording.size(item.results)) for item in findings(run_of(fine, coarse))] == [
+        ("coarse", ", by up to 20 steps"),
+        ("fine", ", by up to 2,000 steps of 16 bits"),
+    ]
+    assert wording.size([fine, coarse]) == ", by up to 20 steps"
+
+
 def test_what_rounding_can_give_is_kept_apart_and_comes_last():
     near, far = (replace(WRONG, case=f"a/{beyond}", beyond_rounding=beyond, known=False) for beyond in (0, 3))
     assert [(finding.name, wording.harm(finding)) for finding in findings(run_of(near, near, far))] == [

@@ -3,6 +3,7 @@
 import pytest
 
 from qconform.results.records import SKIPPED
+from qconform.spec.loader import built_in_cases
 from support import frameworks_here, one
 
 AO, ORT, CT = "torch/torchao", "onnxruntime/unoptimized", "compressed-tensors"
@@ -56,6 +57,5 @@ def test_a_search_keeps_to_its_bound(suite, quantizer, target):
 
 
 def test_only_mxint8_has_no_target(suite):
-    results = [r for r in suite.results if r.op == "block_dequantize" and r.params]
-    ran = {r.params["format"] for r in results if r.verdict not in SKIPPED}
-    assert {r.params["format"] for r in results} - ran == {"mxint8"}
+    ran = {r.params["format"] for r in suite.results if r.op == "block_dequantize" and r.verdict not in SKIPPED}
+    assert {case.params["format"] for case in built_in_cases("block_dequantize")} - ran == {"mxint8"}

@@ -16,7 +16,6 @@ TRAINING_FRAMEWORKS = {"torch", "paddle", "megengine", "tensorflow"}
 UNEXPLAINED = {
     *((f"fake_quantize/scalar-{grid}", "megengine") for grid in ("int8", "narrow", "uint8-odd-zero-point")),
     *(("kernels/transposed-doubling", f"torch/{engine}") for engine in ("fbgemm", "x86")),
-    *((f"large/dequantize-channels-{grid}", "tflite-micro") for grid in ("int8", "narrow", "uint8")),
 }
 
 

@@ -111,7 +111,9 @@ def fresh(case, random):
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
-def test_the_dialect_predicts_fresh_cases(session, results, target):
+def test_the_dialect_predicts_fresh_cases(session, results, thorough, target):
+    if target.name == "tensorflow/xla" and not thorough:
+        pytest.skip("needs --thorough; XLA compiles every probe")
     known_errors = {r.case for r in results if r.target == target.name and r.verdict == "error" and r.known}
     random, wrong, differing = np.random.default_rng(7), [], 0
     for case in built_in_cases():

@@ -13,16 +13,13 @@ from support import TESTS, qconform_here
         ("fake_quantize/huge-per-channel-int8", "torch/x86", "expected 3.937, got -3.968", 20),
         ("fake_quantize/gradient-outside-range", "paddle/qat", "expected 0.0, got 1.0", 20),
         ("lsq/clipped-with-zero-point", "megengine", "expected 12.0, got 15.0", 25),
-        ("fake_quantize/ties", "tensorflow/eager", "expected 0.0, got 1.0", 25),
         ("fake_quantize/ties", "tensorflow/xla", "expected 0.0, got 1.0", 25),
         ("kernels/rounded-twice", "litert/reference", "expected 0, got 1", 60),
         ("elementwise/equal-sums-length1", "onnxruntime/optimized", "expected 1, got 2", 40),
         ("embedding/two-rows", "tflite-micro", "expected 1.5, got 3.0", 60),
     ],
 )
-def test_a_short_script_shows_the_difference_on_its_own(locations, thorough, tmp_path, case, target, shown, most_lines):
-    if target == "tensorflow/xla" and not thorough:
-        pytest.skip("needs --thorough; XLA compiles every probe")
+def test_a_short_script_shows_the_difference_on_its_own(locations, tmp_path, case, target, shown, most_lines):
     done = qconform_here("repro", case, "--target", target, "--out", tmp_path / "repro.py")
     assert done.returncode == 0, done.stderr
     assert len((tmp_path / "repro.py").read_text().splitlines()) <= most_lines

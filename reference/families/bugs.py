@@ -70,8 +70,8 @@ def _wraps(codes: Array, grid: Grid) -> Array:
 
 @saturation.convention("int16-wraps-before-clamp", fault=True, advice=_CLAMP, rare=True)
 def _through_int16(codes: Array, grid: Grid) -> Array:
-    """The code is cut to 16 bits before it is clamped, so from 2^15 in size it can get any value."""
-    return saturation.standard(wrapped(codes, 16), grid)
+    """A narrower code is cut to 16 bits before it is clamped, so from 2^15 in size it can get any value."""
+    return saturation.standard(wrapped(codes, 16) if grid.qmax <= 255 else codes, grid)
 
 
 @saturation.convention("highest-code-unreachable", fault=True, advice=_CLAMP, rare=True)

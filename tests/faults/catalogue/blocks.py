@@ -83,7 +83,7 @@ class BlockElementsDoNotSaturate:
         return steps
 
 
-@fault("block_quantize")
+@fault("block_quantize", partly="shared-exponent-rounded-up")
 class SharedExponentOneTooHigh:
     def shared_exponent(self):
         return super().shared_exponent() + 1

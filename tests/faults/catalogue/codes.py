@@ -87,7 +87,7 @@ class TopCodeUnreachable:
 @fault(*CLAMPING, "qmax_pool2d", "qadd_scalar", "qmul_scalar")
 class Minus128Unreachable:
     def clamp(self, codes, low, high):
-        return np.clip(codes, np.maximum(low, -127), high)
+        return np.clip(codes, low + np.isin(low, (-128, -32768)), high)
 
 
 @fault(*CLAMPING, "conv_bn")
@@ -103,7 +103,7 @@ class OverflowWraps:
         return (codes - low) % (high - low + 1) + low
 
 
-@fault(*CLAMPING)
+@fault(*CLAMPING, partly="relu-dropped")
 class LowerClampMissing:
     def clamp(self, codes, low, high):
         return np.minimum(codes, high)
@@ -143,7 +143,7 @@ class ReluIgnored:
         self.relu = False
 
 
-@fault(*WITH_RELU)
+@fault(*WITH_RELU, partly="relu-dropped")
 class ReluAtCodeZero:
     def limits(self, zero_point):
         return super().limits(0)

@@ -23,7 +23,7 @@ class ReduceRangeIgnored:
         self.reduce_range = False
 
 
-@fault(*BOTH)
+@fault(*BOTH, partly="input-reduced-to-7-bits")
 class RangeAlwaysReduced:
     def setup(self):
         self.reduce_range = True

@@ -37,6 +37,7 @@ NAMES = {
 #: These are arithmetic, which a formula states.
 FORMULAS = {
     "rounded-twice",
+    "tail-truncates",
     "zero-point-added-before-rounding",
     "multiplier-of-16-bits",
     "multipliers-of-8-fraction-bits",

@@ -243,7 +243,7 @@ class OverlapsOverwritten:
         place[...] = values
 
 
-@fault("qconv_transpose2d")
+@fault("qconv_transpose2d", partly="output-padding-needs-height")
 class OutputPaddingIgnored:
     def setup(self):
         self.output_padding = 0

@@ -157,7 +157,7 @@ class ScaleOverLevelsNotSteps:
         return scale, np.minimum(self.round(self.qmin - low / scale), self.qmax)
 
 
-@fault(*RANKED)
+@fault(*RANKED, partly="truncated")
 class ZeroPointTruncated:
     def round(self, steps):
         return np.trunc(steps)

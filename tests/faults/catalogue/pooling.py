@@ -51,7 +51,7 @@ class OverhangCounted:
         return np.prod(self.window()) if self.count_padding else super().divisors()
 
 
-@fault("qavg_pool2d")
+@fault("qavg_pool2d", partly="padding-is-code-zero")
 class PaddingAveragedAsCodeZero:
     def totals(self):
         return self.gather(centred(self.x, self.x_zero_point), -self.x_zero_point * self.count_padding, 0).sum(-1)

@@ -107,7 +107,7 @@ class NibblesSwapped:
         return y
 
 
-@fault(*CODECS)
+@fault(*CODECS, partly="tail-of-2-elements-unwritten")
 class OddNibbleDropped:
     def store(self, y):
         if self.dtype.endswith("int4") and y.size % 2:
@@ -149,7 +149,7 @@ class Bfloat16ByTruncation:
         return super().narrow(values)
 
 
-@fault("quantize")
+@fault("quantize", partly="float8-always-clamped")
 class SaturateIgnored:
     def setup(self):
         self.saturate = True
@@ -161,7 +161,7 @@ class Float8NeverSaturates:
         self.saturate = False
 
 
-@fault("quantize")
+@fault("quantize", named="float8-through-float16")
 class Float8ThroughFloat16:
     def to_float8(self, steps):
         return super().to_float8(F(np.float16(steps)))
@@ -198,7 +198,7 @@ class MaskExcludesEndCodes:
         return super().passes(steps, low + 1, high - 1)
 
 
-@fault("fake_quantize")
+@fault("fake_quantize", partly="gradient-mask-before-rounding")
 class MaskBeforeRounding:
     def passes(self, steps, low, high):
         return (steps >= low) & (steps <= high)

@@ -1,7 +1,7 @@
 """`results.json`: writing it, and reading it in any format that a release has written."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +44,20 @@ class Lacking(Struct, frozen=True, kw_only=True, omit_defaults=True):
     targets: list[Lacker]
     cases: list[str]
 
-    def results(self) -> Iterator[Result]:
-        shared = Result(case="", op=self.op, target="", device=self.device, verdict="unsupported", lacked=True)
-        for lacker in self.targets:
-            facts = {"target": lacker.target, "environment": lacker.environment, "not_yet": lacker.not_yet}
-            alike = replace(shared, seed=self.seed, spec=self.spec, message=lacker.reason, **facts)
-            yield from (replace(alike, case=case) for case in self.cases)
+    def result(self, lacker: Lacker, case: str) -> Result:
+        return Result(
+            case=case,
+            op=self.op,
+            target=lacker.target,
+            device=self.device,
+            verdict="unsupported",
+            environment=lacker.environment,
+            spec=self.spec,
+            seed=self.seed,
+            message=lacker.reason,
+            not_yet=lacker.not_yet,
+            lacked=True,
+        )
 
 
 class ResultsFile(Results, kw_only=True):
@@ -79,12 +87,13 @@ def _row(result: Result) -> dict[str, Any]:
 
 
 def _folded(results: Sequence[Result]) -> tuple[list[Lacking], list[Result]]:
-    """A result of which a baseline has more to say keeps its row."""
+    """A result that would not be read back the same keeps its row, as one of which a baseline has more to say."""
     cases: dict[tuple[str, str, int, str | None, Lacker], list[str]] = defaultdict(list)
     rows = []
     for r in results:
-        if r.lacked and not (r.worse or r.pinned):
-            lacker = Lacker(target=r.target, environment=r.environment, reason=r.message, not_yet=r.not_yet)
+        lacker = Lacker(target=r.target, environment=r.environment, reason=r.message, not_yet=r.not_yet)
+        entry = Lacking(op=r.op, device=r.device, seed=r.seed, spec=r.spec, targets=[], cases=[])
+        if entry.result(lacker, r.case) == r:
             cases[r.op, r.device, r.seed, r.spec, lacker].append(r.case)
         else:
             rows.append(r)
@@ -109,7 +118,7 @@ def read_results(path: Path) -> Results:
     fields = asdict(convert(path, document, ResultsFile))
     lacking, results = fields.pop("lacking"), Results(**fields)
     if lacking:
-        unfolded = (result for entry in lacking for result in entry.results())
+        unfolded = (entry.result(lacker, case) for entry in lacking for lacker in entry.targets for case in entry.cases)
         results.results = sorted([*results.results, *unfolded], key=place_in_file)
     return _from_format_1(results) if results.format == 1 else results
 

@@ -39,6 +39,12 @@ def test_an_op_that_a_target_lacks_is_stated_once_and_read_back_whole(stored, tm
     assert read_results(tmp_path).results == sorted(RESULTS, key=place_in_file)
 
 
+def test_a_sweep_of_an_op_that_a_target_lacks_is_read_back_as_a_sweep(tmp_path):
+    sweep = as_kind(SweepResult, LACKED)
+    write_results(Results(complete=True, results=[sweep]), tmp_path / "results.json")
+    assert read_results(tmp_path).results == [sweep]
+
+
 def test_every_row_has_every_field_of_format_1(stored):
     [old, *_] = json.loads((TESTS / "stored/format1/results.json").read_text(encoding="utf-8"))["results"]
     assert all(row.keys() >= old.keys() for row in stored["results"])

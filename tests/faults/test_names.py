@@ -41,10 +41,10 @@ def test_a_fault_that_is_a_convention_gets_its_name(faulty, thorough):
 
 
 @pytest.mark.parametrize("faulty", UNKNOWN, ids=str)
-def test_any_other_fault_gets_no_name_that_is_untrue(faulty, thorough):
+def test_any_other_fault_is_unexplained(faulty, thorough):
     """`tests/conformance/judge/inference` has those that the inference names."""
     if thorough and not looks_conventional(faulty):
         pytest.skip("it equals no convention on any small case")
     results = findings(faulty, thorough)
     assert not {result.case: result.explanation for result in results if not faulty.partly >= set(result.explanation)}
-    assert any(result.verdict == "deviates" for result in results)
+    assert any(result.verdict == "deviates" and not result.explanation for result in results)

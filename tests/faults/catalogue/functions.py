@@ -282,7 +282,7 @@ class EluAlphaIgnored:
         return np.where(x < 0, np.expm1(x), x)
 
 
-@fault("qactivation", partly="int32-overflow-before-clamp")
+@fault("qactivation", named="int32-overflow-before-clamp")
 class ExpOverflowsToTheLowestCode:
     def exp(self, x):
         return np.where(super().exp(x) / exact(self.y_scale) < 2**31, super().exp(x), -1e30)

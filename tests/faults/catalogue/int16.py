@@ -22,7 +22,8 @@ class Int16ShiftedLeftAsInt8Is:
         return super().broadcast(wrap(a, 12), wrap(b, 12))
 
 
-@fault("qadd", "qsub", "qmul", "requantize", "qmean", "qsum", partly="overflow-wraps")
+@fault("qadd", "qmul", "requantize", "qmean", "qsum", partly="overflow-wraps")
+@fault("qsub", named="overflow-wraps")
 class Int16WrapsInsteadOfSaturating:
     def clamp(self, codes, low, high):
         return np.clip(wrap(np.int64(codes), 16) if high > 255 else codes, low, high)

@@ -13,17 +13,8 @@ def in_tail(values, lanes):
     return (np.arange(np.size(values)) >= np.size(values) // lanes * lanes).reshape(np.shape(values))
 
 
-@fault(
-    *QUANTIZERS,
-    *RESCALING,
-    "dequantize",
-    "qmax_pool2d",
-    "qadd_scalar",
-    "qmul_scalar",
-    "lsq",
-    "dynamic_linear",
-    partly="tail-of-8-elements-unwritten",
-)
+@fault("quantize", *RESCALING, "dequantize", "qmax_pool2d", "qadd_scalar", "qmul_scalar", "lsq", "dynamic_linear")
+@fault("fake_quantize", named="tail-of-8-elements-unwritten")
 class TailDropped:
     def store(self, y):
         return np.where(in_tail(y, 8) & (y.size > 8), 0, y)

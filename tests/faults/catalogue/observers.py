@@ -157,7 +157,8 @@ class ScaleOverLevelsNotSteps:
         return scale, np.minimum(self.round(self.qmin - low / scale), self.qmax)
 
 
-@fault(*RANKED, partly="truncated")
+@fault(*EXTREMES, named="truncated")
+@fault("observe_sync")
 class ZeroPointTruncated:
     def round(self, steps):
         return np.trunc(steps)
